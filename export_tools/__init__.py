@@ -1,0 +1,1 @@
+"""Offline tools that make model sets: the only place that imports onnx or torch."""

@@ -1,0 +1,1 @@
+"""The model sets that ship with the package, one folder each."""

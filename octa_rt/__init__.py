@@ -1,0 +1,52 @@
+"""From a 3D OCT angiogram to a measured vessel graph.
+
+Arrays and spacings are (z, y, x), with z the depth along the beam. Lengths are in µm.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from octa_rt.errors import Cancelled, DeviceError, InputError
+from octa_rt.version import __version__
+
+if TYPE_CHECKING:
+    from octa_rt.cortex import Pipeline, analyze
+    from octa_rt.extract import extract_graph
+    from octa_rt.io.read import read_volume
+    from octa_rt.result import Result, load_result
+    from octa_rt.skeleton.thinning import skeletonize
+
+__all__ = [
+    "Cancelled",
+    "DeviceError",
+    "InputError",
+    "Pipeline",
+    "Result",
+    "__version__",
+    "analyze",
+    "extract_graph",
+    "load_result",
+    "read_volume",
+    "skeletonize",
+]
+
+# Imported on first use, so that a host program pays for numba and ONNX Runtime only when it needs them.
+_HOMES = {
+    "Pipeline": "cortex",
+    "Result": "result",
+    "analyze": "cortex",
+    "extract_graph": "extract",
+    "load_result": "result",
+    "read_volume": "io.read",
+    "skeletonize": "skeleton.thinning",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'octa_rt' has no attribute {name!r}")
+    return getattr(import_module(f"octa_rt.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Whole-volume filters before, between and after the networks."""

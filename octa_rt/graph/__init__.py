@@ -1,0 +1,1 @@
+"""From centrelines to nodes and segments."""

@@ -1,0 +1,1 @@
+"""Model sets, devices and tiling: the only place that imports ONNX Runtime."""

@@ -1,0 +1,1 @@
+"""Measures of cross-sections, segments and the whole network."""

@@ -1,0 +1,1 @@
+"""Vessel networks with known graphs, and scans of them."""
