@@ -1,0 +1,90 @@
+"""Write ONNX graphs one call an operator."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from octa_rt.arrays import Array
+
+OPSET = 17
+END = np.iinfo(np.int64).max
+
+Operand = str | Array | Sequence[int] | float
+"""A tensor's name, or a constant: integers become int64 and other numbers float32."""
+
+
+class Builder:
+    """`b.op("Relu", b.op("Conv", x, weight, bias, strides=[2, 2]))`: tensors are their names."""
+
+    def __init__(self, numbers: Iterator[int] | None = None) -> None:
+        self._numbers = numbers or itertools.count()
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[TensorProto] = []
+
+    def subgraph(self) -> "Builder":
+        """A builder for the body of a loop, whose names do not clash with this one's."""
+        return Builder(self._numbers)
+
+    def input(self, name: str | None, shape: Sequence[int | str | None], kind: int = TensorProto.FLOAT) -> str:
+        name = name or self._name("input")
+        self._inputs.append(helper.make_tensor_value_info(name, kind, shape))
+        return name
+
+    def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
+        return self.ops(kind, 1, *operands, **attributes)[0]
+
+    def ops(self, kind: str, outputs: int, *operands: Operand, **attributes: Any) -> list[str]:
+        """An operator with several outputs."""
+        inputs = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
+        names = [self._name(kind) for _ in range(outputs)]
+        self._nodes.append(helper.make_node(kind, inputs, names, name=names[0], **attributes))
+        return names
+
+    def trim(self, tensor: str, margins: Mapping[int, tuple[int, int]]) -> str:
+        """Cut (before, after) elements from each axis named in `margins`."""
+        cuts = {axis: margin for axis, margin in margins.items() if any(margin)}
+        if not cuts:
+            return tensor
+        starts, ends = [cut[0] for cut in cuts.values()], [-cut[1] or END for cut in cuts.values()]
+        return self.op("Slice", tensor, starts, ends, list(cuts))
+
+    def graph(self, outputs: Mapping[str, Sequence[int | str | None]], kind: int = TensorProto.FLOAT) -> onnx.GraphProto:
+        """The graph so far, with `outputs` mapping tensors to their shapes."""
+        infos = [helper.make_tensor_value_info(name, kind, shape) for name, shape in outputs.items()]
+        return helper.make_graph(self._nodes, self._name("graph"), self._inputs, infos, self._constants)
+
+    def model(
+        self,
+        output: str,
+        shape: Sequence[int | str | None] = (None, 1, None, None, None),
+        kind: int = TensorProto.FLOAT,
+    ) -> onnx.ModelProto:
+        """The finished model, whose one output is named `output`."""
+        self._nodes.append(helper.make_node("Identity", [output], ["output"]))
+        opsets = [helper.make_opsetid("", OPSET)]
+        model = helper.make_model(
+            self.graph({"output": shape}, kind),
+            opset_imports=opsets,
+            ir_version=helper.find_min_ir_version_for(opsets),
+            producer_name="octa_rt",
+        )
+        onnx.checker.check_model(model)
+        return model
+
+    def _name(self, stem: str) -> str:
+        return f"{stem}_{next(self._numbers)}"
+
+    def _constant(self, value: Array | Sequence[int] | float) -> str:
+        array = np.asarray(value)
+        if array.dtype.kind == "f":
+            # Denormal weights change nothing, and slow some processors a hundredfold.
+            array = np.where(np.abs(array) < 1e-30, 0, array).astype(np.float32)
+        else:
+            array = array.astype(np.int64)
+        self._constants.append(numpy_helper.from_array(array, self._name("constant")))
+        return self._constants[-1].name

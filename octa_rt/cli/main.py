@@ -1,0 +1,45 @@
+"""From a 3D OCT angiogram to a measured vessel graph."""
+
+import argparse
+import io
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+
+from octa_rt.errors import InputError
+from octa_rt.version import __version__
+
+_COMMANDS = ("demo", "analyze", "graph", "watch", "worker", "doctor")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    from importlib.util import find_spec  # TEMPORARY
+
+    commands = {name: f"octa_rt.cli.{name}" for name in _COMMANDS if find_spec(f"octa_rt.cli.{name}")}
+    return dispatch("octa-rt", __doc__, commands, argv)
+
+
+def dispatch(program: str, description: str, commands: Mapping[str, str], argv: Sequence[str] | None) -> int:
+    """Run one of `commands`: modules with `add_arguments(parser)` and `run(args)`. Returns the exit status."""
+    parser = argparse.ArgumentParser(prog=program, description=description)
+    parser.add_argument("--version", action="version", version=f"octa_rt {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module_name in commands.items():
+        module = import_module(module_name)
+        text = module.__doc__ or ""
+        subparser = subparsers.add_parser(name, help=text.partition("\n")[0], description=text)
+        module.add_arguments(subparser)
+        subparser.set_defaults(run=module.run)
+    # Redirected on Windows, the streams get a code page that lacks µ or the letters of a file's name.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    args = parser.parse_args(argv)
+    try:
+        return int(args.run(args))
+    except (InputError, OSError, MemoryError) as error:
+        print(f"{program}: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print(f"{program}: interrupted", file=sys.stderr)
+        return 1

@@ -1,0 +1,72 @@
+"""Options that mean the same in every command."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from octa_rt.settings import Roi, Settings
+
+
+def add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the result folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier result there")
+
+
+def add_threads_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=int, metavar="N", help="default: all cores")
+
+
+def add_pipeline_options(parser: argparse.ArgumentParser) -> None:
+    """The arguments of `Pipeline`; `pipeline_keywords` collects them."""
+    group = parser.add_argument_group("networks")
+    group.add_argument("--models", metavar="NAME_OR_DIR", help="bundled, published or a model set's folder")
+    group.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    group.add_argument(
+        "--precision",
+        choices=("exact", "fast"),
+        default="exact",
+        help="exact (default) is float32 everywhere; fast allows TF32 on CUDA",
+    )
+    group.add_argument(
+        "--memory", dest="memory_gib", type=float, metavar="GIB", help="most host memory that a scan may take"
+    )
+    add_threads_option(parser)
+
+
+def pipeline_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("models", "device", "precision", "threads", "memory_gib")}
+
+
+def add_refractive_index_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--refractive-index", type=float, metavar="N", help="the depth spacing is in air: divide it by N"
+    )
+
+
+def add_scan_options(parser: argparse.ArgumentParser) -> None:
+    """The settings that concern an angiogram; `settings_keywords` collects them."""
+    parser.add_argument("--scale", choices=("linear", "log"), help="default: told from the scan's speckle")
+    parser.add_argument(
+        "--roi",
+        type=_roi,
+        metavar="Z0:Z1,Y0:Y1,X0:X1",
+        help="analyse these voxels only; ends may be left open",
+    )
+    add_refractive_index_option(parser)
+
+
+def settings_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """Every option that was given and is named like a field of `Settings`."""
+    values = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Settings)}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _roi(text: str) -> Roi:
+    try:
+        z, y, x = ([int(end) if end.strip() else None for end in axis.split(":")] for axis in text.split(","))
+        return tuple((start, stop) for start, stop in (z, y, x))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected three ranges such as 20:200,:,0:256, not {text!r}"
+        ) from None

@@ -1,0 +1,89 @@
+"""Connected components, found on runs of voxels along x so that no label volume is needed."""
+
+import numpy as np
+
+from octa_rt.arrays import Array
+from octa_rt.jit import inline, kernel
+from octa_rt.job import Job
+
+
+def remove_small(mask: Array, min_voxels: int, job: Job) -> Array:
+    """A copy of the bool mask without its 26-connected components of under `min_voxels` voxels."""
+    starts, stops = _runs(mask, True, job)
+    row, plane = _strides(mask)
+    roots = _connect(starts, stops, np.array([row, plane - row, plane, plane + row]), 1)
+    small = (np.bincount(roots, stops - starts) < min_voxels)[roots]
+    return _painted(mask, starts[small], stops[small], False)
+
+
+def fill_cavities(mask: Array, job: Job) -> Array:
+    """A copy of the bool mask in which 6-connected background that reaches no face is filled."""
+    nz, ny, nx = mask.shape
+    starts, stops = _runs(mask, False, job)
+    row, plane = _strides(mask)
+    roots = _connect(starts, stops, np.array([row, plane]), 0)
+    z, y, x = np.unravel_index(starts, (nz, ny + 1, nx + 1))
+    on_face = (z == 0) | (z == nz - 1) | (y == 0) | (y == ny - 1) | (x == 0) | (x + stops - starts == nx)
+    closed = (np.bincount(roots, on_face) == 0)[roots]
+    return _painted(mask, starts[closed], stops[closed], True)
+
+
+def _strides(mask: Array) -> tuple[int, int]:
+    """Runs are numbered in a volume with one more row and column, which keeps the faces from touching."""
+    return mask.shape[2] + 1, (mask.shape[1] + 1) * (mask.shape[2] + 1)
+
+
+def _runs(mask: Array, value: bool, job: Job) -> tuple[Array, Array]:
+    _, ny, nx = mask.shape
+
+    def edges(z0: int, z1: int) -> Array:
+        slab = mask[z0:z1]
+        changes = np.zeros((z1 - z0, ny + 1, nx + 1), bool)
+        np.not_equal(slab[..., 1:], slab[..., :-1], out=changes[:, :ny, 1:nx])
+        changes[:, :ny, 0] = slab[..., 0] == value
+        changes[:, :ny, nx] = slab[..., -1] == value
+        return np.flatnonzero(changes) + z0 * _strides(mask)[1]
+
+    slabs = job.map_slabs(edges, mask.shape)
+    return np.concatenate([slab[0::2] for slab in slabs]), np.concatenate([slab[1::2] for slab in slabs])
+
+
+@inline
+def _root(parents: Array, run: int) -> int:
+    while parents[run] != run:
+        parents[run] = parents[parents[run]]
+        run = parents[run]
+    return run
+
+
+@kernel
+def _connect(starts: Array, stops: Array, row_offsets: Array, reach: int) -> Array:
+    """Each run's component, as one of its runs. Runs touch if within `reach` along x, `row_offsets` apart."""
+    parents = np.arange(len(starts))
+    for offset in row_offsets:
+        first = 0
+        for run in range(len(starts)):
+            while stops[first] + reach <= starts[run] - offset:
+                first += 1
+            other = first
+            while other < run and starts[other] < stops[run] - offset + reach:
+                a, b = _root(parents, run), _root(parents, other)
+                parents[max(a, b)] = min(a, b)
+                other += 1
+    for run in range(len(starts)):
+        parents[run] = parents[parents[run]]
+    return parents
+
+
+def _painted(mask: Array, starts: Array, stops: Array, value: bool) -> Array:
+    painted = mask.copy()
+    _paint(painted, starts, stops, value)
+    return painted
+
+
+@kernel
+def _paint(mask: Array, starts: Array, stops: Array, value: bool) -> None:
+    _, ny, nx = mask.shape
+    for run in range(len(starts)):
+        row, x = divmod(starts[run], nx + 1)
+        mask[row // (ny + 1), row % (ny + 1), x : x + stops[run] - starts[run]] = value
