@@ -1,0 +1,137 @@
+"""Choosing a file's reader, and turning whatever goes wrong in it into one message."""
+
+import logging
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from octa_rt.errors import Cancelled, InputError
+from octa_rt.io.formats.stored import Stored
+from octa_rt.io.layout import shape_text
+from octa_rt.io.options import ReadOptions
+from octa_rt.job import Job
+
+MOST_VOXELS = 2**31
+SLICE_ENDINGS = (".tif", ".tiff", ".png", ".bmp")
+RAW_ENDINGS = (".raw", ".bin", ".dat")
+
+# A format's name, its reader (imported on use, with its library), and its endings.
+_FORMATS = {
+    "TIFF": ("tiff.open_tiff", (".ome.tif", ".ome.tiff", ".tif", ".tiff", ".btf", ".tf8")),
+    "MAT": ("matlab.open_mat", (".mat",)),
+    "HDF5": ("hdf5.open_hdf5", (".h5", ".hdf5", ".hdf", ".he5")),
+    "NumPy": ("plain.open_npy", (".npy",)),
+    "NumPy archive": ("plain.open_npz", (".npz",)),
+    "NIfTI": ("nifti.open_nifti", (".nii", ".nii.gz")),
+    "NRRD": ("nrrd.open_nrrd", (".nrrd", ".nhdr")),
+    "DICOM": ("dicom.open_dicom", (".dcm", ".dicom")),
+    "picture": ("slices.open_picture", (".png", ".bmp", ".jpg", ".jpeg")),
+    "raw binary": ("plain.open_raw", RAW_ENDINGS),
+    "slices": ("slices.open_slices", ()),
+}
+
+
+def known_ending(path: Path) -> tuple[str, str] | None:
+    """The format that the name of `path` stands for, and the ending that says so."""
+    name = path.name.lower()
+    return next(
+        ((key, end) for key, (_, ends) in _FORMATS.items() for end in ends if name.endswith(end)), None
+    )
+
+
+def is_hidden(path: Path) -> bool:
+    return path.name.startswith((".", "~"))
+
+
+def format_of(path: Path, options: ReadOptions) -> str:
+    if path.is_dir():
+        return "slices"
+    if not path.is_file():
+        raise InputError(f"The file {path} does not exist.")
+    if path.stat().st_size == 0:
+        raise InputError(f"{path.name} is empty (0 bytes). Copy or export it again.")
+    if known := known_ending(path):
+        return known[0]
+    if options.get("raw_shape") is not None:
+        return "raw binary"
+    from pydicom.misc import is_dicom
+
+    if is_dicom(path):  # Scanners name these by their identifier, with no ending.
+        return "DICOM"
+    raise InputError(
+        f"The format of {path.name} is not known. Give a TIFF, MAT, HDF5, NumPy, NIfTI, NRRD or DICOM file, "
+        "a folder of slices, or raw binary with --raw-shape and --raw-dtype."
+    )
+
+
+def check_size(stored: Stored, name: str) -> None:
+    """Refuse what is not numbers, or too much of them, while only the header has been read."""
+    dtype, count = np.dtype(stored.dtype), math.prod(stored.shape)
+    if dtype.kind not in "buif":
+        way_out = "Save their magnitude." if dtype.kind == "c" or dtype.names else "Save a numeric array."
+        raise InputError(f"The values of {name} are {dtype}, not real numbers. {way_out}")
+    if count > MOST_VOXELS:
+        raise InputError(
+            f"{name} is too large: it claims {shape_text(stored.shape)} voxels, and the limit is "
+            f"{MOST_VOXELS:,}. If that size is right, cut it into parts."
+        )
+
+
+def check_memory(stored: Stored, name: str) -> None:
+    needed = math.prod(stored.shape) * (np.dtype(stored.dtype).itemsize + 4)
+    free = psutil.virtual_memory().available
+    if needed > free:
+        raise InputError(
+            f"Reading {name} ({shape_text(stored.shape)}) needs {needed / 2**30:.1f} GiB of memory, and "
+            f"{free / 2**30:.1f} GiB is free. Close other programs, or cut it into parts."
+        )
+
+
+@contextmanager
+def opened(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
+    """The array in `path`, within the size limits. Its `read` works inside the block."""
+    kind = "a scan"
+    try:
+        kind = format_of(path, options)
+        module, function = _FORMATS[kind][0].split(".")
+        reader = getattr(import_module(f"octa_rt.io.formats.{module}"), function)
+        with _unlogged(), reader(path, options, job) as stored:
+            check_size(stored, path.name)
+            check_memory(stored, path.name)
+            yield stored
+    except (InputError, Cancelled, ImportError):
+        raise
+    except PermissionError as error:
+        raise InputError(f"{path.name} cannot be opened: {error.strerror}.") from error
+    except MemoryError as error:
+        raise InputError(f"Reading {path.name} needs more memory than there is: {error}") from error
+    except Exception as error:  # Each library has exceptions of its own for a damaged file.
+        cause = " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
+        raise InputError(
+            f"{path.name} cannot be read as {kind} ({cause}). It may be truncated or damaged: "
+            "copy or export it again."
+        ) from error
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """Keep the libraries' remarks on this thread's file out of the host's terminal."""
+    thread = threading.get_ident()
+
+    def from_elsewhere(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    loggers = [logging.getLogger(name) for name in ("tifffile", "nibabel.global")]
+    for logger in loggers:
+        logger.addFilter(from_elsewhere)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(from_elsewhere)

@@ -1,0 +1,64 @@
+"""What every format's reader hands back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from octa_rt.arrays import Array
+from octa_rt.errors import InputError
+from octa_rt.io.layout import shape_text
+from octa_rt.io.volume import Geometry
+from octa_rt.job import Job
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array in an open file. It can be refused for its header before `read` allocates anything."""
+
+    shape: tuple[int, ...]
+    dtype: DTypeLike
+    read: Callable[[], Array]
+
+    axes: str | None = "zyx"
+    """The format's usual order of the spatial axes. None where there is none."""
+
+    steps_um: Sequence[float | None] = ()
+    """The spacing along each axis of `shape`, where it is stored."""
+
+    channel_axis: int | None = None
+    variable: str | None = None
+    geometry: Geometry | None = None
+
+
+def choose_variable(shapes: Mapping[str, Sequence[int]], wanted: str | None, name: str) -> str:
+    """The array that was asked for, or else the only one that can be meant."""
+    if wanted is None:
+        for ndim in (3, 2):
+            fitting = [key for key, shape in shapes.items() if sum(size > 1 for size in shape) >= ndim]
+            if len(fitting) == 1:
+                return fitting[0]
+            if fitting:
+                break
+        if len(shapes) == 1:
+            return next(iter(shapes))
+    elif wanted.lstrip("/") in shapes:
+        return wanted.lstrip("/")
+    if not shapes:
+        raise InputError(f"{name} holds no numeric array.")
+    listing = ", ".join(f"{key} ({shape_text(shape)})" for key, shape in list(shapes.items())[:30])
+    problem = "holds several arrays" if wanted is None else f"has no array {wanted!r}. It holds"
+    raise InputError(f"{name} {problem}: {listing}. Pick one with --variable.")
+
+
+def read_in_slabs(
+    read_slab: Callable[[slice], Array], shape: tuple[int, ...], dtype: DTypeLike, job: Job, align: int = 1
+) -> Array:
+    """An array read in order along its first axis, so that the job can be cancelled on the way."""
+    out = np.empty(shape, dtype)
+    step = max(1, 2**24 // (out[0].nbytes * align)) * align
+    for start in range(0, len(out), step):
+        job.check()
+        out[start : start + step] = read_slab(slice(start, start + step))
+    return out

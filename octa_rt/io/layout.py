@@ -1,0 +1,110 @@
+"""From an array as it is stored to three axes in the order (z, y, x)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from octa_rt.arrays import Array
+from octa_rt.errors import InputError
+from octa_rt.job import Job
+
+_MOST_COLOURS = 4
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape)) or "a single value"
+
+
+def axis_order(axes: str) -> tuple[int, ...]:
+    """The positions of z, y and x in `axes`."""
+    if not isinstance(axes, str) or sorted(axes.lower()) != ["x", "y", "z"]:
+        raise InputError(
+            f"--axes must name z, y and x once each, in the file's order (such as zyx or yzx), not {axes!r}."
+        )
+    return tuple(axes.lower().index(letter) for letter in "zyx")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which stored axes are space and which holds channels. All others have size 1."""
+
+    space: tuple[int, ...]
+    channel_axis: int | None
+
+    def view(self, data: Array, channel: int | None, name: str) -> Array:
+        """The spatial axes of `data`, in the stored order."""
+        kept = (*self.space, self.channel_axis)
+        index: list[int | slice] = [slice(None) if axis in kept else 0 for axis in range(data.ndim)]
+        if self.channel_axis is None:
+            return data[tuple(index)]
+        planes = []
+        for number in range(data.shape[self.channel_axis]):
+            index[self.channel_axis] = number
+            planes.append(data[tuple(index)])
+        if channel is None and not _is_grey(planes):
+            raise InputError(
+                f"Expected one channel but {name} is {shape_text(data.shape)}, with {len(planes)} channels "
+                "that differ. Pick a channel with --channel."
+            )
+        return planes[channel or 0]
+
+
+def find_layout(
+    shape: Sequence[int], channel_axis: int | None, channel: int | None, name: str, ndim: int = 3
+) -> Layout:
+    """The `ndim` spatial axes of `shape`. `channel_axis` is None where the file does not name one."""
+    found = f"Expected a {'3D volume' if ndim == 3 else '2D image'} but {name} is {shape_text(shape)}"
+    if 0 in shape:
+        raise InputError(f"{found}, which is empty.")
+    if channel_axis is not None and shape[channel_axis] == 1:
+        channel_axis = None
+    space = [axis for axis in range(len(shape)) if axis != channel_axis]
+    for axis in [axis for axis in space if shape[axis] == 1]:
+        if len(space) > ndim:
+            space.remove(axis)
+    if len(space) == ndim + 1 and channel_axis is None:
+        channel_axis = min(space, key=shape.__getitem__)
+        space.remove(channel_axis)
+    if len(space) < ndim:
+        raise InputError(
+            f"{found}, which is {len(space)}D. Give the whole stack, or the folder of its slices."
+        )
+    if len(space) > ndim:
+        raise InputError(f"{found}. Save one time point of one channel.")
+    channels = 1 if channel_axis is None else shape[channel_axis]
+    if channel is None and channels > _MOST_COLOURS:
+        raise InputError(f"{found}. Pick a channel or time point with --channel.")
+    if channel is not None and not 0 <= channel < channels:
+        raise InputError(f"{name} has {channels} channel(s), counted from 0, so --channel {channel} is none.")
+    return Layout(tuple(space), channel_axis)
+
+
+def _is_grey(planes: list[Array]) -> bool:
+    """Whether the channels are one grey image saved as colour, perhaps with an opaque alpha channel."""
+    first, last = planes[0], planes[-1]
+    has_alpha = len(planes) in (2, 4) and last.dtype.kind == "u" and last.min() == np.iinfo(last.dtype).max
+    colours = planes[1 : len(planes) - has_alpha]
+    return all(np.array_equal(first, plane, equal_nan=first.dtype.kind == "f") for plane in colours)
+
+
+def contiguous(data: Array, dtype: DTypeLike, job: Job, gain: float = 1.0) -> Array:
+    """The 3D `data` times `gain` as a C-ordered array of `dtype`; `data` itself if it is one."""
+    if data.dtype == dtype and data.flags.c_contiguous and data.flags.aligned and gain == 1:
+        return data
+    out = np.empty(data.shape, dtype)
+    # A transposition is several times faster in pieces that fit the cache, so cut along an axis
+    # that is the fastest of neither array.
+    axis = int(abs(data.strides[1]) > abs(data.strides[0]))
+    source, target = np.moveaxis(data, axis, 0), np.moveaxis(out, axis, 0)
+    step = max(1, 2**16 // source[0].size)
+
+    def copy(start: int, stop: int) -> None:
+        with np.errstate(all="ignore"):  # What overflows becomes infinite, and so counts as missing.
+            for i in range(start, stop, step):
+                piece = source[i : i + step] if gain == 1 else source[i : i + step] * gain
+                target[i : i + step] = piece.astype(dtype, copy=source.strides[2] != data.itemsize)
+
+    job.map_range(copy, len(source), 16 * step)
+    return out

@@ -1,0 +1,87 @@
+"""The one way in for every pipeline: a path, an array or a `Volume`, checked and ready to compute on."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, Unpack
+
+from octa_rt.arrays import Array, Spacing
+from octa_rt.errors import InputError
+from octa_rt.io.depth_axis import contradicting_axis
+from octa_rt.io.layout import shape_text
+from octa_rt.io.options import ReadOptions
+from octa_rt.io.read import view_array, view_file
+from octa_rt.io.spacing import settle_spacing
+from octa_rt.io.values import check_not_constant, mask_values, scan_values
+from octa_rt.io.volume import Volume
+from octa_rt.job import Job
+from octa_rt.settings import Settings
+
+Source = str | os.PathLike[str] | Array | Volume
+
+Admit = Callable[[tuple[int, ...], Spacing], object]
+"""Gets the (z, y, x) shape and the spacing before any voxel is read, and raises to refuse the job."""
+
+
+def load_scan(
+    source: Source,
+    *,
+    spacing_um: Sequence[float] | None = None,
+    axes: str | None = None,
+    settings: Settings,
+    job: Job,
+    kind: Literal["scan", "image", "mask"] = "scan",
+    admit: Admit | None = None,
+    **options: Unpack[ReadOptions],
+) -> Volume:
+    """Read or wrap `source`, as the stage "read". The volume that comes back always has a spacing.
+
+    Its data is (z, y, x) in C order: bool for a mask, otherwise uint8, uint16 or float32 with 0 for missing
+    voxels. It may be the caller's own array, and read-only, so it must not be changed.
+    An "image" accompanies a scan or a mask, and is spared the checks on its content.
+    """
+
+    def inspect(volume: Volume) -> Volume:
+        if kind == "scan" and volume.path and 1 in volume.data.shape:
+            raise InputError(
+                f"Expected a 3D volume but {volume.name} is {shape_text(volume.data.shape)}, a single 2D "
+                "slice. Give the whole stack, or the folder of its slices."
+            )
+        volume = settle_spacing(volume, spacing_um, settings.refractive_index)
+        if admit is not None and volume.spacing_um is not None:
+            admit(volume.data.shape, volume.spacing_um)
+        return volume
+
+    with job.stage("read"):
+        if isinstance(source, Volume):
+            if axes is not None and str(axes).lower() != "zyx":
+                raise InputError(f"A Volume is (z, y, x) already. Give axes={axes!r} to read_volume instead.")
+            view = view_array(source.data, axes, None, lambda volume: volume)
+            record = {**view.record, **source.record, **({"axes_given": True} if axes else {})}
+            volume = inspect(replace(source, data=view.data, record=record))
+        elif isinstance(source, str | os.PathLike):
+            volume = view_file(Path(source), axes, options, job, inspect)
+        else:
+            volume = view_array(source, axes, options.get("channel"), inspect)
+        data, missing = (mask_values if kind == "mask" else scan_values)(volume.data, volume.name, job)
+        record = {**volume.record, "missing_voxels": missing + volume.record.get("missing_voxels", 0)}
+        volume = replace(volume, data=data, record=record)
+        if kind == "scan":
+            check_not_constant(data, volume.name, job)
+            _check_depth_axis(volume)
+    return volume
+
+
+def _check_depth_axis(volume: Volume) -> None:
+    if volume.record["axes_given"] or (axis := contradicting_axis(volume.data)) is None:
+        return
+    assumed = volume.record["axes"]
+    depth = assumed.index("zyx"[axis])
+    likely = list(assumed.replace("z", ""))
+    likely.insert(depth, "z")
+    raise InputError(
+        f"The axes of {volume.name} were taken as {assumed}, but depth seems to run along its "
+        f"{('first', 'second', 'third')[depth]} axis. Give --axes {''.join(likely)} if so, or "
+        f"--axes {assumed} if the order is right (axes= in Python)."
+    )

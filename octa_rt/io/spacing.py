@@ -1,0 +1,73 @@
+"""Voxel spacings: their units, and which of them are believable."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from octa_rt.arrays import Spacing
+from octa_rt.errors import InputError
+from octa_rt.io.volume import Volume
+
+# No OCT system or microscope lies outside this range, while the same spacing in mm or nm does.
+SMALLEST_UM, LARGEST_UM = 0.05, 500.0
+
+_UM_PER_UNIT = {
+    unit: factor
+    for factor, units in {
+        1e-3: "nm nanometer nanometre",
+        1.0: r"um µm μm \u00b5m \u03bcm micron micrometer micrometre",
+        1e3: "mm millimeter millimetre",
+        1e4: "cm centimeter centimetre",
+        1e6: "m meter metre",
+    }.items()
+    for unit in units.split()
+}
+
+
+def to_um(step: float | str | None, unit: str | None) -> float | None:
+    """A stored step in µm, or None where the file gives no step or no metric unit."""
+    factor = _UM_PER_UNIT.get(str(unit).strip().lower().removesuffix("s"))
+    if step is None or factor is None or not 0 < abs(float(step)) < math.inf:
+        return None
+    # Headers hold float32 or fractions; six digits give back the number that was typed.
+    return float(f"{abs(float(step)) * factor:.6g}")
+
+
+def settle_spacing(
+    volume: Volume, spacing_um: Sequence[float] | None, refractive_index: float | None
+) -> Volume:
+    """`volume` with the user's spacing or else its own, checked, and converted from air to tissue."""
+    record = dict(volume.record)
+    if spacing_um is not None:
+        stated, record["spacing_source"] = _checked(spacing_um, "The spacing"), "user"
+    elif volume.spacing_um is not None:
+        stated = _checked(volume.spacing_um, f"The spacing stored in {volume.name}")
+        record.setdefault("spacing_source", "user")
+    else:
+        raise InputError(
+            f"The voxel spacing of {volume.name} is not stored with a unit for all three axes. "
+            "Give it in µm with --spacing Z Y X (spacing_um in Python)."
+        )
+    if refractive_index is not None and not 1 <= refractive_index <= 2:
+        raise InputError(
+            f"A refractive index of {refractive_index:g} is not between 1 and 2. Tissue has about 1.35."
+        )
+    record |= {"stated_spacing_um": stated, "refractive_index": refractive_index}
+    return replace(volume, spacing_um=(stated[0] / (refractive_index or 1), *stated[1:]), record=record)
+
+
+def _checked(spacing_um: Sequence[float], what: str) -> Spacing:
+    try:
+        z, y, x = () if isinstance(spacing_um, str) else map(float, spacing_um)
+    except (TypeError, ValueError):
+        raise InputError(f"{what} must be three numbers, Z Y X in µm, not {spacing_um!r}.") from None
+    shown = f"{what}, {z:g} × {y:g} × {x:g} µm,"
+    if not all(0 < step < math.inf for step in (z, y, x)):
+        raise InputError(f"{shown} must be three positive numbers.")
+    if min(z, y, x) < SMALLEST_UM or max(z, y, x) > LARGEST_UM:
+        likely = "mm" if min(z, y, x) < SMALLEST_UM else "nm"
+        raise InputError(
+            f"{shown} is outside {SMALLEST_UM:g} to {LARGEST_UM:g} µm and probably in the wrong unit, "
+            f"such as {likely}. Give it in µm with --spacing Z Y X."
+        )
+    return z, y, x

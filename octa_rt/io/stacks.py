@@ -1,0 +1,60 @@
+"""A result's volumes as files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from octa_rt.arrays import Array
+from octa_rt.io.formats.opening import opened
+from octa_rt.io.layout import axis_order, contiguous
+from octa_rt.io.volume import Geometry
+from octa_rt.job import Job
+
+# Past this an ImageJ file has one page header and the data in one piece, which rules out compression.
+_CLASSIC_TIFF_BYTES = 2**32 - 2**26
+
+
+def write_stack(data: Array, spacing_um: Sequence[float], path: Path, job: Job) -> None:
+    """An ImageJ TIFF with the voxel size. A mask becomes 0 and 255, compressed; grey values hardly shrink."""
+    is_mask = data.dtype == bool
+    dtype = np.dtype(np.uint8 if is_mask else data.dtype if data.dtype.char in "BH" else np.float32)
+
+    def encode(plane: Array) -> Array:
+        job.check()
+        return plane.view(np.uint8) * np.uint8(255) if is_mask else plane.astype(dtype, copy=False)
+
+    storage: dict[str, Any] = {"truncate": data.size * dtype.itemsize > _CLASSIC_TIFF_BYTES}
+    if is_mask:
+        storage = {"compression": "zlib", "compressionargs": {"level": 1}, "rowsperstrip": data.shape[1]}
+    z, y, x = spacing_um
+    tifffile.imwrite(
+        path,
+        map(encode, data),
+        shape=(1, data.shape[0], 1, *data.shape[1:], 1),
+        dtype=dtype,
+        imagej=True,
+        resolution=(1 / x, 1 / y),
+        metadata={"axes": "TZCYXS", "spacing": z, "unit": "um"},
+        maxworkers=1,
+        **storage,
+    )
+
+
+def read_stack(path: Path, shape: Sequence[int], *, is_mask: bool) -> Array:
+    with opened(path, {}, Job(threads=1)) as stored:
+        data = stored.read().reshape(shape)
+    return np.not_equal(data, 0, out=data.view(bool)) if is_mask else data
+
+
+def write_overlay(
+    mask: Array, start: Sequence[int], shape: Sequence[int], axes: str, geometry: Geometry, path: Path
+) -> None:
+    """`mask`, whose first voxel is at `start` of the input's (z, y, x) `shape`, in the input's format."""
+    margins = [(at, size - at - own) for at, size, own in zip(start, shape, mask.shape, strict=True)]
+    whole = np.pad(mask, margins) if mask.shape != tuple(shape) else mask
+    as_stored = whole.view(np.uint8).transpose(np.argsort(axis_order(axes)))
+    # Both formats keep the first axis fastest.
+    geometry.write(contiguous(as_stored.T, np.uint8, Job(threads=1)).T, path)

@@ -1,0 +1,156 @@
+"""What every pipeline returns, and its folder on disk."""
+
+import os
+import shutil
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from octa_rt.arrays import Array
+from octa_rt.errors import InputError
+from octa_rt.graph.vessel_graph import VesselGraph
+from octa_rt.io import folder as folders
+from octa_rt.io.stacks import read_stack, write_overlay, write_stack
+from octa_rt.io.summary import FORMAT_VERSION, plain, read_summary, versions, write_summary
+from octa_rt.io.tables import read_graph, write_graph
+from octa_rt.io.volume import Volume
+from octa_rt.job import Event, Job
+from octa_rt.settings import Settings
+
+Writer = Callable[[Path], object]
+
+_ENHANCED = "enhanced.tif"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """The arrays are (z, y, x) on the input's grid, or on the part of it that `summary["roi"]` names."""
+
+    mask: Array
+    skeleton: Array
+    graph: VesselGraph
+    summary: Mapping[str, Any]
+
+    enhanced: Array | None = None
+    """None where the result was made from a mask."""
+
+    more_files: Mapping[str, Writer] = field(default_factory=dict)
+    """Further files of the folder, by relative path, each with the function that writes it."""
+
+    inputs: tuple[Path, ...] = ()
+    """The files that were read, which `save` refuses to replace."""
+
+    def __repr__(self) -> str:
+        segments = len(self.graph.segments["segment_id"])
+        return f"<Result of {'×'.join(map(str, self.mask.shape))} voxels with {segments:,} segments>"
+
+    def save(
+        self,
+        directory: str | os.PathLike[str],
+        overwrite: bool = False,
+        *,
+        exports: Iterable[str] = (),
+        cancel: Event | None = None,
+    ) -> None:
+        """Write the result folder, whole or not at all.
+
+        An earlier result there needs `overwrite`, and stays until the new one is complete. Files that are
+        not ours are left as they are. `exports` names optional formats to add, such as "xlsx".
+        """
+        job = Job(self.summary.get("threads"), cancel=cancel)
+        with folders.writing(Path(directory), overwrite, self.inputs) as folder:
+            job.map(lambda write: write(), self._writers(folder, job))
+            if kinds := list(exports):
+                import_module("octa_rt.exports").write_exports(self, kinds, folder)
+            job.check()
+
+    def _writers(self, folder: Path, job: Job) -> list[Callable[[], object]]:
+        """Everything that a result folder holds. They run side by side."""
+        stacks = {_ENHANCED: self.enhanced, "mask.tif": self.mask, "skeleton.tif": self.skeleton}
+        for name in self.more_files:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        return [
+            *(
+                partial(write_stack, data, self.summary["spacing_um"], folder / name, job)
+                for name, data in stacks.items()
+                if data is not None
+            ),
+            partial(write_graph, self.graph, folder),
+            partial(write_summary, self.summary, folder),
+            *(partial(write, folder / name) for name, write in self.more_files.items()),
+        ]
+
+
+def make_result(
+    volume: Volume,
+    mask: Array,
+    skeleton: Array,
+    graph: VesselGraph,
+    measures: Mapping[str, Any],
+    *,
+    settings: Settings,
+    job: Job,
+    enhanced: Array | None = None,
+    start: tuple[int, ...] = (0, 0, 0),
+    companions: Mapping[str, Volume] | None = None,
+    **more_summary: Any,
+) -> Result:
+    """Assemble a result and its summary.
+
+    `volume` is what `load_scan` returned. `start` is the voxel of it at which `mask` begins. `companions`
+    are the other inputs, by their names in the summary, such as {"image": volume}.
+    """
+    assert volume.spacing_um is not None
+    record, companions = dict(volume.record), companions or {}
+    whole = not any(start) and mask.shape == tuple(record["shape"])
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "n_segments": len(graph.segments["segment_id"]),
+        "n_nodes": len(graph.nodes["node_id"]),
+        **measures,
+        "shape": mask.shape,
+        "spacing_um": volume.spacing_um,
+        **{key: record.pop(key) for key in ("spacing_source", "stated_spacing_um", "refractive_index")},
+        "roi": None if whole else [(at, at + size) for at, size in zip(start, mask.shape, strict=True)],
+        "origin_um": [at * step for at, step in zip(start, volume.spacing_um, strict=True)],
+        "missing_voxels": record.pop("missing_voxels"),
+        "input": record,
+        **{name: other.record for name, other in companions.items()},
+        "device": "cpu",
+        "threads": job.threads,
+        **more_summary,
+        "settings": settings,
+        "timings_s": job.timings_s,
+        "versions": versions(),
+    }
+    more_files = {}
+    if geometry := volume.geometry:
+        overlay = partial(write_overlay, mask, start, record["shape"], record["axes"], geometry)
+        more_files[geometry.file_name] = overlay
+    inputs = tuple(source.path for source in (volume, *companions.values()) if source.path)
+    return Result(mask, skeleton, graph, plain(summary), enhanced, more_files, inputs)
+
+
+def load_result(directory: str | os.PathLike[str]) -> Result:
+    """Open a saved result. Saving it again carries along the folder's further files, such as exports."""
+    folder = Path(directory).absolute()
+    folders.recover(folder)
+    summary, names = read_summary(folder), folders.our_files(folder)
+    try:
+        stack = partial(read_stack, shape=summary["shape"])
+        has_enhanced = _ENHANCED in names if names else (folder / _ENHANCED).exists()
+        further = set(names) - {*folders.ALWAYS_WRITTEN, _ENHANCED}
+        return Result(
+            stack(folder / "mask.tif", is_mask=True),
+            stack(folder / "skeleton.tif", is_mask=True),
+            read_graph(folder),
+            summary,
+            stack(folder / _ENHANCED, is_mask=False) if has_enhanced else None,
+            {name: partial(shutil.copyfile, folder / name) for name in further if (folder / name).is_file()},
+        )
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"The result in {folder} is damaged or incomplete: {error}") from error
