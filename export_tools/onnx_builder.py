@@ -30,7 +30,9 @@ class Builder:
         """A builder for the body of a loop, whose names do not clash with this one's."""
         return Builder(self._numbers)
 
-    def input(self, name: str | None, shape: Sequence[int | str | None], kind: int = TensorProto.FLOAT) -> str:
+    def input(
+        self, name: str | None, shape: Sequence[int | str | None], kind: int = TensorProto.FLOAT
+    ) -> str:
         name = name or self._name("input")
         self._inputs.append(helper.make_tensor_value_info(name, kind, shape))
         return name
@@ -53,7 +55,9 @@ class Builder:
         starts, ends = [cut[0] for cut in cuts.values()], [-cut[1] or END for cut in cuts.values()]
         return self.op("Slice", tensor, starts, ends, list(cuts))
 
-    def graph(self, outputs: Mapping[str, Sequence[int | str | None]], kind: int = TensorProto.FLOAT) -> onnx.GraphProto:
+    def graph(
+        self, outputs: Mapping[str, Sequence[int | str | None]], kind: int = TensorProto.FLOAT
+    ) -> onnx.GraphProto:
         """The graph so far, with `outputs` mapping tensors to their shapes."""
         infos = [helper.make_tensor_value_info(name, kind, shape) for name, shape in outputs.items()]
         return helper.make_graph(self._nodes, self._name("graph"), self._inputs, infos, self._constants)

@@ -1,9 +1,17 @@
-"""Type names shared by the whole package. Every triple is (z, y, x)."""
+"""Array types shared by the whole package. Every triple is (z, y, x)."""
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Spacing = tuple[float, float, float]
 Box = tuple[slice, ...]
+
+
+def read_only(array: Array) -> Array:
+    """A C-contiguous view for a kernel to read. numba would compile again for each layout and write flag."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

@@ -31,11 +31,15 @@ def add_pipeline_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--memory", dest="memory_gib", type=float, metavar="GIB", help="most host memory that a scan may take"
     )
+    group.add_argument("--tile", type=int, metavar="N", help="largest tile edge; changes speed, not results")
     add_threads_option(parser)
 
 
 def pipeline_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("models", "device", "precision", "threads", "memory_gib")}
+    return {
+        name: getattr(args, name)
+        for name in ("models", "device", "precision", "threads", "memory_gib", "tile")
+    }
 
 
 def add_refractive_index_option(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.arrays import Array, read_only
 from octa_rt.jit import inline, vector_kernel
 from octa_rt.job import Job
 
@@ -45,8 +45,7 @@ def _networks() -> tuple[Array, Array, Array, Array]:
 def median3(volume: Array, job: Job) -> Array:
     """The 3×3×3 median of a (z, y, x) volume without NaN, as float32. The faces repeat outwards."""
     nz, ny, nx = volume.shape
-    source = np.ascontiguousarray(volume).view()
-    source.flags.writeable = False  # numba would otherwise compile once for each value of this flag.
+    source = read_only(volume)
     out = np.empty(volume.shape, np.float32)
     networks = _networks()
     step = max(1, 2**22 // (nz * nx))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.arrays import Array, read_only
 from octa_rt.jit import vector_kernel
 from octa_rt.job import Job
 
@@ -49,7 +49,7 @@ def smooth(mask: Array, sigma: float, above: float, job: Job) -> Array:
     radius = gaussian_radius(sigma)
     weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     weights = (weights / weights.sum()).astype(np.float32)
-    voxels = np.ascontiguousarray(mask).view(np.uint8)
+    voxels = read_only(mask).view(np.uint8)
     smoothed = np.empty(mask.shape, bool)
     job.map_slabs(
         lambda z0, z1: _smooth_slab(voxels, weights, np.float32(above), z0, z1, smoothed), mask.shape

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from octa_rt.arrays import Array, Spacing
+from octa_rt.errors import InputError
 from octa_rt.filters.median import median3
 from octa_rt.job import Job
 
@@ -41,21 +42,22 @@ def looks_logarithmic(volume: Array) -> bool:
     return bool(noise[level >= bright].mean() < 1.7 * dark_noise)
 
 
+def is_zero_a_level(sample: Array) -> bool:
+    """In whole decibels on both sides of zero, zero is a level like its neighbours and not missing data."""
+    return bool(0 < (sample == 0).sum() <= 4 * min((sample == 1).sum(), (sample == -1).sum()))
+
+
 def median_log(
-    volume: Array, spacing_um: Spacing, scale: str | None, job: Job, *, mean: float, std: float
+    volume: Array, spacing_um: Spacing, scale: str, job: Job, *, mean: float, std: float
 ) -> tuple[Array, dict[str, Any]]:
     """Map the logarithm of the 3×3×3 median onto 0–1, then onto `mean` and `std` if it is far from them.
 
     Zeros are missing data: they stay zero and enter no statistic.
     """
-    scale = scale or ("log" if looks_logarithmic(volume) else "linear")
-    facts: dict[str, Any] = {"scale": scale, "brightness_matched": False}
+    facts: dict[str, Any] = {"brightness_matched": False}
     out = median3(volume, job)
     sample = sample_rows(out)
-    # In whole decibels on both sides of zero, zero is a level like its neighbours.
-    zero_is_level = scale == "log" and 0 < (sample == 0).sum() <= 4 * min(
-        (sample == 1).sum(), (sample == -1).sum()
-    )
+    zero_is_level = scale == "log" and is_zero_a_level(sample)
 
     def present(values: Array) -> Array:
         return values > 0 if scale == "linear" else (values != 0) | zero_is_level
@@ -75,8 +77,9 @@ def median_log(
     if not low < high:
         low, high = sample.min(initial=np.inf), sample.max(initial=-np.inf)
     if not low < high:
-        out[:] = 0
-        return out, facts
+        raise InputError(
+            "The scan has only one value besides zero once it is filtered. If it is a mask, use `octa-rt graph`."
+        )
     if scale == "linear":
         low, high, sample = math.log(low), math.log(high), np.log(sample)
 

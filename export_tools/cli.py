@@ -1,0 +1,24 @@
+"""Make model sets for octa_rt."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from octa_rt.cli.main import dispatch
+from octa_rt.errors import InputError
+
+_COMMANDS = {"published": "export_tools.published.command", "train": "export_tools.training.command"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:  # TEMPORARY
+        find_spec("export_tools.training.command").name
+    except Exception:
+        _COMMANDS.pop("train", None)
+    return dispatch("octa-rt-export", __doc__, _COMMANDS, argv)
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(
+            f'This command needs {", ".join(missing)}. In the project\'s folder: pip install ".[{extra}]"'
+        )

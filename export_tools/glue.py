@@ -1,0 +1,55 @@
+"""The small graphs with which the runtime handles tensors on a GPU. `python -m export_tools.glue` writes them."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+import octa_rt.inference
+from export_tools.onnx_builder import Builder
+
+_TENSOR = (None,) * 5
+
+
+def glue_models() -> dict[str, onnx.ModelProto]:
+    return {model.__name__[1:]: model() for model in (_cut, _join, _above, _widen, _probe)}
+
+
+def _cut() -> onnx.ModelProto:
+    b = Builder()
+    tensor = b.input("tensor", _TENSOR)
+    for name, axis in {"n": 0, "z": 2, "y": 3, "x": 4}.items():
+        tensor = b.op("Gather", tensor, b.input(name, [None], TensorProto.INT64), axis=axis)
+    return b.model(tensor, _TENSOR)
+
+
+def _join() -> onnx.ModelProto:
+    """Along any axis: `rows` is (the product of the axes before it, -1), and `shape` the result's."""
+    b = Builder()
+    halves = b.input("first", _TENSOR), b.input("second", _TENSOR)
+    rows, shape = b.input("rows", [2], TensorProto.INT64), b.input("shape", [5], TensorProto.INT64)
+    joined = b.op("Concat", *(b.op("Reshape", half, rows) for half in halves), axis=1)
+    return b.model(b.op("Reshape", joined, shape), _TENSOR)
+
+
+def _above() -> onnx.ModelProto:
+    b = Builder()
+    return b.model(
+        b.op("Greater", b.input("tensor", _TENSOR), b.input("threshold", [1])), _TENSOR, TensorProto.BOOL
+    )
+
+
+def _widen() -> onnx.ModelProto:
+    b = Builder()
+    return b.model(b.op("Cast", b.input("mask", _TENSOR, TensorProto.BOOL), to=TensorProto.FLOAT), _TENSOR)
+
+
+def _probe() -> onnx.ModelProto:
+    b = Builder()
+    return b.model(b.op("Conv", b.input("input", [1, 1, 4, 4, 4]), np.ones((1, 1, 3, 3, 3))))
+
+
+if __name__ == "__main__":
+    for stem, graph in glue_models().items():
+        onnx.save(graph, Path(octa_rt.inference.__file__).parent / "glue" / f"{stem}.onnx")

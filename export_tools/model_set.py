@@ -1,0 +1,84 @@
+"""Write a model set: the ONNX files and their manifest."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from octa_rt.inference.model_set import FORMAT_VERSION, LAYOUT, MANIFEST, ModelSet, load_model_set
+
+
+@dataclass(frozen=True)
+class Form:
+    """One ONNX form of a network. See `octa_rt.inference.model_set.ModelFile`."""
+
+    model: onnx.ModelProto
+    tile: Sequence[int]
+    bytes_per_voxel: float
+
+
+@dataclass(frozen=True)
+class Export:
+    """One network. See docs/model-sets.md."""
+
+    forms: Mapping[str, Form]
+    """`cpu`, and `cuda` if another form suits the GPU."""
+    inputs: Sequence[str]
+    halo: Sequence[int]
+    alignment: Sequence[int]
+    threshold: float | None = None
+    mask_steps: Sequence[Mapping[str, Any]] = ()
+
+
+def write_model_set(
+    folder: Path,
+    networks: Mapping[str, Export],
+    *,
+    name: str,
+    origin: Mapping[str, Any],
+    finest_um: Sequence[float],
+    coarsest_um: Sequence[float],
+    preprocessing: Mapping[str, Any],
+) -> ModelSet:
+    """The manifest is written last, so that an interrupted export never passes for a model set."""
+    folder.mkdir(parents=True, exist_ok=True)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "name": name,
+        "origin": origin,
+        "spacing_um": {"min": list(finest_um), "max": list(coarsest_um)},
+        "preprocessing": preprocessing,
+        "networks": {key: _write_network(folder, key, network) for key, network in networks.items()},
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+    return load_model_set(folder)
+
+
+def _write_network(folder: Path, name: str, network: Export) -> dict[str, Any]:
+    files = {}
+    for device, form in network.forms.items():
+        file, content = (
+            f"{name}.onnx" if device == "cpu" else f"{name}.{device}.onnx",
+            form.model.SerializeToString(),
+        )
+        (folder / file).write_bytes(content)
+        files[device] = {
+            "file": file,
+            "sha256": hashlib.sha256(content).hexdigest(),
+            "tile": list(form.tile),
+            "bytes_per_voxel": form.bytes_per_voxel,
+        }
+    return {
+        "files": files,
+        "inputs": list(network.inputs),
+        "input_layout": LAYOUT,
+        "output_layout": LAYOUT,
+        "halo": list(network.halo),
+        "alignment": list(network.alignment),
+        "threshold": network.threshold,
+        "mask_steps": list(network.mask_steps),
+    }

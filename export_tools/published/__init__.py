@@ -1,0 +1,1 @@
+"""The published networks, from the authors' MATLAB files to a model set."""

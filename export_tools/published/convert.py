@@ -1,0 +1,107 @@
+"""The published networks and their authors' recipe as a model set."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from export_tools.model_set import Export, Form, write_model_set
+from export_tools.published import files
+from export_tools.published.matlab import read_network
+from export_tools.rewrite.fast import fast_model
+from export_tools.rewrite.layers import Layer, alignment, margins
+from export_tools.rewrite.plain import plain_model
+from octa_rt.errors import InputError
+from octa_rt.inference.model_set import MANIFEST, load_model_set
+from octa_rt.inference.sessions import open_session
+
+_CLOSE = {"step": "close"}
+_RECIPE: dict[str, dict[str, Any]] = {
+    "enhvess": {"inputs": ["scan"]},
+    "segvess": {
+        "inputs": ["enhanced"],
+        "threshold": 0.5,
+        "mask_steps": [_CLOSE, {"step": "smooth", "sigma": 1.0, "above": 0.3}],
+    },
+    "convess": {
+        "inputs": ["scan", "enhanced", "mask"],
+        "threshold": 0.3,
+        "mask_steps": [{"step": "keep_input"}, _CLOSE, {"step": "remove_small", "voxels": 50}],
+    },
+}
+# A few slices of the widest layer should fit in the processor's cache.
+_CPU_TILES = {"enhvess": (128, 176, 176), "segvess": (176, 64, 64), "convess": (128, 176, 176)}
+_TOLERANCE = 1e-4
+
+
+def convert(source: Path, folder: Path, *, overwrite: bool = False) -> dict[str, float]:
+    """Convert the MAT files in `source`. Returns how far each network's fast forms are from its plain one."""
+    if missing := [name for name in files.FILES.values() if not (source / name).is_file()]:
+        raise InputError(f"{source} lacks {', '.join(missing)}. A retrained network keeps its file's name.")
+    hashes = {name: hashlib.sha256((source / name).read_bytes()).hexdigest() for name in files.FILES.values()}
+    if (
+        not overwrite
+        and (folder / MANIFEST).exists()
+        and load_model_set(folder).origin.get("sha256") != hashes
+    ):
+        raise InputError(f"{folder} holds a model set made from other files. Add --overwrite to replace it.")
+
+    exports, errors = {}, {}
+    for name, recipe in _RECIPE.items():
+        path = source / files.FILES[name]
+        network = read_network(path)
+        if network[0].channels != len(recipe["inputs"]):
+            raise InputError(
+                f"{path} takes {network[0].channels} channels, but {name} gets {recipe['inputs']}."
+            )
+        widest = max(layer.channels for layer in network if layer.level == 0)
+        forms = {
+            "cpu": Form(fast_model(network, looped=True), _CPU_TILES[name], 48 + widest),
+            "cuda": Form(fast_model(network, looped=False), (512, 512, 512), 64 + 12 * widest),
+        }
+        errors[name] = deviation(network, [form.model for form in forms.values()])
+        if not errors[name] <= _TOLERANCE:
+            raise InputError(f"The fast form of {path} differs from the plain one by {errors[name]:.1e}.")
+        # At least 8, so that the pairs of slices in Winograd's method, and so the rounding, are always the same.
+        step = max(alignment(network), 8)
+        exports[name] = Export(forms, halo=[margins(network)[network[0]]] * 3, alignment=[step] * 3, **recipe)
+
+    write_model_set(
+        folder,
+        exports,
+        name="published" if hashes == files.SHA256 else "published (retrained)",
+        origin={
+            "paper": "Stefan and Lee, Biomedical Optics Express 11, 7325 (2020)",
+            "source": f"github.com/{files.REPOSITORY} at {files.COMMIT}"
+            if hashes == files.SHA256
+            else "own files",
+            "sha256": hashes,
+        },
+        finest_um=(1.5, 1.5, 1.5),
+        coarsest_um=(3.0, 1.5, 1.5),
+        preprocessing={"method": "median_log", "mean": 0.22, "std": 0.08},
+    )
+    return errors
+
+
+def deviation(network: list[Layer], fast_forms: list[onnx.ModelProto]) -> float:
+    """The largest difference from the plain form, on a noisy volume with bright tubes."""
+    step, halo = alignment(network), margins(network)[network[0]]
+    rim = -(-halo // step) * step
+    shape = [-(-length // step) * step + 2 * rim for length in (24, 16, 32)]
+    z, y, x = np.indices(shape)
+    tubes = np.exp(-((np.sin(z / 5) ** 2 + np.sin((y + x / 3) / 6) ** 2) * 5))
+    noise = np.random.default_rng(0).random((1, network[0].channels, *shape))
+    volume = (0.6 * tubes + 0.4 * noise * x / shape[2]).astype(np.float32)
+
+    def run(model: onnx.ModelProto, cut_before: int, cut_after: int) -> Any:
+        def trimmed(array: Any, cut: int) -> Any:
+            return np.ascontiguousarray(array[..., *(slice(cut, n - cut) for n in array.shape[2:])])
+
+        session = open_session(model.SerializeToString(), "cpu")
+        return trimmed(session.run(None, {"input": trimmed(volume, cut_before)})[0], cut_after)
+
+    expected = run(plain_model(network), 0, rim)
+    return float(np.max([np.abs(run(model, rim - halo, 0) - expected).max() for model in fast_forms]))

@@ -1,0 +1,209 @@
+"""The cortex pipeline: the stages from an angiogram to a measured graph, in order."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from octa_rt import boxes, segmentation
+from octa_rt.arrays import Array, Box, Spacing
+from octa_rt.errors import InputError
+from octa_rt.extract import build_graph
+from octa_rt.filters.normalise import looks_logarithmic
+from octa_rt.filters.padding import unpadded_box
+from octa_rt.filters.resample import resample, source_box
+from octa_rt.filters.tissue import find_tissue
+from octa_rt.inference.engine import Engine
+from octa_rt.inference.model_set import default_name, load_model_set
+from octa_rt.io.layout import shape_text
+from octa_rt.io.options import split_keywords
+from octa_rt.io.scan import Source, load_scan
+from octa_rt.job import Event, Job, Progress, thread_count
+from octa_rt.memory import spare_bytes
+from octa_rt.result import Result, make_result
+from octa_rt.settings import Settings
+
+# The smallest useful tiles, and the kernels' code.
+_FIXED_BYTES = 160 * 2**20
+
+
+class Pipeline:
+    """A model set, loaded once to analyse many scans. Several threads may use it at once.
+
+    models      "bundled" (the default), "published", or a model set's folder
+    device      "cpu", "cuda", or "auto" for CUDA where it works
+    precision   "exact" is float32 everywhere; "fast" allows TF32 on CUDA
+    threads     default: all cores
+    memory_gib  the most host memory that one run may add to the process; default: what is free
+    tile        the largest tile, in voxels along each axis; it changes speed and memory, not results
+    """
+
+    def __init__(
+        self,
+        models: str | os.PathLike[str] | None = None,
+        device: str = "auto",
+        precision: str = "exact",
+        threads: int | None = None,
+        memory_gib: float | None = None,
+        tile: int | Sequence[int] | None = None,
+    ) -> None:
+        self._threads, self._memory_gib = thread_count(threads), memory_gib
+        if memory_gib is not None and not memory_gib > 0:
+            raise InputError(f"The memory budget must be a positive number of GiB, not {memory_gib}.")
+        self.models = load_model_set(models or default_name())
+        segmentation.check_recipe(self.models)
+        self._engine: Engine | None = Engine(self.models, device, precision, tile)
+        self.device, self.why_not_cuda = self._engine.device, self._engine.why_not_cuda
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Free the networks, once the runs in progress have ended."""
+        self._engine = None
+
+    def run(
+        self,
+        source: Source,
+        spacing_um: Sequence[float] | None = None,
+        *,
+        axes: str | None = None,
+        progress: Progress | None = None,
+        cancel: Event | None = None,
+        **options: Any,
+    ) -> Result:
+        """Analyse a file or an array. `options` are the fields of `Settings` and the keywords of `read_volume`."""
+        engine, job = self._open_engine(), Job(self._threads, progress, cancel)
+        reading, rest = split_keywords(options)
+        settings = Settings(**rest)
+        workspace = 0.0
+
+        def admit(shape: tuple[int, ...], spacing: Spacing) -> None:
+            nonlocal workspace
+            boxes.roi_box(settings.roi, shape)
+            workspace = self._workspace(shape, segmentation.working_shape(shape, spacing, self.models))
+
+        volume = load_scan(
+            source, spacing_um=spacing_um, axes=axes, settings=settings, job=job, admit=admit, **reading
+        )
+        spacing = volume.spacing_um
+        assert spacing is not None
+        with job.stage("preprocess"):
+            # Padding is cut off first, so that it changes neither the statistics nor the networks' alignment.
+            roi, content = boxes.roi_box(settings.roi, volume.data.shape), unpadded_box(volume.data)
+            part = boxes.overlap(roi, content)
+            if min(boxes.extent(part)) <= 0:
+                raise InputError("The ROI holds nothing but the zeros around the scan.")
+            region = boxes.within(part, content)
+            scan = np.ascontiguousarray(volume.data[content])
+            volume = replace(
+                volume, data=np.empty(0)
+            )  # From here on, each volume is freed once it has served.
+            tissue = find_tissue(scan, spacing, job)
+            surface = min(int(np.median(tissue[0])), len(scan) - 1)
+            scale = settings.scale or ("log" if looks_logarithmic(scan[surface:]) else "linear")
+            scan, facts = segmentation.preprocess(scan, spacing, scale, self.models, job)
+
+        enhanced, mask = self._segment(scan, region, boxes.extent(content), engine, workspace, job)
+        del scan
+        skeleton, graph, measures = build_graph(
+            mask,
+            spacing,
+            image=enhanced,
+            settings=settings,
+            job=job,
+            tissue=np.clip(tissue[:, *region[1:]] - region[0].start, 0, len(mask)),
+            origin_um=(part[0].start * spacing[0], part[1].start * spacing[1], part[2].start * spacing[2]),
+        )
+        enhanced, mask, skeleton = (boxes.pasted(array, part, roi) for array in (enhanced, mask, skeleton))
+        return make_result(
+            volume,
+            mask,
+            skeleton,
+            graph,
+            measures,
+            settings=settings,
+            job=job,
+            enhanced=enhanced,
+            start=boxes.corner(roi),
+            preprocessing={
+                **facts,
+                "scale": scale,
+                "scale_source": "given" if settings.scale else "detected",
+            },
+            **engine.describe(),
+        )
+
+    def run_network(self, name: str, array: Array) -> Array:
+        """One network in tiles, with nothing before or after it: (z, y, x) or (channel, z, y, x) to (z, y, x)."""
+        engine, job = self._open_engine(), Job(self._threads)
+        if name not in self.models.networks:
+            raise InputError(
+                f"There is no network {name!r}. This model set has {', '.join(self.models.networks)}."
+            )
+        inputs = self.models.networks[name].inputs
+        channels = np.asarray(array, np.float32)
+        channels = channels[None] if channels.ndim == 3 else channels
+        if channels.ndim != 4 or len(channels) != len(inputs) or not channels.size:
+            raise InputError(
+                f"{name} takes (channel, z, y, x) with the channels {inputs}, not {np.shape(array)}."
+            )
+        shape = channels.shape[1:]
+        spare = spare_bytes(
+            4 * math.prod(shape) + _FIXED_BYTES, self._memory_gib, f"{name} on {shape_text(shape)}"
+        )
+        runner = engine.runner(shape, spare + _FIXED_BYTES / 2, job)
+        placed = [runner.place(np.ascontiguousarray(channel)) for channel in channels]
+        return runner.fetch(runner.apply(name, placed, boxes.whole(shape)))
+
+    def _open_engine(self) -> Engine:
+        if self._engine is None:
+            raise RuntimeError("This Pipeline has been closed.")
+        return self._engine
+
+    def _workspace(self, shape: Sequence[int], working: Sequence[int]) -> float:
+        """The bytes left for tiles beside two float volumes and four masks, and the results if resampled."""
+        volumes = 12 * math.prod(working) + (0 if working == shape else 9 * math.prod(shape))
+        what = f"A scan of {shape_text(tuple(shape))} voxels"
+        if working != shape:
+            what += f", resampled to {shape_text(tuple(working))},"
+        return spare_bytes(volumes + _FIXED_BYTES, self._memory_gib, what) + _FIXED_BYTES / 2
+
+    def _segment(
+        self, scan: Array, region: Box, shape: tuple[int, ...], engine: Engine, workspace: float, job: Job
+    ) -> tuple[Array, Array]:
+        """The enhanced volume and the mask in `region` of the input's grid, whose size is `shape`."""
+        runner = engine.runner(scan.shape, workspace, job)
+        enhanced, mask = segmentation.segment(
+            scan, source_box(region, shape, scan.shape), self.models, runner, job
+        )
+        if scan.shape == shape:
+            is_whole = region == boxes.whole(shape)
+            return (enhanced, mask) if is_whole else (enhanced[region].copy(), mask[region].copy())
+        with job.stage("resample"):
+            return resample(enhanced, shape, job, box=region), resample(
+                mask, shape, job, box=region, above=0.499
+            )
+
+
+def analyze(
+    source: Source,
+    spacing_um: Sequence[float] | None = None,
+    *,
+    models: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    precision: str = "exact",
+    threads: int | None = None,
+    memory_gib: float | None = None,
+    tile: int | Sequence[int] | None = None,
+    **options: Any,
+) -> Result:
+    """Analyse one cortex scan, from a path or an array. See `Pipeline` and `Pipeline.run` for the keywords."""
+    with Pipeline(models, device, precision, threads, memory_gib, tile) as pipeline:
+        return pipeline.run(source, spacing_um, **options)

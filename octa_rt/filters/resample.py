@@ -1,0 +1,77 @@
+"""Linear resampling between two grids that fill the same box."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from octa_rt.arrays import Array, Box, read_only
+from octa_rt.boxes import whole
+from octa_rt.jit import vector_kernel
+from octa_rt.job import Job
+
+
+def resample(
+    volume: Array,
+    shape: Sequence[int],
+    job: Job,
+    *,
+    box: Box | None = None,
+    average: bool = False,
+    above: float | None = None,
+) -> Array:
+    """`volume` on a grid of `shape`, or the part `box` of that grid: float32, or where it exceeds `above`.
+
+    With `average`, a coarser grid takes the mean of the voxels it covers, which lowers noise but blurs.
+    """
+    box = box or whole(shape)
+    (z, wz), (y, wy), (x, wx) = (
+        _taps(old, new, side, average) for old, new, side in zip(volume.shape, shape, box, strict=True)
+    )
+    source = read_only(volume.view(np.uint8) if volume.dtype == bool else volume)
+    out = np.empty((len(z), len(y), len(x)), np.float32 if above is None else bool)
+
+    def slab(z0: int, z1: int) -> None:
+        values = out[z0:z1] if above is None else np.empty(out[z0:z1].shape, np.float32)
+        _resample_slab(source, z[z0:z1], wz[z0:z1], y, wy, x, wx, values)
+        if above is not None:
+            np.greater(values, above, out=out[z0:z1])
+
+    job.map_slabs(slab, out.shape)
+    return out
+
+
+def source_box(box: Box, shape: Sequence[int], source_shape: Sequence[int]) -> Box:
+    """The voxels that `resample` reads to fill `box`, without `average`."""
+    taps = (_taps(old, new, side, False)[0] for old, new, side in zip(source_shape, shape, box, strict=True))
+    return tuple(slice(int(indices.min()), int(indices.max()) + 1) for indices in taps)
+
+
+def _taps(old: int, new: int, side: slice, average: bool) -> tuple[Array, Array]:
+    """For each new voxel in `side`, the old voxels that it draws on and their weights."""
+    centres = (np.arange(side.start, side.stop)[:, None] + 0.5) * old / new - 0.5
+    width = max(old / new, 1) if average else 1
+    count = 1 if old == new else int(np.ceil(width)) + 1
+    indices = np.floor(centres - width / 2 + 0.5) + np.arange(count)
+    overlap = np.minimum(indices + 0.5, centres + width / 2) - np.maximum(indices - 0.5, centres - width / 2)
+    weights = overlap.clip(0) / overlap.clip(0).sum(axis=1, keepdims=True)
+    return indices.clip(0, old - 1).astype(np.uint32), weights.astype(np.float32)
+
+
+@vector_kernel
+def _resample_slab(
+    volume: Array, zs: Array, wz: Array, ys: Array, wy: Array, xs: Array, wx: Array, out: Array
+) -> None:
+    line = np.empty(volume.shape[2], np.float32)
+    for z in range(len(zs)):
+        for y in range(len(ys)):
+            line[:] = 0
+            for i in range(zs.shape[1]):
+                for j in range(ys.shape[1]):
+                    source, weight = volume[zs[z, i], ys[y, j]], wz[z, i] * wy[y, j]
+                    for x in range(len(line)):
+                        line[x] += weight * np.float32(source[x])
+            target = out[z, y]
+            target[:] = 0
+            for k in range(xs.shape[1]):
+                for x in range(len(xs)):
+                    target[x] += wx[x, k] * line[xs[x, k]]

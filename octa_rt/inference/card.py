@@ -1,0 +1,102 @@
+"""Run networks in tiles over volumes that stay on the GPU. Small ONNX graphs cut and join the tiles there."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from octa_rt.arrays import Array, Box
+from octa_rt.boxes import corner, extent
+from octa_rt.inference import tiling
+from octa_rt.inference.host import Loaded
+from octa_rt.inference.sessions import Session, cancellable, glue_model, open_session, ort
+from octa_rt.job import Job
+
+Tensor = Any
+"""An OrtValue of shape (N, C, Z, Y, X)."""
+
+# cuDNN indexes a tensor with 32 bits.
+_MAX_WORKSPACE = 8 * 2**30
+
+
+class CardRunner:
+    """A `Runner`. Nothing in it is particular to CUDA, so that it can be tested on the CPU provider."""
+
+    def __init__(
+        self,
+        networks: Mapping[str, Loaded],
+        glue: Mapping[str, Session],
+        device: str,
+        workspace: float,
+        job: Job,
+    ) -> None:
+        self._networks, self._glue, self._device = networks, glue, device
+        self._workspace, self._job = min(workspace, _MAX_WORKSPACE), job
+
+    @staticmethod
+    def open_glue(device: str) -> dict[str, Session]:
+        return {name: open_session(glue_model(name), device) for name in ("cut", "join", "above", "widen")}
+
+    def place(self, volume: Array) -> Tensor:
+        placed = ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(volume)[None, None], self._device, 0)
+        return self._run(self._glue["widen"], placed) if volume.dtype == bool else placed
+
+    def fetch(self, placed: Tensor) -> Array:
+        return np.asarray(placed.numpy()[0, 0])
+
+    def apply(self, name: str, channels: Sequence[Tensor], region: Box, above: float | None = None) -> Tensor:
+        loaded = self._networks[name]
+        network, shape = loaded.network, channels[0].shape()[2:]
+        voxels = self._workspace / loaded.file.bytes_per_voxel
+        z_ranges, y_ranges, x_ranges = ranges = tiling.plan(region, network, loaded.tile, voxels)
+        done: dict[tuple[int, ...], Tensor] = {}
+        with cancellable(self._job) as options:
+            for tiles in tiling.batches(ranges, network, voxels):
+                indices = [tiling.mirrored_indices(tile, network, shape) for tile in tiles]
+                batch = self._join(
+                    [self._join([self._cut(c, 0, i) for c in channels], 1) for i in indices], 0
+                )
+                result = self._run(loaded.session, batch, options=options)
+                core = loaded.core(result.shape(), extent(tiles[0]))
+                for n, tile in enumerate(tiles):
+                    done[corner(tile)] = self._cut(result, n, [np.r_[side] for side in core])
+                self._job.report(len(done) / (math.prod(map(len, ranges)) + 1))
+
+        def slab(z: slice) -> Tensor:
+            rows = [
+                self._join([done.pop((z.start, y.start, x.start)) for x in x_ranges], 4) for y in y_ranges
+            ]
+            return self._join(rows, 3)
+
+        covered = zip(shape, tiling.aligned(region, network), strict=True)
+        nearest = [np.clip(np.arange(n), side.start, side.stop - 1) - side.start for n, side in covered]
+        whole = self._cut(self._join([slab(z) for z in z_ranges], 2), 0, nearest)
+        return (
+            whole if above is None else self._run(self._glue["above"], whole, np.array([above], np.float32))
+        )
+
+    def _cut(self, tensor: Tensor, item: int, indices: Sequence[Array]) -> Tensor:
+        return self._run(self._glue["cut"], tensor, *(np.asarray(i, np.int64) for i in ([item], *indices)))
+
+    def _join(self, tensors: list[Tensor], axis: int) -> Tensor:
+        if len(tensors) == 1:
+            return tensors[0]
+        half = len(tensors) // 2
+        first, second = self._join(tensors[:half], axis), self._join(tensors[half:], axis)
+        shape = np.array(first.shape(), np.int64)
+        shape[axis] = -1
+        return self._run(
+            self._glue["join"], first, second, np.array([shape[:axis].prod(), -1], np.int64), shape
+        )
+
+    def _run(self, session: Session, *inputs: Tensor | Array, options: Any = None) -> Tensor:
+        binding = session.io_binding()
+        for slot, value in zip(session.get_inputs(), inputs, strict=True):
+            bind = binding.bind_cpu_input if isinstance(value, np.ndarray) else binding.bind_ortvalue_input
+            bind(slot.name, value)
+        binding.bind_output(session.get_outputs()[0].name, self._device)
+        session.run_with_iobinding(binding, options)
+        binding.synchronize_outputs()  # The next session has a stream of its own.
+        binding.clear_binding_inputs()
+        return binding.get_outputs()[0]

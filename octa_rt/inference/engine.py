@@ -1,0 +1,81 @@
+"""A model set's networks, loaded on one device."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+from octa_rt.errors import InputError
+from octa_rt.inference import cuda
+from octa_rt.inference.card import CardRunner
+from octa_rt.inference.host import HostRunner, Loaded, Runner
+from octa_rt.inference.model_set import ModelSet, Network
+from octa_rt.inference.sessions import open_session
+from octa_rt.job import Job
+
+# The inputs and outputs of the networks, and the pieces that an output is joined from, in float32.
+_CARD_BYTES_PER_VOXEL = 48
+
+
+class Engine:
+    """Safe to share between threads."""
+
+    def __init__(
+        self, models: ModelSet, device: str, precision: str, tile: int | Sequence[int] | None = None
+    ) -> None:
+        if precision not in ("exact", "fast"):
+            raise InputError(f"The precision must be exact or fast, not {precision!r}.")
+        self.models, self.precision = models, precision
+        self._tile = _checked_tile(tile)
+        self.device, self.why_not_cuda = cuda.choose_device(device)
+        self._networks = {name: self._load(network) for name, network in models.networks.items()}
+        # Taken once, since ONNX Runtime keeps what it has used. A quarter is left to cuDNN and other programs.
+        self._card_bytes = 0.75 * cuda.free_gpu_bytes() if self.device == "cuda" else 0.0
+        self._glue = CardRunner.open_glue(self.device) if self.device == "cuda" else {}
+
+    def runner(self, shape: Sequence[int], host_bytes: float, job: Job) -> Runner:
+        """Runs networks on volumes of `shape`, with at most `host_bytes` of the host's memory for tiles."""
+        if self.device == "cpu":
+            return HostRunner(self._networks, host_bytes, job.threads, job)
+        workspace = self._card_bytes / 2 / len(self._networks)
+        if math.prod(shape) * _CARD_BYTES_PER_VOXEL <= self._card_bytes / 2:
+            return CardRunner(self._networks, self._glue, self.device, workspace, job)
+        return HostRunner(self._networks, min(workspace, 8 * host_bytes), 1, job, batched=True)
+
+    def describe(self) -> dict[str, Any]:
+        """What a summary says of the networks and where they ran."""
+        hashes = {name: loaded.file.sha256 for name, loaded in self._networks.items()}
+        return {
+            "device": self.device,
+            "why_not_cuda": self.why_not_cuda,
+            "precision": self.precision,
+            "models": {"name": self.models.name, "origin": self.models.origin, "sha256": hashes},
+        }
+
+    def _load(self, network: Network) -> Loaded:
+        file = network.file_for(self.device)
+        content, path = self.models.read(file), self.models.folder / file.file
+        try:
+            session = open_session(content, self.device, self.precision)
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            raise InputError(f"The model {path} does not load: {error}") from None
+        shapes = [tensor.shape for tensor in session.get_inputs()]
+        channels = len(network.inputs)
+        if (
+            len(shapes) != 1
+            or len(shapes[0]) != 5
+            or (isinstance(shapes[0][1], int) and shapes[0][1] != channels)
+        ):
+            raise InputError(
+                f"The model {path} takes {shapes}, but its manifest says (N, {channels}, Z, Y, X)."
+            )
+        return Loaded(network, file, session, self._tile or file.tile)
+
+
+def _checked_tile(tile: int | Sequence[int] | None) -> tuple[int, ...] | None:
+    if tile is None:
+        return None
+    sizes = tuple(tile) if isinstance(tile, Sequence) else (tile,) * 3
+    if len(sizes) != 3 or not all(isinstance(size, numbers.Integral) and size > 0 for size in sizes):
+        raise InputError(f"The tile must be one or three positive numbers of voxels, not {tile!r}.")
+    return sizes

@@ -1,0 +1,107 @@
+"""Cut a volume into overlapping tiles, such that the cut never shows.
+
+Each tile starts on the network's alignment and carries its whole halo, and beyond its faces the volume is
+mirrored. So every voxel sees the same neighbours whatever the tile size.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from octa_rt.arrays import Array, Box
+from octa_rt.boxes import extent
+from octa_rt.inference.model_set import Network
+from octa_rt.jit import kernel
+
+
+def aligned(box: Box, network: Network) -> Box:
+    """`box`, grown to multiples of the alignment. It may reach past the volume's end."""
+    return tuple(
+        slice(side.start // step * step, -(-side.stop // step) * step)
+        for side, step in zip(box, network.alignment, strict=True)
+    )
+
+
+def voxels_with_halo(size: Sequence[int], network: Network) -> int:
+    return math.prod(length + 2 * halo for length, halo in zip(size, network.halo, strict=True))
+
+
+def plan(
+    region: Box, network: Network, largest: Sequence[int], max_voxels: float, workers: int = 1
+) -> list[list[slice]]:
+    """The tiles that cover `region`, as their ranges along each axis.
+
+    A tile is no larger than `largest`, has at most `max_voxels` with its halo unless it cannot shrink any
+    further, and is split again where that lets `workers` finish sooner.
+    """
+    region = aligned(region, network)
+    units = [length // step for length, step in zip(extent(region), network.alignment, strict=True)]
+
+    def size(counts: Sequence[int]) -> list[int]:
+        return [
+            -(-n // count) * step for n, count, step in zip(units, counts, network.alignment, strict=True)
+        ]
+
+    def splits(counts: list[int]) -> list[list[int]]:
+        """One more tile along each axis that can take it, the split that adds the least halo first."""
+        axes = sorted(
+            range(3), key=lambda axis: (network.halo[axis] + 1) * counts[axis] / extent(region)[axis]
+        )
+        return [
+            [n + (i == axis) for i, n in enumerate(counts)] for axis in axes if counts[axis] < units[axis]
+        ]
+
+    def duration(counts: list[int]) -> int:
+        return -(-math.prod(counts) // workers) * voxels_with_halo(size(counts), network)
+
+    counts = [
+        -(-n // max(most // step, 1)) for n, most, step in zip(units, largest, network.alignment, strict=True)
+    ]
+    while voxels_with_halo(size(counts), network) > max_voxels and splits(counts):
+        counts = splits(counts)[0]
+    while splits(counts) and duration(better := min(splits(counts), key=duration)) < 0.95 * duration(counts):
+        counts = better
+    return [
+        [slice(start, min(start + length, side.stop)) for start in range(side.start, side.stop, length)]
+        for side, length in zip(region, size(counts), strict=True)
+    ]
+
+
+def batches(ranges: list[list[slice]], network: Network, max_voxels: float) -> list[list[Box]]:
+    """The tiles in groups of one shape, each of one tile or at most `max_voxels`. The largest come first."""
+    tiles = sorted(
+        itertools.product(*ranges), key=lambda tile: (math.prod(extent(tile)), extent(tile)), reverse=True
+    )
+    groups: list[list[Box]] = []
+    for size, same in itertools.groupby(tiles, extent):
+        alike: list[Box] = list(same)
+        count = max(1, int(max_voxels // voxels_with_halo(size, network)))
+        groups += [alike[i : i + count] for i in range(0, len(alike), count)]
+    return groups
+
+
+def mirrored_indices(tile: Box, network: Network, shape: Sequence[int]) -> list[Array]:
+    """Along each axis, the voxels of the volume that make up the tile and its halo."""
+    indices = []
+    for side, halo, length in zip(tile, network.halo, shape, strict=True):
+        folded = np.arange(side.start - halo, side.stop + halo, dtype=np.int64) % (2 * length)
+        indices.append(np.minimum(folded, 2 * length - 1 - folded))
+    return indices
+
+
+@kernel
+def cut(volume: Array, z_indices: Array, y_indices: Array, x_indices: Array, out: Array) -> None:
+    columns = x_indices.astype(np.uint32)  # Unsigned indices need no check for wrapping around.
+    straight = x_indices[-1] - x_indices[0] == len(x_indices) - 1
+    for z in range(len(z_indices)):
+        for y in range(len(y_indices)):
+            source, target = volume[z_indices[z], y_indices[y]], out[z, y]
+            if straight:
+                source = source[x_indices[0] :]
+                for x in range(len(columns)):
+                    target[x] = source[x]
+            else:
+                for x in range(len(columns)):
+                    target[x] = source[columns[x]]

@@ -1,0 +1,150 @@
+"""From an angiogram to its enhanced volume and mask, by the recipe in a model set's manifest."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from octa_rt import boxes
+from octa_rt.arrays import Array, Box, Spacing
+from octa_rt.errors import InputError
+from octa_rt.filters.components import remove_small
+from octa_rt.filters.morphology import close, gaussian_radius, smooth
+from octa_rt.filters.normalise import median_log
+from octa_rt.filters.resample import resample
+from octa_rt.filters.robust import tissue_contrast
+from octa_rt.inference.host import Runner
+from octa_rt.inference.model_set import MANIFEST, ModelSet
+from octa_rt.inference.tiling import aligned
+from octa_rt.job import Job
+
+COARSEST_UM = (10.0, 6.0, 6.0)
+"""A capillary is about 5 µm wide. Depth may be coarser, since most capillaries run across the beam."""
+
+_SPACING_TOLERANCE = 1.12
+"""Closer than this to the valid range, resampling would blur more than it helps."""
+
+_PREPROCESSING: dict[str, Callable[..., tuple[Array, dict[str, Any]]]] = {
+    "median_log": median_log,
+    "tissue_contrast": tissue_contrast,
+}
+_OUTPUTS = {"enhvess": "enhanced", "segvess": "mask", "convess": "mask"}
+_STEPS = {"keep_input": set(), "close": set(), "smooth": {"sigma", "above"}, "remove_small": {"voxels"}}
+
+
+def check_recipe(models: ModelSet) -> None:
+    """Refuse a manifest that this pipeline cannot follow, before any scan is read."""
+
+    def require(condition: object, what: str) -> None:
+        if not condition:
+            raise InputError(f"{models.folder / MANIFEST} cannot be used: {what}.")
+
+    def numbers_for(entry: Mapping[str, Any], names: set[str]) -> bool:
+        return entry.keys() == names and all(
+            isinstance(n, int | float) and 0 < n < 1e6 for n in entry.values()
+        )
+
+    method, parameters = _split(models.preprocessing, "method")
+    require(method in _PREPROCESSING, f"the preprocessing method {method!r} is unknown")
+    names = set(inspect.getfullargspec(_PREPROCESSING[method]).kwonlyargs)
+    require(numbers_for(parameters, names), f"{method} takes the positive numbers {sorted(names)}")
+    known = ["scan"]
+    for name, output in _OUTPUTS.items():
+        require(name in models.networks, f"it has no network {name}")
+        network = models.networks[name]
+        require(network.inputs and all(x in known for x in network.inputs), f"{name} can only take {known}")
+        require(
+            (network.threshold is None) == (output != "mask"), "segvess and convess, only, need a threshold"
+        )
+        for entry in network.mask_steps:
+            step, parameters = _split(entry, "step")
+            usable = step in _STEPS and output == "mask" and (step != "keep_input" or "mask" in known)
+            require(usable and numbers_for(parameters, _STEPS[step]), f"{name} cannot be followed by {entry}")
+        known.append(output)
+
+
+def working_shape(shape: Sequence[int], spacing_um: Spacing, models: ModelSet) -> tuple[int, ...]:
+    """The grid that the networks run on: the scan's own, along each axis whose spacing they are valid for."""
+    if any(step > most for step, most in zip(spacing_um, COARSEST_UM, strict=True)):
+        raise InputError(
+            f"A spacing of {' × '.join(f'{step:g}' for step in spacing_um)} µm (z, y, x) is too coarse to show "
+            f"cortical capillaries: the limit is {COARSEST_UM[0]:g} µm in depth and {COARSEST_UM[1]:g} µm laterally. "
+            "Check the spacing and its unit."
+        )
+    ratios = np.divide(spacing_um, np.clip(spacing_um, models.finest_um, models.coarsest_um))
+    return tuple(
+        n if 1 / _SPACING_TOLERANCE <= ratio <= _SPACING_TOLERANCE else max(round(n * float(ratio)), 1)
+        for n, ratio in zip(shape, ratios, strict=True)
+    )
+
+
+def preprocess(
+    scan: Array, spacing_um: Spacing, scale: str, models: ModelSet, job: Job
+) -> tuple[Array, dict[str, Any]]:
+    """The networks' input on their own grid, and what the summary should say of it."""
+    shape = working_shape(scan.shape, spacing_um, models)
+    z, y, x = (step * old / new for step, old, new in zip(spacing_um, scan.shape, shape, strict=True))
+    resampled = shape != scan.shape
+    if resampled:
+        scan = resample(scan, shape, job, average=True)
+    method, parameters = _split(models.preprocessing, "method")
+    prepared, facts = _PREPROCESSING[method](scan, (z, y, x), scale, job, **parameters)
+    return prepared, {"method": method, **facts, "resampled_to_um": (z, y, x) if resampled else None}
+
+
+def segment(scan: Array, region: Box, models: ModelSet, runner: Runner, job: Job) -> tuple[Array, Array]:
+    """The enhanced volume and the mask of a preprocessed scan: of full size, and right within `region`."""
+    regions = _regions(region, scan.shape, models)
+    with job.stage("enhvess"):
+        placed = {"scan": runner.place(scan)}
+        inputs = [placed[x] for x in models.networks["enhvess"].inputs]
+        placed["enhanced"] = runner.apply("enhvess", inputs, regions["enhvess"])
+        enhanced = runner.fetch(placed["enhanced"])
+    mask = np.empty(0, bool)
+    for name in ("segvess", "convess"):
+        network, before = models.networks[name], mask
+        with job.stage(name):
+            if before.size:
+                placed["mask"] = runner.place(before)
+            inputs = [placed[x] for x in network.inputs]
+            mask = runner.fetch(runner.apply(name, inputs, regions[name], network.threshold))
+        with job.stage(f"{name}_cleanup"):
+            for step in network.mask_steps:
+                mask = _apply_step(step, mask, before, job)
+    return enhanced, mask
+
+
+def _apply_step(step: Mapping[str, Any], mask: Array, before: Array, job: Job) -> Array:
+    match step["step"]:
+        case "keep_input":
+            return np.asarray(mask | before)
+        case "close":
+            return close(mask, job)
+        case "smooth":
+            return smooth(mask, step["sigma"], step["above"], job)
+        case _:
+            return remove_small(mask, step["voxels"], job)
+
+
+def _reach(step: Mapping[str, Any]) -> int:
+    """How far away a voxel can change the step's result. A component that reaches `voxels` away is not small."""
+    if step["step"] == "smooth":
+        return gaussian_radius(step["sigma"])
+    return 2 if step["step"] == "close" else int(step.get("voxels", 0))
+
+
+def _regions(region: Box, shape: Sequence[int], models: ModelSet) -> dict[str, Box]:
+    """Where each network must be right for the final mask to be right in `region`."""
+    regions = {}
+    for name in reversed(_OUTPUTS):
+        network = models.networks[name]
+        regions[name] = boxes.grown(region, [sum(map(_reach, network.mask_steps))] * 3, shape)
+        # Past the volume's end, the last aligned block reads mirrored voxels from up to one block further in.
+        reach = [halo + step for halo, step in zip(network.halo, network.alignment, strict=True)]
+        region = boxes.grown(aligned(regions[name], network), reach, shape)
+    return regions
+
+
+def _split(entry: Mapping[str, Any], key: str) -> tuple[str, dict[str, Any]]:
+    return str(entry.get(key)), {name: value for name, value in entry.items() if name != key}
