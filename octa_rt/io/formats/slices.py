@@ -53,6 +53,11 @@ def open_slices(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
 
 def _read_slice(path: Path, options: ReadOptions) -> Array:
     with opened(path, {}, Job(threads=1)) as stored:
+        if sum(size > 4 for size in stored.shape) > 2:
+            raise InputError(
+                f"{path.name} is a whole stack, so the folder {path.parent.name} is not one scan's slices. "
+                f"To analyse each scan in it, give {path.parent / ('*' + path.suffix)}."
+            )
         layout = find_layout(stored.shape, stored.channel_axis, options.get("channel"), path.name, ndim=2)
         return layout.view(stored.read(), options.get("channel"), path.name)
 
@@ -76,8 +81,13 @@ def _series(folder: Path, wanted: str | None) -> list[Path]:
 def _check_numbering(files: list[Path]) -> None:
     """Refuse a series with a hole. Names may hold other numbers beside the counter, such as a time."""
     numbers = np.array([[int(text) for text in _NUMBER.findall(path.name)] for path in files], object)
-    changing = [steps for steps in np.diff(numbers, axis=0).T if steps.any()]
-    folder = files[0].parent.name
+    moves, folder = np.diff(numbers, axis=0), files[0].parent.name
+    for at in np.flatnonzero(~moves.astype(bool).any(axis=1))[:1]:
+        raise InputError(
+            f"The folder {folder} has the same slice twice, as {files[at].name} and {files[at + 1].name}. "
+            "Remove one."
+        )
+    changing = [steps for steps in moves.T if steps.any()]
     if len(changing) > 1:
         counters = [steps for steps in changing if (steps > 0).all()]
         if not counters:
@@ -87,9 +97,8 @@ def _check_numbering(files: list[Path]) -> None:
             )
         changing = [steps for steps in counters if np.mean(steps == 1) > 0.6]
     for steps in changing:
-        for at in np.flatnonzero(steps != steps[steps > 0].min())[:1]:
-            problem = "is missing a slice between" if steps[at] else "has the same slice twice, as"
+        for at in np.flatnonzero(steps != steps.min())[:1]:
             raise InputError(
-                f"The folder {folder} {problem} {files[at].name} and {files[at + 1].name}. "
+                f"The folder {folder} is missing a slice between {files[at].name} and {files[at + 1].name}. "
                 "Copy or export the scan again."
             )

@@ -115,6 +115,8 @@ def _steps_um(file: tifffile.TiffFile, image: int, axes: str) -> list[float | No
             to_um(pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
             for axis in "ZYX"
         )
+        if z == y == x == 1 and "PhysicalSizeXUnit" not in pixels:  # What converters write for "unknown".
+            return []
     elif (notes := file.imagej_metadata) and "XResolution" in file.pages.first.tags:
         unit = notes.get("unit")
         per_x, per_y = file.pages.first.resolution

@@ -1,0 +1,1 @@
+"""Many scans: on this computer, on a Dask cluster, or as an instrument writes them."""

@@ -1,0 +1,31 @@
+"""Serve another program with JSON lines on stdin and stdout, keeping the networks loaded."""
+
+import argparse
+import os
+
+from octa_rt.cli.options import add_pipeline_options, pipeline_keywords
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_pipeline_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    # The protocol gets its own descriptors. What a native library prints then cannot spoil a message, and
+    # on Windows a pending read of stdin cannot block the loading of a library that inspects it.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+
+    from octa_rt.cortex import Pipeline
+    from octa_rt.worker import Worker, error_message, send
+
+    try:
+        pipeline = Pipeline(**pipeline_keywords(args))
+    except Exception as error:
+        send(error_message(None, error), replies)
+        raise
+    with pipeline:
+        Worker(pipeline, replies).serve(requests)
+    return 0

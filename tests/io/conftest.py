@@ -1,0 +1,182 @@
+"""A writer for each way in which people save a (z, y, x) volume."""
+
+import h5py
+import imageio.v3 as imageio
+import nibabel
+import nrrd
+import numpy as np
+import pydicom
+import pytest
+import scipy.io
+import tifffile
+from pydicom import uid
+
+SPACING_UM = (3.0, 1.25, 1.5)
+
+
+def tiff(**options):
+    def write(path, data):
+        tifffile.imwrite(path, data, **{"photometric": "minisblack", **options})
+
+    return write
+
+
+def appended(metadata, block=1):
+    def write(path, data):
+        for start in range(0, len(data), block):
+            part = data[start] if block == 1 else data[start : start + block]
+            tifffile.imwrite(path, part, append=True, metadata=metadata, photometric="minisblack")
+
+    return write
+
+
+def imagej(path, data):
+    metadata = {"axes": "ZYX", "spacing": 3.0, "unit": "micron"}
+    tifffile.imwrite(path, data, imagej=True, resolution=(1 / 1.5, 1 / 1.25), metadata=metadata)
+
+
+def ome(path, data):
+    sizes = {"PhysicalSizeZ": 0.003, "PhysicalSizeZUnit": "mm", "PhysicalSizeY": 1.25, "PhysicalSizeX": 1.5}
+    tifffile.imwrite(path, data[None, :, None], ome=True, metadata={"axes": "TZCYX", **sizes})
+
+
+def mat73(path, data):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file.create_dataset("angio", data=data.T, compression="gzip").attrs["MATLAB_class"] = np.bytes_(
+            "uint16"
+        )
+        file["gain"] = [[2.0]]
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+
+
+def hdf5(path, data):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("scan/flow", data=data[None]).attrs["element_size_um"] = SPACING_UM
+
+
+def npy(path, data):
+    with path.open("wb") as file:
+        np.save(file, data)
+
+
+def nifti(kind=nibabel.Nifti1Image):
+    def write(path, data):
+        image = kind(data.T, np.diag([-0.0015, 0.00125, 0.003, 1]))
+        image.header.set_xyzt_units("mm")
+        lower = path.with_name(path.name.lower())
+        image.to_filename(lower)
+        lower.rename(path)
+
+    return write
+
+
+def write_nrrd(path, data):
+    header = {"space": "LPS", "space directions": np.diag([1.5, -1.25, 3]), "space units": ["microns"] * 3}
+    nrrd.write(str(path), data.T, header | {"space origin": [5.0, 6.0, 7.0]})
+
+
+def dicom(path, data, b_scans=False, positions=None):
+    stored = data.transpose(1, 0, 2) if b_scans else data
+    between, rows = (0.00125, 0.003) if b_scans else (0.003, 0.00125)
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID = (
+        uid.OphthalmicTomographyImageStorage
+        if b_scans
+        else uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage
+    )
+    dataset.set_pixel_data(np.ascontiguousarray(stored), "MONOCHROME2", 8 * data.itemsize)
+    measures, shared = pydicom.Dataset(), pydicom.Dataset()
+    measures.PixelSpacing, measures.SpacingBetweenSlices = [rows, 0.0015], between
+    shared.PixelMeasuresSequence = [measures]
+    dataset.SharedFunctionalGroupsSequence = [shared]
+    dataset.PerFrameFunctionalGroupsSequence = []
+    for position in positions or ():
+        place, groups = pydicom.Dataset(), pydicom.Dataset()
+        place.ImagePositionPatient = [0, 0, position]
+        groups.PlanePositionSequence = [place]
+        dataset.PerFrameFunctionalGroupsSequence.append(groups)
+    dataset.save_as(path, enforce_file_format=True)
+
+
+def slices(pattern, colours=None):
+    def write(path, data):
+        path.mkdir()
+        for number, b_scan in enumerate(data.transpose(1, 0, 2), 1):
+            picture = b_scan if colours is None else np.dstack([b_scan] * 3 + [np.full_like(b_scan, 255)])
+            picture = picture[..., :colours]
+            if pattern.lower().endswith("tif"):
+                tifffile.imwrite(path / pattern.format(number), picture)
+            else:
+                imageio.imwrite(path / pattern.format(number), picture, extension=pattern[-4:].lower())
+        (path / "Thumbs.db").write_bytes(b"stray")
+        (path / f"._{pattern.format(1)}").write_bytes(b"stray")
+        imageio.imwrite(path / "preview.png", data[:, 0])
+        imageio.imwrite(path / "fundus 1.png", np.zeros((5, 6), np.uint8))
+
+    return write
+
+
+def rgb(path, data):
+    tifffile.imwrite(path, np.stack([data] * 3, axis=-1), photometric="rgb")
+
+
+# A file's name, its writer, the keywords that it needs, and whether it stores the spacing.
+FORMATS = {
+    "plain.tif": (tiff(metadata=None, resolution=(72, 72)), {}, False),
+    "shaped.TIF": (tiff(), {}, False),
+    "big.tiff": (tiff(bigtiff=True, byteorder=">"), {}, False),
+    "lzw.tif": (tiff(compression="lzw", predictor=True), {}, False),
+    "tiled.tif": (tiff(compression="zstd", tile=(16, 16)), {}, False),
+    "one header.tif": (tiff(truncate=True), {}, False),
+    "pages.tif": (appended({}), {}, False),
+    "bare pages.tif": (appended(None), {}, False),
+    "blocks.tif": (appended({}, block=5), {}, False),
+    "unlabelled imagej.tif": (tiff(imagej=True), {}, False),
+    "unlabelled.ome.tif": (tiff(ome=True), {}, False),
+    "imagej.tif": (imagej, {}, True),
+    "scan.ome.tif": (ome, {}, True),
+    "rgb.tif": (rgb, {}, False),
+    "v5.mat": (lambda path, data: scipy.io.savemat(path, {"angio": data, "dz": 3, "note": "x"}), {}, False),
+    "v7.MAT": (lambda path, data: scipy.io.savemat(path, {"a": data}, appendmat=False, do_compression=True), {}, False),
+    "struct.mat": (lambda path, data: scipy.io.savemat(path, {"scan": {"flow": data, "dz": 3}}), {}, False),
+    "v73.mat": (mat73, {}, False),
+    "scan.h5": (hdf5, {}, True),
+    "scan.NPY": (npy, {}, False),
+    "fortran.npy": (lambda path, data: npy(path, np.asfortranarray(data[None, ..., None], ">f8")), {}, False),
+    "scan.npz": (lambda path, data: np.savez_compressed(path, flow=data, dz=3), {}, False),
+    "scan.nii": (nifti(), {}, True),
+    "scan.NII.GZ": (nifti(), {}, True),
+    "second.nii.gz": (nifti(nibabel.Nifti2Image), {}, True),
+    "scan.nrrd": (write_nrrd, {}, True),
+    "scan.dcm": (dicom, {}, True),
+    "1.2.840.17": (lambda path, data: dicom(path, data, b_scans=True), {}, True),
+    "scan.raw": (
+        lambda path, data: path.write_bytes(b"head" + data.astype(">i2").tobytes()),
+        {"raw_shape": (11, 14, 17), "raw_dtype": ">i2", "raw_offset": 4},
+        False,
+    ),
+    "bmp": (slices("{}.bmp"), {"axes": "yzx"}, False),
+    "rgba": (slices("eye2_b{}.PNG", colours=4), {"axes": "yzx"}, False),
+    "tifs": (slices("scan {:03}.tif"), {"axes": "yzx"}, False),
+}  # fmt: skip
+
+
+@pytest.fixture
+def array():
+    return np.random.default_rng(0).integers(0, 256, (11, 14, 17), np.uint8)
+
+
+@pytest.fixture(params=FORMATS)
+def saved(request, tmp_path, array):
+    """`array` in each format: the path, the keywords for reading it, and the spacing that it stores."""
+    write, keywords, has_spacing = FORMATS[request.param]
+    path = tmp_path / "数据 ä" / request.param
+    path.parent.mkdir()
+    write(path, array)
+    return path, keywords, SPACING_UM if has_spacing else None
+
+
+@pytest.fixture
+def write_dicom():
+    return dicom

@@ -1,0 +1,204 @@
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
+
+from octa_rt import InputError, read_volume
+from octa_rt.io.depth_axis import contradicting_axis
+from octa_rt.io.scan import load_scan
+from octa_rt.job import Job
+from octa_rt.settings import Settings
+from octa_rt.simulate import simulate_scan
+from octa_rt.simulate.optics import random_optics
+
+
+def load(source, spacing_um=(3, 1.5, 1.5), refractive_index=None, **keywords):
+    settings = Settings(refractive_index=refractive_index)
+    return load_scan(source, spacing_um=spacing_um, settings=settings, job=Job(2), **keywords)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<u2", ">u2", "i2", ">i4", "u8", "f2", "<f4", ">f4", "f8", "g"])
+def test_types_become_one_of_three_and_right_arrays_are_not_copied(array, dtype):
+    given = array.astype(dtype)
+    data = load(given).data
+    assert data.dtype == {"u1": np.uint8, "u2": np.uint16}.get(dtype[-2:], np.float32)
+    assert_array_equal(data, array)
+    assert np.shares_memory(data, given) == (given.dtype == data.dtype)
+
+
+@pytest.mark.parametrize("unit", [1e-300, 1e-50, 1e45, 1e300])
+def test_doubles_beyond_float32_keep_their_proportions(array, unit):
+    data = load(array * unit).data
+    assert_allclose(data / data.max(), array / array.max(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_few_missing_voxels_are_counted_and_many_refused(array, dtype):
+    given = array.astype(dtype)
+    given[1, 2, :3] = np.nan, np.inf, -np.inf
+    before = given.copy()
+    volume = load(given)
+    assert volume.record["missing_voxels"] == 3
+    assert_array_equal(volume.data, np.where(np.isfinite(given), given, 0))
+    assert_array_equal(given, before)
+    assert load(volume).record == volume.record
+    given[:5] = -np.inf
+    assert load(given).data[:5].max() == 0
+    given[:5] = np.nan
+    with pytest.raises(InputError, match=r"45%.*NaN"):
+        load(given)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (np.full((8, 8, 8), 7), "constant"),
+        (np.ones((8, 8)), "2D"),
+        (np.ones((0, 8, 8)), "empty"),
+        (np.ones((8, 8, 8), complex), "magnitude"),
+        (None, "not real numbers"),
+        ([[1], [2, 3]], "3D array"),
+    ],
+)
+def test_bad_arrays(source, message):
+    with pytest.raises(InputError, match=message):
+        load(source)
+
+
+@pytest.mark.parametrize(
+    ("spacing_um", "message"),
+    [
+        (None, "--spacing Z Y X"),
+        ((0.003, 0.0015, 0.0015), "wrong unit, such as mm"),
+        ((3000, 1500, 1500), "wrong unit, such as nm"),
+        ((3, 0, 1), "positive"),
+        ((3, np.nan, 1), "positive"),
+        ((3, 1), "three numbers"),
+        (1.5, "three numbers"),
+        ("311", "three numbers"),
+    ],
+)
+def test_bad_spacings(array, spacing_um, message):
+    with pytest.raises(InputError, match=message):
+        load(array, spacing_um)
+
+
+def test_the_record_tells_where_the_spacing_came_from(tmp_path, array):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, array, imagej=True, resolution=(1, 1), metadata={"spacing": 2.7, "unit": "um"})
+    for source in (path, read_volume(path)):
+        volume = load(source, None, refractive_index=1.35)
+        assert volume.spacing_um == (2, 1, 1)
+        assert (volume.record["spacing_source"], volume.record["stated_spacing_um"]) == ("file", (2.7, 1, 1))
+    volume = load(path, np.array([4, 2, 2]))
+    assert (volume.spacing_um, volume.record["spacing_source"]) == ((4, 2, 2), "user")
+    with pytest.raises(InputError, match="refractive index"):
+        load(path, refractive_index=0.74)
+
+
+def test_a_job_is_admitted_before_its_voxels_are_read(tmp_path, array):
+    np.save(tmp_path / "a.npy", array)
+    (tmp_path / "a.npy").write_bytes((tmp_path / "a.npy").read_bytes()[:200])
+
+    def refuse(shape, spacing_um):
+        raise InputError(f"{shape} at {spacing_um}")
+
+    with pytest.raises(InputError, match=r"\(14, 11, 17\) at \(3.0, 1.5, 1.5\)"):
+        load(tmp_path / "a.npy", axes="yzx", admit=refuse)
+
+
+def test_a_file_with_one_slice_is_2d(tmp_path, array):
+    np.save(tmp_path / "a.npy", array[:1])
+    with pytest.raises(InputError, match="single 2D slice"):
+        load(tmp_path / "a.npy")
+
+
+def test_masks_of_any_type_and_label_images(array):
+    mask = ndimage.uniform_filter(array, 2) > 180
+    labels = ndimage.label(mask)[0]
+    assert labels.max() > 16
+    for given in (
+        mask,
+        np.asfortranarray(mask),
+        mask * np.uint8(255),
+        mask * 0.5,
+        labels,
+        np.where(mask, 1, np.nan),
+    ):
+        data = load(given, kind="mask").data
+        assert data.dtype == bool and data.flags.c_contiguous
+        assert_array_equal(data.view(np.uint8), mask)
+    assert not load(np.zeros((1, 1, 1)), kind="mask").data.any()
+    assert load(np.ones((2, 2, 2)), kind="mask").data.all()
+    for given, message in (
+        (array, "grey"),
+        (array / 255, "probabilities"),
+        (mask + 1, "0 for the background"),
+    ):
+        with pytest.raises(InputError, match=message):
+            load(given, kind="mask")
+
+
+@pytest.fixture(scope="module")
+def cortex():
+    return simulate_scan((96, 128, 128), (3.0, 1.5, 1.5), 1, air_um=30).scan
+
+
+@pytest.mark.parametrize(("order", "axes"), [((1, 0, 2), "yzx"), ((1, 2, 0), "yxz")])
+def test_a_wrong_depth_axis_is_refused_unless_axes_are_given(cortex, order, axes):
+    stored = cortex.transpose(order)
+    for scan in (stored, 10 * np.log10(stored + 1e-6)):
+        with pytest.raises(InputError, match=f"--axes {axes} if so"):
+            load(scan)
+    assert_array_equal(load(stored, axes=axes).data, load(cortex).data)
+    assert load(stored, axes="zyx").data.shape == load(stored, kind="image").data.shape == stored.shape
+
+
+def test_tails_alone_tell_the_depth_axis():
+    rng = np.random.default_rng(0)
+    scan = ndimage.maximum_filter(rng.random((80, 80, 80)) > 0.9995, 4).astype(float)
+    for z in range(1, len(scan)):
+        scan[z] = np.maximum(scan[z], scan[z - 1] * 0.85)
+    scan = (scan + 0.1) * rng.gamma(4, size=scan.shape)
+    assert [contradicting_axis(np.moveaxis(scan, 0, axis)) for axis in range(3)] == [None, 1, 2]
+
+
+def test_right_scans_are_never_refused_for_their_axes(cortex):
+    rng = np.random.default_rng(0)
+    noise = rng.gamma(2, size=(64, 80, 80)).astype(np.float32)
+    padded, striped = noise.copy(), noise.copy()
+    padded[:, :30] = 0
+    striped[:, ::9] *= 4
+    z, y, x = np.indices(noise.shape)
+    tubes = [noise + 10 * (np.hypot(a - 30, b - 30) < 12) for a, b in ((z, y), (z, x), (y, x))]
+    simulated = [
+        simulate_scan(
+            (64, 80, 80), (2.0, 2.0, 2.0), seed, optics=random_optics(rng), air_um=20 * (seed % 2)
+        ).scan
+        for seed in range(8)
+    ]
+    crops = [cortex[z : z + 64, y : y + 70, x : x + 70] for z, y, x in rng.integers(0, 32, (10, 3))]
+    for scan in (
+        noise,
+        padded,
+        striped,
+        noise * (1 + x / 160),
+        noise > 3,
+        noise[:3],
+        *tubes,
+        *simulated,
+        *crops,
+    ):
+        assert contradicting_axis(scan) is None
+
+
+def test_real_scans_and_their_axes(data):
+    with pytest.raises(InputError, match="--axes yzx if so"):
+        load(data / "retina_volume/octa.tif")
+    assert contradicting_axis(read_volume(data / "retina_volume/octa.tif", "yzx").data) is None
+    for name in ("tgMouse", "bbbDisruption"):  # Their illumination falls off along x.
+        stack = load(data / f"two_photon/{name}.tif").data
+        assert contradicting_axis(ndimage.zoom(stack[:, ::2, ::2], (3.4, 1, 1), order=1)) is None
+    for patch in np.load(data / "doppler/odt_testing.npy"):
+        assert load(patch[0]).data.shape == (32, 32, 32)
