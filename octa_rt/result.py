@@ -1,14 +1,15 @@
 """What every pipeline returns, and its folder on disk."""
 
 import os
-import shutil
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from octa_rt.arrays import Array
 from octa_rt.errors import InputError
@@ -21,9 +22,13 @@ from octa_rt.io.volume import Volume
 from octa_rt.job import Event, Job
 from octa_rt.settings import Settings
 
+if TYPE_CHECKING:
+    from octa_rt.report.content import Extras
+
 Writer = Callable[[Path], object]
 
-_ENHANCED = "enhanced.tif"
+_REPORT = "report.html"
+_OPTIONAL_ARRAYS = _ENHANCED, _PREVIEW, _TISSUE = "enhanced.tif", "scan_preview.tif", "tissue.npy"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +48,18 @@ class Result:
 
     inputs: tuple[Path, ...] = ()
     """The files that were read, which `save` refuses to replace."""
+
+    preview: Array | None = None
+    """The scan in 8 bits, for the report and the review page."""
+
+    tissue: Array | None = None
+    """(2, y, x): each A-line's first tissue voxel and one past its last. None where all is tissue."""
+
+    extras: "Callable[[], Extras] | None" = None
+    """What the pipeline adds to the report."""
+
+    def _repr_html_(self) -> str:
+        return str(import_module("octa_rt.report.notebook").notebook_html(self))
 
     def __repr__(self) -> str:
         segments = len(self.graph.segments["segment_id"])
@@ -67,13 +84,26 @@ class Result:
             if kinds := list(exports):
                 import_module("octa_rt.exports").write_exports(self, kinds, folder)
             job.check()
+        if Path(directory, "reviewed").exists():
+            import_module("octa_rt.review.journal").set_aside_if_stale(Path(directory), self.graph)
 
     def _writers(self, folder: Path, job: Job) -> list[Callable[[], object]]:
         """Everything that a result folder holds. They run side by side."""
-        stacks = {_ENHANCED: self.enhanced, "mask.tif": self.mask, "skeleton.tif": self.skeleton}
-        for name in self.more_files:
+        from octa_rt.report.page import write_report
+
+        files = {_REPORT: partial(write_report, self), **self.more_files}
+        if self.tissue is not None:
+            files[_TISSUE] = partial(np.save, arr=self.tissue)
+        stacks = {
+            _ENHANCED: self.enhanced,
+            _PREVIEW: self.preview,
+            "mask.tif": self.mask,
+            "skeleton.tif": self.skeleton,
+        }
+        for name in files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
         return [
+            *(partial(write, folder / name) for name, write in files.items()),
             *(
                 partial(write_stack, data, self.summary["spacing_um"], folder / name, job)
                 for name, data in stacks.items()
@@ -81,7 +111,6 @@ class Result:
             ),
             partial(write_graph, self.graph, folder),
             partial(write_summary, self.summary, folder),
-            *(partial(write, folder / name) for name, write in self.more_files.items()),
         ]
 
 
@@ -95,6 +124,9 @@ def make_result(
     settings: Settings,
     job: Job,
     enhanced: Array | None = None,
+    preview: Array | None = None,
+    tissue: Array | None = None,
+    extras: "Callable[[], Extras] | None" = None,
     start: tuple[int, ...] = (0, 0, 0),
     companions: Mapping[str, Volume] | None = None,
     **more_summary: Any,
@@ -132,7 +164,9 @@ def make_result(
         overlay = partial(write_overlay, mask, start, record["shape"], record["axes"], geometry)
         more_files[geometry.file_name] = overlay
     inputs = tuple(source.path for source in (volume, *companions.values()) if source.path)
-    return Result(mask, skeleton, graph, plain(summary), enhanced, more_files, inputs)
+    return Result(
+        mask, skeleton, graph, plain(summary), enhanced, more_files, inputs, preview, tissue, extras
+    )
 
 
 def load_result(directory: str | os.PathLike[str]) -> Result:
@@ -140,17 +174,25 @@ def load_result(directory: str | os.PathLike[str]) -> Result:
     folder = Path(directory).absolute()
     folders.recover(folder)
     summary, names = read_summary(folder), folders.our_files(folder)
+    # A copy of a result may lack its list of contents.
+    names = names or [name for name in _OPTIONAL_ARRAYS if (folder / name).exists()]
+    further = set(names) - {*folders.ALWAYS_WRITTEN, *_OPTIONAL_ARRAYS} | {_REPORT}
     try:
         stack = partial(read_stack, shape=summary["shape"])
-        has_enhanced = _ENHANCED in names if names else (folder / _ENHANCED).exists()
-        further = set(names) - {*folders.ALWAYS_WRITTEN, _ENHANCED}
         return Result(
             stack(folder / "mask.tif", is_mask=True),
             stack(folder / "skeleton.tif", is_mask=True),
             read_graph(folder),
             summary,
-            stack(folder / _ENHANCED, is_mask=False) if has_enhanced else None,
-            {name: partial(shutil.copyfile, folder / name) for name in further if (folder / name).is_file()},
+            enhanced=stack(folder / _ENHANCED, is_mask=False) if _ENHANCED in names else None,
+            preview=stack(folder / _PREVIEW, is_mask=False) if _PREVIEW in names else None,
+            tissue=np.load(folder / _TISSUE, allow_pickle=False) if _TISSUE in names else None,
+            # Read now, since the folder may be gone or replaced when the result is saved again.
+            more_files={
+                name: partial(Path.write_bytes, data=(folder / name).read_bytes())
+                for name in sorted(further)
+                if (folder / name).is_file()
+            },
         )
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"The result in {folder} is damaged or incomplete: {error}") from error

@@ -2,6 +2,7 @@ import csv
 import json
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import networkx
 import nibabel
@@ -40,7 +41,7 @@ def result_of(source, part=np.s_[:, :, :], graph=GRAPH, **keywords):
     mask, start = volume.data[part], tuple(axis.start or 0 for axis in part)
     measures = {"total_length_um": np.float32(2.5), "assortativity": np.nan, "profile": np.array([1, np.inf])}
     enhanced = mask * np.float32(0.3)
-    return make_result(
+    result = make_result(
         volume,
         mask,
         mask & False,
@@ -51,6 +52,10 @@ def result_of(source, part=np.s_[:, :, :], graph=GRAPH, **keywords):
         enhanced=enhanced,
         start=start,
     )
+    tissue = np.stack([np.zeros(mask.shape[1:], int), np.full(mask.shape[1:], len(mask))])
+    # The report has tests of its own, on real graphs.
+    files = {**result.more_files, "report.html": Path.touch}
+    return replace(result, preview=mask * np.uint8(9), tissue=tissue, more_files=files)
 
 
 @pytest.mark.parametrize("part", [np.s_[:, :, :], np.s_[1:2, :, :], np.s_[1:2, 2:3, 3:4], np.s_[:, :, 1:4]])
@@ -59,7 +64,7 @@ def test_a_result_loads_back_exactly(tmp_path, part):
     result.save(str(tmp_path / "数据 ä" / "out"))
     loaded = load_result(tmp_path / "数据 ä" / "out")
     assert loaded.summary == result.summary
-    for name in ("mask", "skeleton", "enhanced"):
+    for name in ("mask", "skeleton", "enhanced", "preview", "tissue"):
         assert_array_equal(getattr(loaded, name), getattr(result, name), strict=True)
     for name in ("nodes", "segments", "points"):
         ours, theirs = getattr(loaded.graph, name), getattr(GRAPH, name)
@@ -151,7 +156,7 @@ def test_a_result_does_not_replace_the_mask_that_it_was_made_from(tmp_path):
 
 def test_a_cancelled_save_leaves_nothing(tmp_path):
     cancel = threading.Event()
-    result = replace(result_of(MASK), more_files={"late.txt": lambda path: cancel.set()})
+    result = replace(result_of(MASK), more_files={"report.html": lambda path: cancel.set()})
     with pytest.raises(Cancelled):
         result.save(tmp_path / "out", cancel=cancel)
     assert not list(tmp_path.iterdir())

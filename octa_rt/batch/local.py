@@ -1,5 +1,6 @@
 """Many scans on this computer. While one is computed, the next is read and the last is written."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from octa_rt.arrays import Spacing
 from octa_rt.batch.task import (
     Outcome,
     Recipe,
@@ -19,11 +21,16 @@ from octa_rt.batch.task import (
     save,
 )
 from octa_rt.cortex import Pipeline
+from octa_rt.errors import InputError
 from octa_rt.io.options import split_keywords
 from octa_rt.io.scan import load_scan
 from octa_rt.io.volume import Volume
 from octa_rt.job import Job, Progress, thread_count
+from octa_rt.memory import available_bytes
 from octa_rt.settings import Settings
+
+# A scan is read ahead only where memory is plentiful, so that overlapping never causes a refusal.
+_ROOMY_BYTES_PER_VOXEL = 40
 
 
 @dataclass(frozen=True)
@@ -34,45 +41,40 @@ class _Loaded:
 
 
 def run_locally(
+    pipeline: Pipeline,
     tasks: Sequence[Task],
     recipe: Recipe,
     report: Callable[[Outcome], object],
     progress: Progress | None = None,
 ) -> None:
     """Analyse each task that is not finished, and `report` how it ended: in order, one at a time."""
-    with Pipeline(**recipe.pipeline) as pipeline:
-        # Overlapping takes further threads, and the memory of a second scan and a second result.
-        if recipe.pipeline.get("memory_gib") is None and thread_count(recipe.pipeline.get("threads")) > 1:
-            _overlap(pipeline, tasks, recipe, report, progress)
-        else:
-            for task in tasks:
-                report(attempt(task, recipe, partial(analyse, pipeline, task, recipe, progress)))
-
-
-def _overlap(
-    pipeline: Pipeline,
-    tasks: Sequence[Task],
-    recipe: Recipe,
-    report: Callable[[Outcome], object],
-    progress: Progress | None,
-) -> None:
-    reading, settings = split_keywords(recipe.run)
-    reading_keywords: dict[str, Any] = {key: settings.pop(key, None) for key in ("spacing_um", "axes")}
+    _, settings = split_keywords(recipe.run)
+    settings = {key: value for key, value in settings.items() if key not in ("spacing_um", "axes")}
+    reading = {key: value for key, value in recipe.run.items() if key not in settings}
+    may_overlap = (
+        recipe.pipeline.get("memory_gib") is None and thread_count(recipe.pipeline.get("threads")) > 1
+    )
     stop = threading.Event()
 
-    def read(task: Task) -> _Loaded | None:
-        if is_finished(task, recipe):
+    def read_ahead(task: Task) -> _Loaded | None:
+        """None leaves the scan to `attempt`, which skips it, says what is wrong, or reads it in its turn."""
+        try:
+            if not may_overlap or is_finished(task, recipe):
+                return None
+            source, job = describe_source(task, recipe), Job(threads=1, cancel=stop)
+            # Default settings, since the pipeline applies the refractive index.
+            volume = load_scan(task.source, settings=Settings(), job=job, admit=_admit, **reading)
+        except Exception:
             return None
-        source, job = describe_source(task, recipe), Job(threads=1, cancel=stop)
-        # Default settings, since the pipeline applies the refractive index.
-        volume = load_scan(task.source, settings=Settings(), job=job, **reading_keywords, **reading)
         return _Loaded(volume, source, job.timings_s["read"])
 
-    def compute(task: Task, scan: Future[_Loaded | None]) -> Callable[[], Outcome]:
+    def compute(task: Task, loaded: _Loaded | None, written: Future[Any]) -> Callable[[], Outcome]:
         """Returns what is left for the writing thread."""
+        if loaded is None:
+            written.result()
+            outcome = attempt(task, recipe, partial(analyse, pipeline, task, recipe, progress))
+            return lambda: outcome
         try:
-            if (loaded := scan.result()) is None:
-                return partial(Outcome, task, "skipped")
             result = pipeline.run(loaded.volume, progress=progress, **settings)
         except Exception as error:
             outcome = failure(task, error)
@@ -84,14 +86,21 @@ def _overlap(
     # Leaving the block waits for the writer, so Ctrl-C loses no result that has been computed.
     with ThreadPoolExecutor(1, "octa_rt-read") as reader, ThreadPoolExecutor(1, "octa_rt-write") as writer:
         try:
-            scans = [reader.submit(read, task) for task in tasks[:1]]
-            written = writer.submit(lambda: object())
+            scans = [reader.submit(read_ahead, task) for task in tasks[:1]]
+            written = writer.submit(object)
             for number, task in enumerate(tasks):
-                scans += [reader.submit(read, following) for following in tasks[number + 1 : number + 2]]
-                finish = compute(task, scans.pop(0))
-                written.result()
-                written = writer.submit(lambda finish: report(finish()), finish)
+                scans += [
+                    reader.submit(read_ahead, following) for following in tasks[number + 1 : number + 2]
+                ]
+                finish = compute(task, scans.pop(0).result(), written)
+                previous, written = written, writer.submit(lambda finish: report(finish()), finish)
                 del finish
+                previous.result()
             written.result()
         finally:
             stop.set()
+
+
+def _admit(shape: tuple[int, ...], spacing_um: Spacing) -> None:
+    if _ROOMY_BYTES_PER_VOXEL * math.prod(shape) > available_bytes():
+        raise InputError("The scan must wait for its turn.")

@@ -1,5 +1,6 @@
 """One scan of many: where its result goes, whether that is there already, and how it ended."""
 
+import hashlib
 import json
 import os
 import zlib
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from octa_rt.errors import InputError
+from octa_rt.inference.model_set import MANIFEST, default_name, load_model_set
 from octa_rt.io import folder as folders
 from octa_rt.io.formats.opening import is_hidden, known_ending
 from octa_rt.io.summary import plain
@@ -38,9 +40,9 @@ class Recipe:
 
     def choices(self) -> Any:
         """Those that change what the folder holds."""
-        models = self.pipeline.get("models")
+        manifest = load_model_set(self.pipeline.get("models") or default_name()).folder / MANIFEST
         networks = {
-            "models": models and Path(models).name,
+            "manifest_sha256": hashlib.sha256(manifest.read_bytes()).hexdigest(),
             "precision": self.pipeline.get("precision", "exact"),
         }
         return plain({**networks, **self.run, "exports": sorted(self.exports)})
@@ -150,7 +152,7 @@ def is_finished(task: Task, recipe: Recipe) -> bool:
     if recipe.overwrite or not folders.our_files(task.folder):
         return False
     if recorded_source(task.folder).get("choices") != recipe.choices():
-        other = "made with other options"
+        other = "made with other options or models"
     elif task.source.exists() and not is_same_scan(task):
         other = f"of another scan, or of {task.source.name} before it changed"
     else:

@@ -6,6 +6,7 @@ With one input the results go in DIR. With several they go in DIR/<name>/, besid
 import argparse
 import glob
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from octa_rt.errors import InputError
 
 if TYPE_CHECKING:
     from octa_rt.batch.task import Outcome, Recipe
+    from octa_rt.cortex import Pipeline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +40,16 @@ def recipe_of(args: argparse.Namespace) -> "Recipe":
     return Recipe(options.pipeline_keywords(args), keywords, (), args.overwrite)
 
 
+def open_pipeline(recipe: "Recipe") -> "Pipeline":
+    """Load the networks, and say where they will run."""
+    from octa_rt.cortex import Pipeline
+
+    pipeline = Pipeline(**recipe.pipeline)
+    reason = f" (CUDA does not work: {pipeline.why_not_cuda})" if pipeline.why_not_cuda else ""
+    print(f"Device: {pipeline.device}{reason}", file=sys.stderr, flush=True)
+    return pipeline
+
+
 def run(args: argparse.Namespace) -> int:
     from octa_rt.batch.task import Task, plan
 
@@ -55,8 +67,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         from octa_rt.batch.local import run_locally
 
-        with progress_bars() as progress:
-            run_locally(tasks, recipe, tally.report, progress)
+        with open_pipeline(recipe) as pipeline, progress_bars() as progress:
+            run_locally(pipeline, tasks, recipe, tally.report, progress)
     return tally.finish()
 
 
@@ -71,14 +83,19 @@ def _matches(given: Path) -> list[Path]:
 
 def _run_one(source: Path, output: Path, recipe: "Recipe") -> int:
     from octa_rt.batch.task import Task, analyse
-    from octa_rt.cortex import Pipeline
     from octa_rt.io.folder import check_target
 
     check_target(output, recipe.overwrite, [source])
-    with Pipeline(**recipe.pipeline) as pipeline, progress_bars() as progress:
+    with open_pipeline(recipe) as pipeline, progress_bars() as progress:
         result = analyse(pipeline, Task(source, output), recipe, progress)
     print(describe(result.summary, output))
+    _tell_of_reviews(output)
     return 0
+
+
+def _tell_of_reviews(folder: Path) -> None:
+    if any(folder.glob("reviewed*")) and (notice := import_module("octa_rt.review.journal").notice(folder)):
+        print(notice, flush=True)
 
 
 class Tally:
@@ -101,6 +118,7 @@ class Tally:
             print(f"{task.source.name}: skipped, finished before: {task.folder}", flush=True)
         else:
             print(f"{task.source.name}: {describe(read_summary(task.folder), task.folder)}", flush=True)
+            _tell_of_reviews(task.folder)
         if self._cohort:
             self._cohort.add(outcome)
             try:

@@ -6,7 +6,7 @@ Results go in DIR/<name>/, beside a cohort.csv. After a restart, finished scans 
 import argparse
 from pathlib import Path
 
-from octa_rt.cli.analyze import Tally, add_recipe_options, recipe_of
+from octa_rt.cli.analyze import Tally, add_recipe_options, open_pipeline, recipe_of
 from octa_rt.errors import InputError
 
 
@@ -25,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from octa_rt.batch.watch import Watcher
-    from octa_rt.cortex import Pipeline
 
     if not args.folder.is_dir():
         raise InputError(f"The folder {args.folder} does not exist.")
@@ -34,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     if not 0 <= args.settle <= 86400:
         raise InputError(f"--settle must be between 0 and 86400 seconds, not {args.settle:g}.")
     recipe = recipe_of(args)
-    with Pipeline(**recipe.pipeline) as pipeline:
+    with open_pipeline(recipe) as pipeline:
         tally = Tally(args.output)
         print(f"Watching {args.folder}", flush=True)
         try:

@@ -35,11 +35,12 @@ ALWAYS_WRITTEN = (
     "graph.npz",
     "mask.tif",
     "skeleton.tif",
+    "report.html",
 )
 
 _WORK_ENDING = ".partial"
 _ABANDONED_AFTER_S = 24 * 3600
-_exchanging = threading.Lock()
+_exchanging = threading.RLock()
 
 
 def our_files(folder: Path) -> list[str]:
@@ -76,6 +77,13 @@ def check_target(
         raise InputError(f"The result cannot be saved in {folder}, since {nearest} is a file. Name a folder.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"The folder {nearest} is not writable. Save the result elsewhere.")
+    with _exchanging:
+        _check_contents(folder, overwrite, inputs, names)
+
+
+def _check_contents(
+    folder: Path, overwrite: bool, inputs: Iterable[str | os.PathLike[str]], names: Iterable[str]
+) -> None:
     recover(folder)
     ours = our_files(folder)
     for path in (Path(path).resolve() for path in inputs):

@@ -28,7 +28,7 @@ def write_stack(data: Array, spacing_um: Sequence[float], path: Path, job: Job) 
 
     storage: dict[str, Any] = {"truncate": data.size * dtype.itemsize > _CLASSIC_TIFF_BYTES}
     if is_mask:
-        storage = {"compression": "zlib", "compressionargs": {"level": 1}, "rowsperstrip": data.shape[1]}
+        storage = {"compression": "packbits", "rowsperstrip": data.shape[1]}
     z, y, x = spacing_um
     tifffile.imwrite(
         path,

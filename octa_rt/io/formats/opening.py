@@ -9,13 +9,13 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from octa_rt.errors import Cancelled, InputError
 from octa_rt.io.formats.stored import Stored
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions
 from octa_rt.job import Job
+from octa_rt.memory import spare_bytes
 
 MOST_VOXELS = 2**31
 SLICE_ENDINGS = (".tif", ".tiff", ".png", ".bmp")
@@ -83,16 +83,6 @@ def check_size(stored: Stored, name: str) -> None:
         )
 
 
-def check_memory(stored: Stored, name: str) -> None:
-    needed = math.prod(stored.shape) * (np.dtype(stored.dtype).itemsize + 4)
-    free = psutil.virtual_memory().available
-    if needed > free:
-        raise InputError(
-            f"Reading {name} ({shape_text(stored.shape)}) needs {needed / 2**30:.1f} GiB of memory, and "
-            f"{free / 2**30:.1f} GiB is free. Close other programs, or cut it into parts."
-        )
-
-
 @contextmanager
 def opened(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
     """The array in `path`, within the size limits. Its `read` works inside the block."""
@@ -103,7 +93,8 @@ def opened(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
         reader = getattr(import_module(f"octa_rt.io.formats.{module}"), function)
         with _unlogged(), reader(path, options, job) as stored:
             check_size(stored, path.name)
-            check_memory(stored, path.name)
+            needed = math.prod(stored.shape) * (np.dtype(stored.dtype).itemsize + 4)  # With a float32 copy.
+            spare_bytes(needed, None, f"Reading {path.name} ({shape_text(stored.shape)})")
             yield stored
     except (InputError, Cancelled, ImportError):
         raise

@@ -1,0 +1,125 @@
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+import tifffile
+from numpy.testing import assert_array_equal
+
+import octa_rt
+from octa_rt.batch import local
+from octa_rt.batch.task import Recipe, plan
+from octa_rt.cli.main import main
+
+
+def analyze(paths, options, *more):
+    return main(["analyze", *map(str, paths), *options, *more])
+
+
+def stamps(folder):
+    return {path.parent.name: path.stat().st_mtime_ns for path in folder.glob("*/summary.json")}
+
+
+def test_one_scan_goes_in_the_folder_itself(tmp_path, files, options, scans, tiny_models, capsys):
+    assert analyze(files[:1], options) == 0
+    assert "Device: cpu" in capsys.readouterr().err
+    expected = octa_rt.analyze(scans[0], (3, 1.5, 1.5), models=tiny_models, device="cpu")
+    assert expected.mask.any()
+    assert_array_equal(octa_rt.load_result(tmp_path / "out").mask, expected.mask)
+    assert analyze(files[:1], options) == 2
+    assert "--overwrite" in capsys.readouterr().err
+    assert analyze(files[:1], options, "--overwrite") == 0
+    assert analyze(files, options) == 2
+    assert "single scan" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_a_batch_carries_on_and_a_rerun_does_only_what_is_left(
+    tmp_path, files, options, scans, tiny_models, cohort, capsys, threads
+):
+    options += ["--threads", threads, "--refractive-index", "1.2"]
+    whole = files[1].read_bytes()
+    files[1].write_bytes(whole[:5000])
+    assert analyze(files, options) == 2
+    assert "scan 1.tif cannot be read" in capsys.readouterr().err
+    assert [row["status"] for row in cohort().values()] == ["done", "failed", "done"]
+    before = stamps(tmp_path / "out")
+    assert sorted(before) == ["scan 0", "scan 2"]
+
+    files[1].write_bytes(whole)
+    shutil.copyfile(shutil.move(files[0], tmp_path / "moved"), files[0])
+    assert analyze(files, options) == 0
+    assert capsys.readouterr().out.count("skipped") == 2
+    assert stamps(tmp_path / "out").items() > before.items()
+    for row, scan in zip(cohort().values(), scans, strict=True):
+        alone = octa_rt.analyze(scan, (3, 1.5, 1.5), models=tiny_models, device="cpu", refractive_index=1.2)
+        assert float(row["total_length_um"]) == alone.summary["total_length_um"] > 0
+        assert (row["status"], row["spacing_z_um"]) == ("done", "2.5")
+
+
+def test_a_result_of_something_else_is_neither_passed_off_nor_replaced(
+    tmp_path, files, options, scans, cohort
+):
+    assert analyze(files, options) == 0
+    before = stamps(tmp_path / "out")
+    assert analyze(files[:2], options, "--scale", "log") == 2
+    assert "other options" in cohort()["scan 0"]["error"]
+    assert cohort()["scan 2"]["status"] == "done"
+    tifffile.imwrite(files[0], scans[1])
+    (tmp_path / "out/scan 1/segments.csv").unlink()
+    assert analyze(files, options) == 2
+    assert "before it changed" in cohort()["scan 0"]["error"]
+    assert {name for name, time in stamps(tmp_path / "out").items() if time != before[name]} == {"scan 1"}
+    assert analyze(files, options, "--overwrite") == 0
+    assert cohort()["scan 0"]["total_length_um"] == cohort()["scan 1"]["total_length_um"]
+
+
+def test_wildcards_and_names_that_look_like_formulas(tmp_path, files, options, cohort):
+    files[0].rename(files[0].with_name("=数据 [1].tif"))
+    assert analyze([tmp_path / "in" / "*.tif"], options) == 0
+    assert set(cohort()) == {"'=数据 [1]", "scan 1", "scan 2"}
+    assert analyze([tmp_path / "in" / "*.mat"], options) == 2
+
+
+def test_the_user_s_own_cohort_table_stays(tmp_path, files, options):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/cohort.csv").write_text("mouse,age")
+    assert analyze(files, options) == 2
+    assert (tmp_path / "out/cohort.csv").read_text() == "mouse,age"
+
+
+@pytest.mark.parametrize(
+    ("sources", "names"),
+    [
+        (["a.nii.gz", "b.ome.tif", "c.1.TIF", "a.nii.gz"], ["a", "b", "c.1"]),
+        (["m1/scan.tif", "m2/Scan.tif", "other.tif"], ["m1_scan", "m2_Scan", "other"]),
+        (["scan.tif", "scan.mat"], ["scan_tif", "scan_mat"]),
+        (["m1/day/s.tif", "m2/day/s.tif"], ["m1_day_s", "m2_day_s"]),
+        (["d/cohort.csv.tif", "...tif"], ["d_cohort.csv", "scan"]),
+    ],
+)
+def test_each_scan_gets_a_folder_of_its_own(tmp_path, sources, names):
+    tasks = plan([tmp_path / source for source in sources], Path("out"))
+    assert [task.folder for task in tasks] == [Path("out", name).absolute() for name in names]
+
+
+def test_reading_computing_and_writing_overlap(tmp_path, files, tiny_models, monkeypatch):
+    """Writing the first, computing the second and reading the third must all be under way at once."""
+    together = threading.Barrier(3, timeout=300)
+
+    def meeting(function, call):
+        calls = iter(range(9))
+        return lambda *args, **keywords: (
+            next(calls) == call and together.wait(),
+            function(*args, **keywords),
+        )[1]
+
+    recipe = Recipe({"models": tiny_models, "device": "cpu", "threads": 2}, {"spacing_um": (3, 1.5, 1.5)})
+    outcomes = []
+    with octa_rt.Pipeline(**recipe.pipeline) as pipeline:
+        monkeypatch.setattr(local, "save", meeting(local.save, 0))
+        monkeypatch.setattr(pipeline, "run", meeting(pipeline.run, 1))
+        monkeypatch.setattr(local, "load_scan", meeting(local.load_scan, 2))
+        local.run_locally(pipeline, plan(files, tmp_path / "out"), recipe, outcomes.append)
+    assert [outcome.status for outcome in outcomes] == ["done"] * 3
+    assert not together.broken
