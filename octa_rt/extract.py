@@ -1,0 +1,195 @@
+"""From a mask to a measured graph: the stages in their order."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from octa_rt import boxes
+from octa_rt.arrays import Array, Spacing, read_only
+from octa_rt.errors import InputError
+from octa_rt.filters.components import fill_cavities, remove_small
+from octa_rt.filters.morphology import close
+from octa_rt.graph.bridging import bridge_gaps
+from octa_rt.graph.centrelines import Centrelines
+from octa_rt.graph.centring import centre_lines
+from octa_rt.graph.lumen import Lumen
+from octa_rt.graph.pruning import open_tiny_loops, prune_spurs, prune_unseen
+from octa_rt.graph.tracing import link_voxels
+from octa_rt.graph.vessel_graph import VesselGraph
+from octa_rt.io.layout import shape_text
+from octa_rt.io.options import split_keywords
+from octa_rt.io.scan import Source, load_scan
+from octa_rt.job import Event, Job, Progress
+from octa_rt.measure.network import graph_measures, mask_measures, tabulate, with_centralities
+from octa_rt.measure.segments import measure_image, measure_sections
+from octa_rt.measure.tissue import Tissue
+from octa_rt.memory import spare_bytes
+from octa_rt.result import Result, make_result
+from octa_rt.settings import Settings
+from octa_rt.skeleton.bits import draw_voxels
+from octa_rt.skeleton.recentring import recentre
+from octa_rt.skeleton.thinning import face_anchors, thin, trim_corners
+
+_BYTES_PER_VOXEL, _BYTES_PER_VOXEL_WITH_IMAGE = 5, 12
+
+
+def extract_graph(
+    mask: Source,
+    spacing_um: Sequence[float] | None = None,
+    image: Source | None = None,
+    *,
+    axes: str | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    cancel: Event | None = None,
+    **keywords: Any,
+) -> Result:
+    """Trace and measure the vessels in a mask from any tool, given as a path or a (z, y, x) array.
+
+    The mask is used as it is, unless `close_mask` or `min_component_voxels` ask otherwise. `image` is a scan on the
+    same grid, on which the skeleton is recentred and `fwhm_um` is fitted. `keywords` are fields of `Settings` and
+    of `ReadOptions`.
+    """
+    reading, rest = split_keywords(keywords)
+    settings, job = Settings(**rest), Job(threads, progress, cancel)
+
+    def admit(shape: tuple[int, ...], _: Spacing) -> None:
+        boxes.roi_box(settings.roi, shape)
+        needed = math.prod(shape) * (_BYTES_PER_VOXEL if image is None else _BYTES_PER_VOXEL_WITH_IMAGE)
+        spare_bytes(needed, None, f"The graph of a {shape_text(shape)} mask")
+
+    volume = load_scan(
+        mask,
+        spacing_um=spacing_um,
+        axes=axes,
+        settings=settings,
+        job=job,
+        kind="mask",
+        admit=admit,
+        **reading,
+    )
+    assert volume.spacing_um is not None
+    box = boxes.roi_box(settings.roi, volume.data.shape)
+    companions, brightness = {}, None
+    if image is not None:
+        in_tissue = replace(settings, refractive_index=None)
+        scan = load_scan(
+            image, spacing_um=volume.spacing_um, axes=axes, settings=in_tissue, job=job, kind="image"
+        )
+        if scan.data.shape != volume.data.shape:
+            raise InputError(
+                f"The image is {shape_text(scan.data.shape)} but the mask is {shape_text(volume.data.shape)}. "
+                "Give the scan that the mask was made from, with its axes in the same order."
+            )
+        companions, brightness = {"image": scan}, scan.data[box]
+
+    vessels = clean_mask(volume.data, settings, job)
+    # The result must not change when the caller reuses the array.
+    vessels = np.array(vessels[box], copy=None if volume.path else True, order="C")
+    start = boxes.corner(box)
+    z, y, x = np.multiply(start, volume.spacing_um).tolist()
+    skeleton, graph, measures = build_graph(
+        vessels, volume.spacing_um, image=brightness, settings=settings, job=job, origin_um=(z, y, x)
+    )
+    return make_result(
+        volume,
+        vessels,
+        skeleton,
+        graph,
+        measures,
+        settings=settings,
+        job=job,
+        start=start,
+        companions=companions,
+    )
+
+
+def clean_mask(mask: Array, settings: Settings, job: Job) -> Array:
+    """`mask` itself, unless `settings` ask to close it or to drop its small components."""
+    if settings.close_mask:
+        with job.stage("cleaning"):
+            mask = close(mask, job)
+    if settings.min_component_voxels:
+        with job.stage("cleaning"):
+            mask = remove_small(mask, settings.min_component_voxels, job)
+    return mask
+
+
+def build_graph(
+    mask: Array,
+    spacing_um: Spacing,
+    *,
+    image: Array | None,
+    settings: Settings,
+    job: Job,
+    tissue: Array | None = None,
+    origin_um: Spacing = (0.0, 0.0, 0.0),
+) -> tuple[Array, VesselGraph, dict[str, Any]]:
+    """The skeleton, the graph and the summary's measures of a (z, y, x) bool mask.
+
+    `tissue` and `origin_um` are the `bounds` and `origin_um` of `Tissue`.
+    """
+    with job.stage("thinning"):
+        lumen = Lumen(mask, spacing_um, job, fill_cavities(mask, job))
+        voxels = thin(lumen.filled, spacing_um, job, face_anchors(lumen.filled, spacing_um, job))
+    with job.stage("tracing"):
+        traced, specks = _trace(voxels, lumen, settings)
+    if image is not None:
+        with job.stage("recentring"):
+            image = read_only(np.asarray(image, np.float32))
+            voxels = recentre(_voxels_of(traced, specks, lumen), lumen.filled, image, job)
+            traced, specks = _trace(voxels, lumen, settings)
+    with job.stage("centrelines"):
+        lines = centre_lines(traced, lumen).merged()
+        lines = measure_sections(lines, lumen).with_values(bridged=np.zeros(len(lines.points), bool))
+    with job.stage("fitting"):
+        lines = measure_image(lines, lumen, image)
+    with job.stage("pruning"):
+        before = lines.values["source"]
+        if image is not None and settings.prune_by_fit:
+            lines = prune_unseen(lines, lumen.pitch)
+        lines = prune_spurs(lines, lumen, 0.0, settings.min_branch_um)
+        kept = traced.select(~np.isin(np.arange(len(traced)), np.setdiff1d(before, lines.values["source"])))
+        voxels = _voxels_of(kept, specks, lumen)
+        if settings.bridge_gap_um:
+            lines = bridge_gaps(lines, lumen, image, settings.bridge_gap_um)
+            voxels = _with_bridge_voxels(voxels, lines, lumen)
+    del lumen
+    with job.stage("measuring"):
+        extent = Tissue(mask.shape, spacing_um, tissue, origin_um)
+        graph, of_nodes = with_centralities(tabulate(lines, extent, settings, specks=specks), job)
+        of_mask = mask_measures(mask, extent, settings, job)
+        of_graph = graph_measures(graph, extent, settings, of_mask)
+        skeleton = draw_voxels(voxels, mask.shape)
+    return skeleton, graph, {**of_graph, **of_mask, **of_nodes, "by_depth": of_graph["by_depth"]}
+
+
+def _trace(voxels: Array, lumen: Lumen, settings: Settings) -> tuple[Centrelines, Array]:
+    """The skeleton's lines without the spurs and loops of a rough wall, and the places of voxels on their own."""
+    links, places = link_voxels(voxels, lumen.mask.shape), voxels * lumen.spacing
+    lines = Centrelines.traced(places, links, {})
+    while True:
+        count = len(lines)
+        lines = prune_spurs(open_tiny_loops(lines, lumen, settings.prune_radii), lumen, settings.prune_radii)
+        if len(lines) == count:
+            return lines, places[np.bincount(links.ravel(), minlength=len(voxels)) == 0]
+
+
+def _voxels_of(traced: Centrelines, specks: Array, lumen: Lumen) -> Array:
+    places = np.concatenate([traced.points, specks])
+    return trim_corners(np.rint(places / lumen.spacing).astype(np.int64), lumen.mask.shape, lumen.job)
+
+
+def _with_bridge_voxels(voxels: Array, lines: Centrelines, lumen: Lumen) -> Array:
+    """The skeleton with a straight line of voxels for each bridge, between the voxels nearest to its ends."""
+    from scipy.spatial import KDTree
+
+    edges = np.flatnonzero(np.diff(lines.values["bridged"], prepend=False, append=False))
+    tips = lines.points[np.stack([edges[::2], edges[1::2] - 1], axis=1)]
+    pieces = [voxels]
+    for start, stop in voxels[KDTree(voxels * lumen.spacing).query(tips)[1]]:
+        pieces.append(np.rint(np.linspace(start, stop, np.abs(stop - start).max() + 1)).astype(np.int64))
+    return trim_corners(np.concatenate(pieces), lumen.mask.shape, lumen.job)

@@ -1,0 +1,238 @@
+"""Polylines that meet at nodes: the graph while it is being made or edited."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from octa_rt.arrays import Array
+from octa_rt.graph.tracing import chains, offsets
+from octa_rt.jit import kernel
+
+
+def norms(vectors: Array) -> Array:
+    return np.asarray(np.sqrt(np.einsum("...k,...k", vectors, vectors)))
+
+
+def unit(vectors: Array) -> Array:
+    """(n, 3) vectors scaled to length 1. One of no length points along z."""
+    length = norms(vectors)[:, None]
+    return np.where(length > 1e-9, vectors / np.maximum(length, 1e-9), np.array([1.0, 0.0, 0.0]))
+
+
+@dataclass(frozen=True)
+class Centrelines:
+    """Every method returns new lines. A line has two points or more, and lines that meet repeat the point."""
+
+    points: Array
+    """(n, 3) in µm, line after line."""
+
+    starts: Array
+    """(lines + 1,) line `i` is `points[starts[i] : starts[i + 1]]`."""
+
+    ends: Array
+    """(lines, 2) the nodes at each line's first and last point. Their numbers need not be consecutive."""
+
+    values: dict[str, Array] = field(default_factory=dict)
+    """Columns of (n,) values that follow the points."""
+
+    @classmethod
+    def traced(cls, points: Array, links: Array, values: dict[str, Array]) -> "Centrelines":
+        """The chains of (m, 2) `links` between `points`. A node's number is that of its point."""
+        pairs = links.ravel()
+        columns = {name: column[pairs] for name, column in values.items()}
+        return cls(points[pairs], np.arange(0, len(pairs) + 1, 2), links, columns).merged()
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    @cached_property
+    def line(self) -> Array:
+        """(n,) the line of each point."""
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    @cached_property
+    def place(self) -> Array:
+        """(n,) the number of each point within its line."""
+        return np.asarray(np.arange(len(self.points)) - self.starts[self.line])
+
+    @cached_property
+    def tips(self) -> Array:
+        """(lines, 2) each line's first and last point, as indices."""
+        return np.stack([self.starts[:-1], self.starts[1:] - 1], axis=1)
+
+    @cached_property
+    def degrees(self) -> Array:
+        """(lines, 2) the degree of the node at each end."""
+        return np.asarray(np.bincount(self.ends.ravel())[self.ends])
+
+    @cached_property
+    def steps(self) -> Array:
+        """(n,) the distance from the point before, and 0 at a line's start."""
+        steps = norms(np.diff(self.points, axis=0, prepend=self.points[:1]))
+        steps[self.starts[:-1]] = 0
+        return steps
+
+    @cached_property
+    def shares(self) -> Array:
+        """(n,) the length that each point stands for."""
+        return np.asarray(self.steps + np.roll(self.steps, -1)) / 2
+
+    @cached_property
+    def arc(self) -> Array:
+        """(n,) the length from the line's start."""
+        total = np.cumsum(self.steps)
+        return np.asarray(total - total[self.starts[self.line]])
+
+    @cached_property
+    def lengths(self) -> Array:
+        return self.sum(self.steps)
+
+    @cached_property
+    def tangents(self) -> Array:
+        """(n, 3) unit vectors along the lines."""
+        after, before = np.arange(1, len(self.points) + 1), np.arange(-1, len(self.points) - 1)
+        before[self.tips[:, 0]], after[self.tips[:, 1]] = self.tips.T
+        return unit(self.points.take(after, axis=0) - self.points.take(before, axis=0))
+
+    def sum(self, values: Array) -> Array:
+        return np.bincount(self.line, values, len(self)).astype(float)
+
+    def mean(self, values: Array, weights: Array | float = 1.0) -> Array:
+        """Each line's mean of the values that are not NaN, or NaN if there are none."""
+        weights = np.where(np.isnan(values), 0.0, weights)
+        total = self.sum(weights)
+        return np.asarray(self.sum(np.nan_to_num(values) * weights) / np.where(total > 0, total, np.nan))
+
+    def span(self, chosen: Array) -> Array:
+        """(lines, 2) the first and last of each line's `chosen` points. Without any, the first is past the last."""
+        index = np.concatenate([[-1], np.flatnonzero(chosen), [len(chosen)]])
+        bounds = np.searchsorted(index, self.starts)
+        return np.stack([index[bounds[:-1]], index[bounds[1:] - 1]], axis=1)
+
+    def with_values(self, **columns: Array) -> "Centrelines":
+        return replace(self, values={**self.values, **columns})
+
+    def gathered(self, index: Array, starts: Array, ends: Array) -> "Centrelines":
+        """Other lines, made of the points `index`."""
+        values = {name: column[index] for name, column in self.values.items()}
+        return Centrelines(self.points.take(index, axis=0), starts, ends, values)
+
+    def select(self, keep: Array) -> "Centrelines":
+        """The lines for which the bool array `keep` holds."""
+        index = np.flatnonzero(keep[self.line])
+        return self.gathered(index, offsets(np.diff(self.starts)[keep]), self.ends[keep])
+
+    def merged(self) -> "Centrelines":
+        """With the lines that meet at a node of degree 2 joined into one."""
+        entered, bounds = chains(self.ends)
+        repeated = np.ones(len(self), np.int64)
+        repeated[bounds[:-1]] = 0
+        counts = np.diff(self.starts)[entered // 2] - repeated
+        starts = offsets(counts)
+        along = np.arange(starts[-1]) - np.repeat(starts[:-1] - repeated, counts)
+        index = np.repeat(self.tips.ravel()[entered], counts) + along * np.repeat(
+            1 - 2 * (entered % 2), counts
+        )
+        ends = self.ends.ravel()[np.stack([entered[bounds[:-1]], entered[bounds[1:] - 1] ^ 1], axis=1)]
+        return self.gathered(index, starts[bounds], ends)
+
+    def split(self, at: Array) -> tuple["Centrelines", Array]:
+        """Cut at the points `at`. Also returns the node at each, which is a new one unless it is a line's end."""
+        inner = np.setdiff1d(at, self.tips)
+        node = np.zeros(len(self.points), np.int64)
+        node[inner] = self.ends.max(initial=-1) + 1 + np.arange(len(inner))
+        node[self.tips] = self.ends
+        tips = np.sort(np.concatenate([self.tips.ravel(), inner, inner])).reshape(-1, 2)
+        index = np.sort(np.concatenate([np.arange(len(self.points)), inner]))
+        return self.gathered(index, offsets(tips[:, 1] - tips[:, 0] + 1), node[tips]), node[at]
+
+    def plus(self, other: "Centrelines") -> "Centrelines":
+        """These lines and `other`, which has the same columns and numbers its nodes alike."""
+        return Centrelines(
+            np.concatenate([self.points, other.points]),
+            np.concatenate([self.starts, other.starts[1:] + self.starts[-1]]),
+            np.concatenate([self.ends, other.ends]),
+            {name: np.concatenate([column, other.values[name]]) for name, column in self.values.items()},
+        )
+
+    def resampled(self, pitch_um: float) -> "Centrelines":
+        """With three or more evenly spaced points a line, about `pitch_um` apart, and with no values."""
+        # Whole and half numbers of voxels are common lengths, which rounding errors must not decide.
+        intervals = np.maximum(np.floor(self.lengths / pitch_um + 0.537), 2).astype(np.int64)
+        starts = offsets(intervals + 1)
+        return Centrelines(_interpolate(self.points, self.starts, self.arc, starts), starts, self.ends)
+
+    def smoothed(self, scale_um: Array, weights: Array | None = None) -> "Centrelines":
+        """Evenly spaced lines without their wiggles below each line's `scale_um`.
+
+        This is Whittaker's smoother, which unlike a moving average hardly shrinks a bend. The ends stay where
+        they are, unless the (n,) `weights` say how much each point counts.
+        """
+        pitch = np.maximum(self.lengths / (np.diff(self.starts) - 1), scale_um / 100)
+        pinned = np.ones(len(self.points))
+        pinned[self.tips] = 1e12
+        points = _whittaker(
+            self.points, self.starts, pinned if weights is None else weights, (scale_um / pitch) ** 4
+        )
+        if weights is None:
+            points[self.tips] = self.points[self.tips]
+        return replace(self, points=points)
+
+
+@kernel
+def _interpolate(points: Array, starts: Array, arc: Array, new_starts: Array) -> Array:
+    result = np.empty((new_starts[-1], 3))
+    for line in range(len(starts) - 1):
+        before, last = starts[line], starts[line + 1] - 1
+        intervals = new_starts[line + 1] - new_starts[line] - 1
+        for place in range(intervals + 1):
+            wanted = arc[last] * place / intervals
+            while before < last - 1 and (arc[before + 1] < wanted or place == intervals):
+                before += 1
+            part = (
+                1.0
+                if place == intervals
+                else (wanted - arc[before]) / max(arc[before + 1] - arc[before], 1e-12)
+            )
+            for k in range(3):
+                result[new_starts[line] + place, k] = (1 - part) * points[before, k] + part * points[
+                    before + 1, k
+                ]
+    return result
+
+
+@kernel
+def _whittaker(points: Array, starts: Array, weights: Array, stiffness: Array) -> Array:
+    """Minimise Σ weight |x − point|² + stiffness Σ |second difference of x|², by a banded LDLᵀ."""
+    count = len(points)
+    result, diagonal, near, far = np.empty((count, 3)), weights.copy(), np.zeros(count), np.zeros(count)
+    for line in range(len(starts) - 1):
+        start, stop, penalty = starts[line], starts[line + 1], stiffness[line]
+        for i in range(start, stop - 2):
+            diagonal[i] += penalty
+            diagonal[i + 1] += 4 * penalty
+            diagonal[i + 2] += penalty
+            near[i] -= 2 * penalty
+            near[i + 1] -= 2 * penalty
+            far[i] = penalty
+        for i in range(start, stop):
+            if i + 1 < stop:
+                diagonal[i + 1] -= near[i] * near[i] / diagonal[i]
+                near[i + 1] -= near[i] * far[i] / diagonal[i]
+            if i + 2 < stop:
+                diagonal[i + 2] -= far[i] * far[i] / diagonal[i]
+            near[i] /= diagonal[i]
+            far[i] /= diagonal[i]
+        for k in range(3):
+            origin = points[start, k]  # Far from 0, the large weights would cost digits.
+            owed = owed_next = 0.0
+            for i in range(start, stop):
+                value = weights[i] * (points[i, k] - origin) - owed
+                owed, owed_next = owed_next + near[i] * value, far[i] * value
+                result[i, k] = value / diagonal[i]
+            after = after_next = 0.0
+            for i in range(stop - 1, start - 1, -1):
+                after, after_next = result[i, k] - near[i] * after - far[i] * after_next, after
+                result[i, k] = after + origin
+    return result

@@ -1,0 +1,217 @@
+"""The shape of a mask round given points, found by casting rays through its voxels.
+
+A voxel counts as a full box and each ray is followed from wall to wall, so areas have no bias at any angle
+or spacing, and the work grows with a vessel's radius and not with its area.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from octa_rt.arrays import Array, Spacing, read_only
+from octa_rt.graph.centrelines import Centrelines, norms, unit
+from octa_rt.jit import inline, kernel
+from octa_rt.job import Job
+
+_RAYS_PER_SECTION = 12
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_POINTS_PER_PIECE = 4096
+_ALL_ROUND = unit(np.array([d for d in product((-1.0, 0.0, 1.0), repeat=3) if np.count_nonzero(d) in (1, 3)]))
+
+
+def section_axes(tangents: Array) -> tuple[Array, Array]:
+    """Two (n, 3) unit vectors across each tangent. The first is level, so that tails lie along the second."""
+    level = np.stack([np.zeros(len(tangents)), tangents[:, 2], -tangents[:, 1]], axis=1)
+    level[norms(level) < 1e-6] = (0.0, 1.0, 0.0)
+    level = unit(level)
+    return level, np.cross(tangents, level)
+
+
+@dataclass(frozen=True)
+class Sections:
+    """The mask's perpendicular section at each point of some lines, in µm."""
+
+    radius: Array
+    """Of the circle of the same area."""
+
+    width: Array
+    """The longest chord through the point."""
+
+    centre: Array
+    """(n, 3) the centroid."""
+
+    cut: Array
+    """Whether it meets a face of the volume."""
+
+
+class Lumen:
+    """A bool mask with its spacing. The vessels' outline is that of `filled`, the mask without closed cavities."""
+
+    def __init__(self, mask: Array, spacing_um: Spacing, job: Job, filled: Array | None = None) -> None:
+        self.mask = read_only(mask)
+        self.filled = self.mask if filled is None else read_only(filled)
+        self.spacing = np.array(spacing_um, float)
+        self.pitch = float(np.cbrt(self.spacing.prod()))
+        """The edge of a cube as large as a voxel."""
+        self.corner = (np.array(mask.shape) - 1) * self.spacing
+        """The centre of the last voxel."""
+        self.job = job
+
+    def contains(self, points: Array) -> Array:
+        voxels = np.rint(points / self.spacing).astype(np.int64)
+        clipped = np.clip(voxels, 0, np.array(self.mask.shape) - 1)
+        return np.asarray(self.filled[tuple(clipped.T)] & (voxels == clipped).all(axis=1))
+
+    def on_face(self, points: Array) -> Array:
+        """Whether each point is in the outermost layer of voxels. An axis of one voxel has no faces."""
+        outermost = np.minimum(points, self.corner - points) < 0.49 * self.spacing
+        return np.asarray((outermost & (self.corner > 0)).any(axis=1))
+
+    def reach(self, points: Array, directions: Array, limits: Array) -> tuple[Array, Array]:
+        """How far each ray stays in the vessel, and the axis through whose face it leaves the volume, or -1."""
+        return _reach(self.filled, self.spacing, *map(np.ascontiguousarray, (points, directions, limits)))
+
+    def local_radius(self, points: Array) -> Array:
+        """The vessel's radius round each point, from the median of rays all round.
+
+        Unlike the distance to the wall, this is not upset by a pinhole or by a point off the axis.
+        """
+
+        def piece(start: int, stop: int) -> Array:
+            origins = np.repeat(points[start:stop], len(_ALL_ROUND), axis=0)
+            directions = np.tile(_ALL_ROUND, (stop - start, 1))
+            reach = self.reach(origins, directions, np.full(len(origins), np.inf))[0]
+            middle = len(_ALL_ROUND) // 2
+            return np.asarray(
+                np.sort(reach.reshape(stop - start, -1))[:, middle - 1 : middle + 1].mean(axis=1)
+            )
+
+        medians = np.concatenate([np.empty(0), *self.job.map_range(piece, len(points), _POINTS_PER_PIECE)])
+        return medians * math.sin(math.pi / 3)  # Half of all rays leave a cylinder's axis at 60° or more.
+
+    def sections(self, lines: Centrelines, radius: Array) -> Sections:
+        """The sections at all points of `lines`, each line being of about that `radius`."""
+        limits = 6 * radius[lines.line] + 2 * self.spacing.max()
+        # Each section's rays are turned against those before, so that their errors cancel along a vessel.
+        turns = (lines.place + 1) * _GOLDEN % 1
+        points, tangents = lines.points, lines.tangents
+        found = np.empty((len(points), 6))
+
+        def piece(start: int, stop: int) -> None:
+            part = slice(start, stop)
+            frame = (points[part], *section_axes(tangents[part]))
+            _sections(self.filled, self.mask, self.spacing, *frame, turns[part], limits[part], found[part])
+
+        self.job.map_range(piece, len(points), _POINTS_PER_PIECE)
+        return Sections(np.sqrt(found[:, 0] / np.pi), found[:, 1], found[:, 3:], found[:, 2] > 0)
+
+
+@inline
+def _enter(position: float, direction: float, spacing: float) -> tuple[int, int, float, float]:
+    """Along one axis: the voxel, the step to the next, and the ray's length to its wall and between walls."""
+    voxel = math.floor(position / spacing + 0.5)
+    step = 1 if direction > 0 else -1
+    per_um = 1 / max(abs(direction), 1e-12)
+    return voxel, step, abs((voxel + step / 2) * spacing - position) * per_um, spacing * per_um
+
+
+@kernel
+def _cast(
+    filled: Array,
+    mask: Array,
+    spacing: tuple[float, float, float],
+    origin: tuple[float, float, float],
+    direction: tuple[float, float, float],
+    limit: float,
+) -> tuple[float, int, float, float, float]:
+    """Follow a ray (Amanatides and Woo 1987) until it has crossed a voxel's width of tissue.
+
+    A narrower gap is a notch in this vessel's wall; another component is never as close. Returns where the ray
+    last left `filled`, the axis of the face there or -1, the sum of Δ(t²) over `mask`, and of Δ(t²) and Δ(t³)
+    over `filled`.
+    """
+    z, step_z, next_z, every_z = _enter(origin[0], direction[0], spacing[0])
+    y, step_y, next_y, every_y = _enter(origin[1], direction[1], spacing[1])
+    x, step_x, next_x, every_x = _enter(origin[2], direction[2], spacing[2])
+    gap = 0.999 * min(every_z, every_y, every_x)
+    t = reach = given = squares = cubes = 0.0
+    while t < limit and t - reach < gap:
+        depth, height, width = filled.shape
+        axis = 0 if not 0 <= z < depth else 1 if not 0 <= y < height else 2 if not 0 <= x < width else -1
+        if axis >= 0:
+            return reach, axis if t == reach and filled.shape[axis] > 1 else -1, given, squares, cubes
+        end = min(next_z, next_y, next_x, limit)
+        voxel = (np.uint64(z), np.uint64(y), np.uint64(x))
+        if filled[voxel]:
+            reach = end
+            given += (end * end - t * t) * mask[voxel]
+            squares += end * end - t * t
+            cubes += end * end * end - t * t * t
+        t = end
+        along_z, along_y, along_x = next_z == t, next_y == t, next_x == t
+        z, next_z = z + step_z * along_z, next_z + every_z * along_z
+        y, next_y = y + step_y * along_y, next_y + every_y * along_y
+        x, next_x = x + step_x * along_x, next_x + every_x * along_x
+    return reach, -1, given, squares, cubes
+
+
+@inline
+def _triple(rows: Array, i: int) -> tuple[float, float, float]:
+    return rows[i, 0], rows[i, 1], rows[i, 2]
+
+
+@kernel
+def _reach(
+    filled: Array, spacing: Array, points: Array, directions: Array, limits: Array
+) -> tuple[Array, Array]:
+    reach, face = np.empty(len(points)), np.empty(len(points), np.int64)
+    voxel = (spacing[0], spacing[1], spacing[2])
+    for i in range(len(points)):
+        reach[i], face[i] = _cast(
+            filled, filled, voxel, _triple(points, i), _triple(directions, i), limits[i]
+        )[:2]
+    return reach, face
+
+
+@kernel
+def _sections(
+    filled: Array,
+    mask: Array,
+    spacing: Array,
+    points: Array,
+    first: Array,
+    second: Array,
+    turns: Array,
+    limits: Array,
+    found: Array,
+) -> None:
+    """Fill each row of `found` with the area, the width, whether it is cut, and the centroid."""
+    voxel = (spacing[0], spacing[1], spacing[2])
+    wedge = 2 * math.pi / _RAYS_PER_SECTION
+    cos_wedge, sin_wedge = math.cos(wedge), math.sin(wedge)
+    for i in range(len(points)):
+        u, v = _triple(first, i), _triple(second, i)
+        cos, sin = math.cos(wedge * turns[i]), math.sin(wedge * turns[i])
+        area = outline = width = moment_u = moment_v = 0.0
+        cut = False
+        for _ in range(_RAYS_PER_SECTION // 2):
+            chord = 0.0
+            for sign in range(-1, 2, 2):
+                a, b = sign * cos, sign * sin
+                ray = (a * u[0] + b * v[0], a * u[1] + b * v[1], a * u[2] + b * v[2])
+                reach, face, given, squares, cubes = _cast(
+                    filled, mask, voxel, _triple(points, i), ray, limits[i]
+                )
+                chord += reach
+                cut |= face >= 0
+                area += given / 2
+                outline += squares / 2
+                moment_u += a * cubes / 3
+                moment_v += b * cubes / 3
+            width = max(width, chord)
+            cos, sin = cos * cos_wedge - sin * sin_wedge, sin * cos_wedge + cos * sin_wedge
+        found[i, 0], found[i, 1], found[i, 2] = area * wedge, width, cut
+        for k in range(3):
+            found[i, 3 + k] = points[i, k] + (moment_u * u[k] + moment_v * v[k]) / max(outline, 1e-12)

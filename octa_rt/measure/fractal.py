@@ -1,0 +1,40 @@
+"""Fractal dimension by box counting."""
+
+import numpy as np
+
+from octa_rt.arrays import Array, Spacing
+
+
+def fractal_dimension(mask: Array, spacing_um: Spacing) -> float:
+    """The slope of log(boxes that hold vessel) over log(boxes per µm), or NaN if the mask is too small for one.
+
+    Boxes are as cubic as the voxels allow. They start at the corner of the mask's bounding box and double from the
+    voxel's longest edge to a quarter of the box's.
+    """
+    slices, footprint = np.flatnonzero(mask.any(axis=(1, 2))), mask.any(axis=0)
+    if not len(slices):
+        return np.nan
+    used = (slices, np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0)))
+    boxes = mask[tuple(slice(index[0], index[-1] + 1) for index in used)]
+    edges = np.array(spacing_um)
+    longest = np.argmax(boxes.shape * edges)
+    size, across, counts = edges.max(), [], []
+    while True:
+        for axis in range(3):
+            while edges[axis] * np.sqrt(2) < size:
+                boxes = _halved(boxes, axis)
+                edges[axis] *= 2
+        if boxes.shape[longest] < 4:
+            break
+        # Counting the boxes along the longest side allows for the last one, which is partly outside.
+        across.append(boxes.shape[longest])
+        counts.append(np.count_nonzero(boxes))
+        size *= 2
+    return float(np.polyfit(np.log(across), np.log(counts), 1)[0]) if len(counts) > 1 else np.nan
+
+
+def _halved(boxes: Array, axis: int) -> Array:
+    along = np.moveaxis(boxes, axis, 0)
+    halved = along[::2].copy(order="K")
+    halved[: len(along) // 2] |= along[1::2]
+    return np.moveaxis(halved, 0, axis)

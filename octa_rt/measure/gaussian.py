@@ -1,0 +1,232 @@
+"""2D Gaussian fits to an image's sections across vessels (Stefan and Lee 2020)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from octa_rt.arrays import Array, read_only
+from octa_rt.graph.lumen import section_axes
+from octa_rt.jit import inline, vector_kernel
+from octa_rt.job import Job
+
+SAMPLES = 11
+"""Along each side of a section. Its size follows the vessel's, so that none is too wide for it."""
+
+MIN_R2 = 0.8
+
+_MIDDLE = SAMPLES // 2
+_FWHM_PER_SIGMA = 2 * math.sqrt(2 * math.log(2))
+_MIN_SIGMA, _MAX_SIGMA = 0.4, 2.0 * _MIDDLE
+
+
+@dataclass(frozen=True)
+class Fits:
+    fwhm_um: Array
+    """Of the round Gaussian with the same area at half maximum. NaN where the fit does not pass."""
+
+    r2: Array
+    """0 where there is no peak near the middle."""
+
+    brightness: Array
+    """The mean of the section's middle."""
+
+    background: Array
+    """The mean of its rim."""
+
+
+def fit_gaussians(
+    image: Array, spacing: Array, points: Array, tangents: Array, radius: Array, job: Job
+) -> Fits:
+    """Fit the sections of the float32 `image` at (n, 3) `points` in µm, across vessels of about that `radius`."""
+    found = np.empty((len(points), 4))
+
+    def piece(start: int, stop: int) -> None:
+        part = slice(start, stop)
+        sections, pitch = sample_sections(image, spacing, points[part], tangents[part], radius[part])
+        fit = fit_sections(sections)
+        sigma = fit[:, 4:6] * pitch[:, None]
+        # Linear interpolation between voxels adds a sixth of their squared size to the variance.
+        blur = np.stack([axis**2 @ spacing**2 / 6 for axis in section_axes(tangents[part])], axis=1)
+        fwhm = _FWHM_PER_SIGMA * np.maximum(sigma**2 - blur, sigma**2 / 4).prod(axis=1) ** 0.25
+        peak = (fit[:, 0] > 0) & (np.abs(fit[:, 2:4] - _MIDDLE).max(axis=1) < 0.6 * _MIDDLE)
+        r2 = np.where(peak, fit[:, 6], 0.0)
+        passes = (r2 > MIN_R2) & (fit[:, 4:6].max(axis=1) < 0.99 * _MAX_SIGMA)
+        core = slice(_MIDDLE - 1, _MIDDLE + 2)
+        rim = sections[:, :: SAMPLES - 1].mean(axis=(1, 2)) + sections[:, :, :: SAMPLES - 1].mean(axis=(1, 2))
+        middle = sections[:, core, core].mean(axis=(1, 2))
+        found[part] = np.stack([np.where(passes, fwhm, np.nan), r2, middle, rim / 2], axis=1)
+
+    job.map_range(piece, len(points), 2048, report=True)
+    return Fits(*found.T)
+
+
+def sample_sections(
+    image: Array, spacing: Array, points: Array, tangents: Array, radius: Array
+) -> tuple[Array, Array]:
+    """The (n, SAMPLES, SAMPLES) sections by linear interpolation, and the distance between samples in each."""
+    pitch = (1.7 * radius + np.cbrt(spacing.prod())) / _MIDDLE
+    first, second = (axis * pitch[:, None] / spacing for axis in section_axes(tangents))
+    return _sample(read_only(image), points / spacing, first, second), pitch
+
+
+@inline
+def _between(position: float, size: int) -> tuple[np.uint64, np.uint64, np.float32]:
+    position = min(max(position, 0.0), size - 1.0)
+    low = int(position)
+    return np.uint64(low), np.uint64(min(low + 1, size - 1)), np.float32(position - low)
+
+
+@inline
+def _mix(low: np.float32, high: np.float32, part: np.float32) -> np.float32:
+    return low + part * (high - low)
+
+
+@vector_kernel
+def _sample(image: Array, centres: Array, first: Array, second: Array) -> Array:
+    sections = np.empty((len(centres), SAMPLES, SAMPLES), np.float32)
+    for n in range(len(centres)):
+        for i in range(SAMPLES):
+            for j in range(SAMPLES):
+                u, v = i - _MIDDLE, j - _MIDDLE
+                z0, z1, z = _between(centres[n, 0] + u * first[n, 0] + v * second[n, 0], image.shape[0])
+                y0, y1, y = _between(centres[n, 1] + u * first[n, 1] + v * second[n, 1], image.shape[1])
+                x0, x1, x = _between(centres[n, 2] + u * first[n, 2] + v * second[n, 2], image.shape[2])
+                upper = _mix(
+                    _mix(image[z0, y0, x0], image[z0, y0, x1], x),
+                    _mix(image[z0, y1, x0], image[z0, y1, x1], x),
+                    y,
+                )
+                lower = _mix(
+                    _mix(image[z1, y0, x0], image[z1, y0, x1], x),
+                    _mix(image[z1, y1, x0], image[z1, y1, x1], x),
+                    y,
+                )
+                sections[n, i, j] = _mix(upper, lower, z)
+    return sections
+
+
+@vector_kernel
+def fit_sections(sections: Array) -> Array:
+    """Fit `a exp(-(i - i0)² / 2 si² - (j - j0)² / 2 sj²) + b` to each section by Levenberg–Marquardt.
+
+    Returns (n, 7): a, b, i0, j0, si, sj in samples, and R². The model and each of its derivatives is a function
+    of i times one of j, so the normal equations come from sums along one axis at a time.
+    """
+    fits = np.zeros((len(sections), 7))
+    data, factors = np.empty((SAMPLES, SAMPLES)), np.ones((2, 4, SAMPLES))
+    normal, gradient, work = np.empty((6, 6)), np.empty(6), np.empty((6, 7))
+    products, projected = np.empty((2, 4, 4)), np.empty((4, SAMPLES))
+    best, trial = np.empty(6), np.empty(6)
+    for n in range(len(sections)):
+        mean = spread = 0.0
+        for i in range(SAMPLES):
+            for j in range(SAMPLES):
+                mean += sections[n, i, j]
+        mean /= SAMPLES**2
+        for i in range(SAMPLES):
+            for j in range(SAMPLES):
+                data[i, j] = sections[n, i, j] - mean
+                spread += data[i, j] ** 2
+        if spread <= 1e-10 * mean**2:
+            continue
+        scale = math.sqrt(spread)
+        trial[0] = max(data[_MIDDLE, _MIDDLE], 0.1 * scale) * 1.2
+        trial[1] = -0.17 * trial[0]
+        trial[2] = trial[3] = _MIDDLE
+        trial[4] = trial[5] = 1.8
+        error, damping = 1e300, 1e-3
+        for _ in range(30):
+            tried = spread + _evaluate(data, trial, factors, products, projected)
+            if tried < error:
+                gain, error, damping = error - tried, tried, damping / 5
+                for k in range(6):
+                    best[k] = trial[k]
+                if gain < 1e-5 * spread:
+                    break
+                _linearise(best, factors, products, projected, normal, gradient)
+            else:
+                damping = max(10 * damping, 0.01)
+            _solve(normal, gradient, damping, work)
+            for k in range(6):
+                trial[k] = best[k] + work[k, 6]
+            for k in range(2):
+                trial[2 + k] = min(max(trial[2 + k], 0.0), SAMPLES - 1.0)
+                trial[4 + k] = min(max(trial[4 + k], _MIN_SIGMA), _MAX_SIGMA)
+        for k in range(6):
+            fits[n, k] = best[k]
+        fits[n, 1] += mean
+        fits[n, 6] = min(max(1 - error / spread, 0.0), 1.0)
+    return fits
+
+
+# Along each axis the factors are 1, the Gaussian, and its derivatives by centre and width. These are the
+# two factors of the model's derivative by each parameter.
+_FACTOR_I = (1, 0, 2, 1, 3, 1)
+_FACTOR_J = (1, 0, 1, 2, 1, 3)
+
+
+@inline
+def _evaluate(data: Array, model: Array, factors: Array, products: Array, projected: Array) -> float:
+    """The model's squared error less the data's sum of squares. `data` has a mean of 0."""
+    for axis in range(2):
+        inverse = 1 / model[4 + axis]
+        for i in range(SAMPLES):
+            distance = (i - model[2 + axis]) * inverse
+            value = math.exp(-0.5 * distance * distance)
+            factors[axis, 1, i] = value
+            factors[axis, 2, i] = value * distance * inverse
+            factors[axis, 3, i] = value * distance * distance * inverse
+        for a in range(4):
+            for b in range(a + 1):
+                total = 0.0
+                for i in range(SAMPLES):
+                    total += factors[axis, a, i] * factors[axis, b, i]
+                products[axis, a, b] = products[axis, b, a] = total
+    overlap = 0.0
+    for i in range(SAMPLES):
+        for b in range(4):
+            total = 0.0
+            for j in range(SAMPLES):
+                total += data[i, j] * factors[1, b, j]
+            projected[b, i] = total
+        overlap += factors[0, 1, i] * projected[1, i]
+    height, offset = model[0], model[1]
+    peak, area = products[0, 1, 1] * products[1, 1, 1], products[0, 0, 1] * products[1, 0, 1]
+    return height * (height * peak + 2 * offset * area - 2 * overlap) + (offset * SAMPLES) ** 2  # type: ignore[no-any-return]
+
+
+@inline
+def _linearise(
+    model: Array, factors: Array, products: Array, projected: Array, normal: Array, gradient: Array
+) -> None:
+    for k in range(6):
+        a, b, height = _FACTOR_I[k], _FACTOR_J[k], model[0] if k > 1 else 1.0
+        total = (
+            -model[0] * products[0, a, 1] * products[1, b, 1]
+            - model[1] * products[0, a, 0] * products[1, b, 0]
+        )
+        for i in range(SAMPLES):
+            total += factors[0, a, i] * projected[b, i]
+        gradient[k] = height * total
+        for m in range(6):
+            heights = height * (model[0] if m > 1 else 1.0)
+            normal[k, m] = heights * products[0, a, _FACTOR_I[m]] * products[1, b, _FACTOR_J[m]]
+
+
+@inline
+def _solve(normal: Array, gradient: Array, damping: float, work: Array) -> None:
+    """Leave the damped step in the last column of `work`."""
+    for k in range(6):
+        for m in range(6):
+            work[k, m] = normal[k, m]
+        work[k, k] = normal[k, k] * (1 + damping) + 1e-100
+        work[k, 6] = gradient[k]
+    for k in range(6):
+        inverse = 1 / work[k, k]
+        for m in range(7):
+            work[k, m] *= inverse
+        for row in range(6):
+            factor = work[row, k] if row != k else 0.0
+            for m in range(7):
+                work[row, m] -= factor * work[k, m]

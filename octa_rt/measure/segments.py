@@ -1,0 +1,73 @@
+"""Measures along centrelines, and of each segment."""
+
+import numpy as np
+
+from octa_rt.arrays import Array
+from octa_rt.graph.centrelines import Centrelines, norms
+from octa_rt.graph.centring import end_radii, plain_span, typical_radius
+from octa_rt.graph.lumen import Lumen
+from octa_rt.measure.gaussian import fit_gaussians
+
+
+def measure_sections(lines: Centrelines, lumen: Lumen) -> Centrelines:
+    """Add the values `radius_um` and `measured`, from the mask.
+
+    Sections within a junction or cut by a face are not measured, unless the line has no others. Their points take
+    the radius of the line's nearest measured section. A line that is wholly outside the mask has none.
+    """
+    radius = typical_radius(lines, lumen)
+    sections = lumen.sections(lines, radius)
+    junction_margin = end_radii(lines, lumen, radius) + lumen.pitch / 2
+    margin = np.where(lines.degrees > 2, junction_margin, 0.49 * lumen.pitch)
+    span = plain_span(lines, sections, margin, lumen.pitch)
+    index, found = np.arange(len(lines.points)), sections.radius > 0
+    plain = (index >= span[lines.line, 0]) & (index <= span[lines.line, 1]) & found
+    narrowest = np.minimum.reduceat(np.where(found, sections.radius, np.inf), lines.starts[:-1])
+    measured = plain & ~sections.cut
+    for others in (plain, found & (sections.radius <= 1.1 * narrowest[lines.line])):
+        measured |= others & (lines.sum(measured) == 0)[lines.line]
+
+    before = np.maximum.accumulate(np.where(measured, index, -1))
+    after = np.minimum.accumulate(np.where(measured, index, len(index))[::-1])[::-1]
+    first, last = lines.tips[lines.line].T
+    nearest = np.where(
+        (before >= first) & ((after > last) | (index - before <= after - index)), before, after
+    )
+    radii = np.where(nearest <= last, sections.radius[np.minimum(nearest, last)], np.nan)
+    return lines.with_values(radius_um=radii, measured=measured)
+
+
+def measure_image(lines: Centrelines, lumen: Lumen, image: Array | None) -> Centrelines:
+    """Add the values `fwhm_um`, `fit_r2`, `brightness` and `background` at the measured points, NaN elsewhere."""
+    columns = np.full((4, len(lines.points)), np.nan)
+    if image is not None:
+        at = lines.values["measured"]
+        radius = lines.mean(lines.values["radius_um"], at)[lines.line[at]]
+        radius = np.maximum(radius, lines.values["radius_um"][at])
+        fits = fit_gaussians(image, lumen.spacing, lines.points[at], lines.tangents[at], radius, lumen.job)
+        columns[:, at] = fits.fwhm_um, fits.r2, fits.brightness, fits.background
+    return lines.with_values(
+        **dict(zip(("fwhm_um", "fit_r2", "brightness", "background"), columns, strict=True))
+    )
+
+
+def segment_measures(lines: Centrelines, depth_um: Array) -> dict[str, Array]:
+    """The columns of the segments' table that need no other segment. `depth_um` is that of each point."""
+    values, shares = lines.values, lines.shares + 1e-12
+    radius = values["radius_um"]
+    chord = norms(np.diff(lines.points[lines.tips], axis=1)[:, 0])
+    at_face = values["at_face"][lines.tips]
+    return {
+        "length_um": lines.lengths,
+        "diameter_um": 2 * lines.mean(radius, values["measured"]),
+        "fwhm_um": lines.mean(values["fwhm_um"]),
+        "tortuosity": np.maximum(lines.lengths / np.where(chord > 1e-6, chord, np.nan), 1),
+        "volume_um3": np.pi * lines.mean(radius**2, shares) * lines.lengths,
+        "surface_um2": 2 * np.pi * lines.mean(radius, shares) * lines.lengths,
+        "depth_um": lines.mean(depth_um, shares),
+        "angle_deg": lines.mean(np.degrees(np.arccos(np.minimum(np.abs(lines.tangents[:, 0]), 1))), shares),
+        "fit_correlation": lines.mean(np.sqrt(values["fit_r2"])),
+        "at_face": at_face.any(axis=1),
+        "dead_end": ((lines.degrees == 1) & ~at_face).any(axis=1),
+        "bridged": lines.sum(values["bridged"]) > 0,
+    }

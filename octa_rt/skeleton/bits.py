@@ -1,0 +1,65 @@
+"""A binary volume at one bit a voxel, which stays in the processor's cache."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from octa_rt.arrays import Array
+
+
+@dataclass(frozen=True)
+class BitGrid:
+    """Gives each voxel of a volume an address, with empty voxels all round, so that no kernel checks bounds.
+
+    Voxel `address` is bit `address % 8` of byte `address // 8`. Addresses rise in the volume's C order.
+    """
+
+    shape: tuple[int, ...]
+
+    @property
+    def _bytes(self) -> tuple[int, int, int]:
+        depth, height, width = self.shape
+        return depth + 2, height + 2, (width + 7) // 8 + 2
+
+    @property
+    def row(self) -> int:
+        """The step in address from one y to the next."""
+        return 8 * self._bytes[2]
+
+    @property
+    def plane(self) -> int:
+        """The step in address from one z to the next."""
+        return self.row * self._bytes[1]
+
+    def empty(self) -> Array:
+        return np.zeros(np.prod(self._bytes), np.uint8)
+
+    def pack(self, mask: Array) -> Array:
+        """The bytes of a (z, y, x) bool array."""
+        bits = self.empty()
+        bits.reshape(self._bytes)[1:-1, 1:-1, 1:-1] = np.packbits(mask, axis=2, bitorder="little")
+        return bits
+
+    def pack_voxels(self, voxels: Array) -> Array:
+        """The bytes of a volume in which the (n, 3) `voxels` are set."""
+        bits, addresses = self.empty(), self.addresses(voxels)
+        np.bitwise_or.at(bits, addresses >> 3, (1 << (addresses & 7)).astype(np.uint8))
+        return bits
+
+    def addresses(self, voxels: Array) -> Array:
+        return (voxels.astype(np.int64) + np.array([1, 1, 8])) @ np.array([self.plane, self.row, 1])
+
+    def voxels(self, bits: Array) -> Array:
+        """The (n, 3) voxels that are set, in C order."""
+        used = np.flatnonzero(bits != 0)
+        byte, bit = np.nonzero(np.unpackbits(bits[used, None], axis=1, bitorder="little"))
+        z, rest = np.divmod(8 * used[byte] + bit, self.plane)
+        y, x = np.divmod(rest, self.row)
+        return np.stack([z - 1, y - 1, x - 8], axis=1)
+
+
+def draw_voxels(voxels: Array, shape: tuple[int, ...]) -> Array:
+    """A bool volume in which the (n, 3) `voxels` are set."""
+    volume = np.zeros(shape, bool)
+    volume[tuple(voxels.T)] = True
+    return volume

@@ -1,0 +1,202 @@
+"""Kernels that change a packed volume (see `BitGrid`) without changing its topology.
+
+A voxel is simple if setting or clearing it changes no component, loop or cavity. With 26-connected vessel and
+6-connected tissue, that is when its 3×3×3 cube holds one piece of each beside it (Bertrand and Malandain 1994).
+A cube is 27 bits, with bit 9 z + 3 y + x for each voxel.
+"""
+
+import numpy as np
+
+from octa_rt.arrays import Array
+from octa_rt.jit import inline, kernel
+
+_PLACES = np.indices((3, 3, 3)).reshape(3, 27)
+_STEPS_FROM_CENTRE = np.abs(_PLACES - 1).sum(axis=0)
+
+
+def _bits_where(chosen: Array) -> int:
+    return sum(1 << int(bit) for bit in np.flatnonzero(chosen))
+
+
+_AROUND = _bits_where(_STEPS_FROM_CENTRE > 0)
+_FACES = _bits_where(_STEPS_FROM_CENTRE == 1)
+_FACES_AND_EDGES = _FACES | _bits_where(_STEPS_FROM_CENTRE == 2)
+_LOW_Y, _HIGH_Y = _bits_where(_PLACES[1] < 2), _bits_where(_PLACES[1] > 0)
+_LOW_X, _HIGH_X = _bits_where(_PLACES[2] < 2), _bits_where(_PLACES[2] > 0)
+
+_SIMPLE, _CURVE, _INSIDE = 0, 1, 2
+_MEMO_BITS = 16
+
+
+@inline
+def _eight(bits: Array, address: int) -> int:
+    """At least eight voxels from `address` on, in the low bits."""
+    byte = np.uint64(address >> 3)  # Unsigned, which spares the check for a negative index.
+    return (np.int64(bits[byte]) | np.int64(bits[byte + np.uint64(1)]) << 8) >> (address & 7)  # type: ignore[return-value]
+
+
+@inline
+def _flip(bits: Array, address: int) -> None:
+    bits[address >> 3] ^= 1 << (address & 7)
+
+
+@inline
+def _cube(bits: Array, address: int, plane: int, row: int) -> int:
+    """A voxel's 26 neighbours."""
+    cube = 0
+    for line in range(9):
+        cube |= (_eight(bits, address + (line // 3 - 1) * plane + (line % 3 - 1) * row - 1) & 7) << 3 * line
+    return cube & _AROUND
+
+
+@kernel
+def _kind(cube: int) -> int:
+    """_SIMPLE; _CURVE if the voxel joins pieces of vessel or is alone; else _INSIDE a solid or a sheet."""
+    piece, before = cube & -cube, 0
+    while piece != before:
+        before = piece
+        piece |= (piece & _LOW_X) << 1 | (piece & _HIGH_X) >> 1
+        piece |= (piece & _LOW_Y) << 3 | (piece & _HIGH_Y) >> 3
+        piece = (piece | piece << 9 | piece >> 9) & cube
+    if cube == 0 or piece != cube:
+        return _CURVE
+    tissue = ~cube & _FACES_AND_EDGES
+    faces = tissue & _FACES
+    piece, before = faces & -faces, 0
+    while piece != before:
+        before = piece
+        piece |= (before & _LOW_X) << 1 | (before & _HIGH_X) >> 1 | before << 9
+        piece |= (before & _LOW_Y) << 3 | (before & _HIGH_Y) >> 3 | before >> 9
+        piece &= tissue
+    return _SIMPLE if faces != 0 and piece & faces == faces else _INSIDE
+
+
+def new_memo() -> Array:
+    """Room for `peel` to remember the kinds of recent cubes, of which a mask has few."""
+    return np.full(1 << _MEMO_BITS, -1, np.int32)
+
+
+@inline
+def _remembered_kind(cube: int, memo: Array) -> int:
+    slot = np.uint64((cube * 2654435761 >> 20) & ((1 << _MEMO_BITS) - 1))
+    if memo[slot] >> 2 != cube:
+        memo[slot] = cube << 2 | _kind(cube)
+    return memo[slot] & 3  # type: ignore[no-any-return]
+
+
+@inline
+def _is_end(cube: int) -> bool:
+    return cube & (cube - 1) == 0
+
+
+@kernel
+def peel(
+    bits: Array,
+    loose: Array,
+    active: Array,
+    step: int,
+    plane: int,
+    row: int,
+    ends_from: Array,
+    keep_curves: bool,
+    memo: Array,
+) -> tuple[int, int]:
+    """Clear the simple voxels that have tissue at `+step`.
+
+    Only voxels set in `loose` may go, and `active` lists the bytes that hold any. With `keep_curves`, a voxel
+    leaves `loose` for good once it is part of a curve, and so does one that is an end in `ends_from`.
+    Returns how many voxels went, and how many entries of `active`, moved to its front, still count.
+    """
+    staying = bits.copy()
+    for byte in active:
+        exposed = loose[byte] & ~_eight(bits, 8 * byte + step)
+        while exposed:
+            lowest = exposed & -exposed
+            exposed ^= lowest
+            address = 8 * byte + _bit_number(lowest)
+            cube = _cube(bits, address, plane, row)
+            kind = _remembered_kind(cube, memo)
+            if keep_curves and (
+                kind == _CURVE or (_is_end(cube) and _is_end(_cube(ends_from, address, plane, row)))
+            ):
+                loose[byte] ^= lowest
+            elif kind == _SIMPLE:
+                staying[byte] ^= lowest
+
+    cleared = remaining = 0
+    for byte in active:
+        chosen = np.int64(bits[byte] ^ staying[byte])
+        while chosen:
+            lowest = chosen & -chosen
+            chosen ^= lowest
+            address = 8 * byte + _bit_number(lowest)
+            # Without a neighbour that stays, a ribbon would be unzipped along its whole length.
+            if not (_eight(staying, address - step) & 1 or _cube(staying, address, plane, row)):
+                continue
+            # Voxels that are simple one by one need not be so together.
+            if _remembered_kind(_cube(bits, address, plane, row), memo) == _SIMPLE:
+                bits[byte] ^= lowest
+                loose[byte] ^= lowest
+                cleared += 1
+        active[remaining] = byte
+        remaining += loose[byte] != 0
+    return cleared, remaining
+
+
+@inline
+def _bit_number(bit: int) -> int:
+    return (bit & 0xAA != 0) + 2 * (bit & 0xCC != 0) + 4 * (bit & 0xF0 != 0)
+
+
+@kernel
+def classify(bits: Array, addresses: Array, plane: int, row: int) -> tuple[Array, Array]:
+    """For each voxel, whether it is simple and whether it has at most one neighbour."""
+    simple = np.empty(len(addresses), np.bool_)
+    end = np.empty(len(addresses), np.bool_)
+    for i, address in enumerate(addresses):
+        cube = _cube(bits, address, plane, row)
+        simple[i], end[i] = _kind(cube) == _SIMPLE, _is_end(cube)
+    return simple, end
+
+
+@kernel
+def climb(
+    bits: Array, unused: Array, voxels: Array, addresses: Array, image: Array, plane: int, row: int
+) -> int:
+    """Apply the first of delete, move and activate that fits to each of the (n, 3) `voxels` in turn.
+
+    Only voxels set in `unused` may join the skeleton `bits`, and they leave `unused` when they do.
+    Returns the number of changes.
+    """
+    changes = 0
+    for i, address in enumerate(addresses):
+        if _kind(_cube(bits, address, plane, row)) == _SIMPLE:
+            _flip(bits, address)
+            changes += 1
+            continue
+        z, y, x = voxels[i, 0], voxels[i, 1], voxels[i, 2]
+        free = _cube(unused, address, plane, row)
+        move = activate = 0
+        move_value = activate_value = image[z, y, x]
+        for place in range(27):
+            if not free >> place & 1:
+                continue
+            dz, dy, dx = place // 9 - 1, place // 3 % 3 - 1, place % 3 - 1
+            value = image[z + dz, y + dy, x + dx]
+            if not value > move_value:
+                continue
+            other = address + dz * plane + dy * row + dx
+            cube = _cube(bits, other, plane, row)
+            if _is_end(cube) or _kind(cube) != _SIMPLE:
+                continue
+            if _kind(_cube(bits, address, plane, row) | 1 << place) == _SIMPLE:
+                move, move_value = other, value
+            elif value > activate_value:
+                activate, activate_value = other, value
+        if move or activate:
+            _flip(bits, move or activate)
+            _flip(unused, move or activate)
+            changes += 1
+        if move:
+            _flip(bits, address)
+    return changes
