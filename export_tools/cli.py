@@ -6,14 +6,17 @@ from importlib.util import find_spec
 from octa_rt.cli.main import dispatch
 from octa_rt.errors import InputError
 
-_COMMANDS = {"published": "export_tools.published.command", "train": "export_tools.training.command"}
+_COMMANDS = {
+    "published": "export_tools.published.command",
+    "train": "export_tools.training.command",
+    "train-retina": "export_tools.retina.command",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    try:  # TEMPORARY
-        find_spec("export_tools.training.command").name
-    except Exception:
-        _COMMANDS.pop("train", None)
+    for name, module in list(_COMMANDS.items()):  # TEMPORARY
+        if not (find_spec(module.rpartition(".")[0]) and find_spec(module)):
+            del _COMMANDS[name]
     return dispatch("octa-rt-export", __doc__, _COMMANDS, argv)
 
 

@@ -1,4 +1,7 @@
-"""The small graphs with which the runtime handles tensors on a GPU. `python -m export_tools.glue` writes them."""
+"""The small graphs with which the runtime tries a device and handles tensors on it.
+
+`python -m export_tools.glue` writes them.
+"""
 
 from pathlib import Path
 
@@ -13,7 +16,7 @@ _TENSOR = (None,) * 5
 
 
 def glue_models() -> dict[str, onnx.ModelProto]:
-    return {model.__name__[1:]: model() for model in (_cut, _join, _above, _widen, _probe)}
+    return {model.__name__[1:]: model() for model in (_cut, _join, _above, _widen, _probe, _int8_probe)}
 
 
 def _cut() -> onnx.ModelProto:
@@ -48,6 +51,14 @@ def _widen() -> onnx.ModelProto:
 def _probe() -> onnx.ModelProto:
     b = Builder()
     return b.model(b.op("Conv", b.input("input", [1, 1, 4, 4, 4]), np.ones((1, 1, 3, 3, 3))))
+
+
+def _int8_probe() -> onnx.ModelProto:
+    """Gives 200 for an input of 255, unless sums of products saturate."""
+    b, zero = Builder(), np.array(0, np.uint8)
+    x, weights = b.input("input", [1, 64, 4, 4], TensorProto.UINT8), np.full((64, 64, 3, 3), 127, np.int8)
+    y = b.op("QLinearConv", x, 1.0, zero, weights, 1.0, np.array(0, np.int8), 255 * 127 * 64 * 9 / 200, zero)
+    return b.model(y, (None,) * 4, TensorProto.UINT8)
 
 
 if __name__ == "__main__":

@@ -3,13 +3,15 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import onnx
 
 from octa_rt.inference.model_set import FORMAT_VERSION, LAYOUT, MANIFEST, ModelSet, load_model_set
+from octa_rt.inference.sessions import ort
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,13 @@ class Export:
     """One network. See docs/model-sets.md."""
 
     forms: Mapping[str, Form]
-    """`cpu`, and `cuda` if another form suits the GPU."""
+    """`cpu`, and where they are faster `cuda` and `cpu-fast` (int8). `cuda-fast` (float16) is added."""
     inputs: Sequence[str]
     halo: Sequence[int]
     alignment: Sequence[int]
     threshold: float | None = None
     mask_steps: Sequence[Mapping[str, Any]] = ()
+    whole_slices: bool = False
 
 
 def write_model_set(
@@ -58,9 +61,15 @@ def write_model_set(
     return load_model_set(folder)
 
 
+def _float16(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The same model, computing in float16 between a float32 input and output."""
+    converter = import_module(f"{ort.__name__}.transformers.float16")
+    return cast(onnx.ModelProto, converter.convert_float_to_float16(model, keep_io_types=True))
+
+
 def _write_network(folder: Path, name: str, network: Export) -> dict[str, Any]:
-    files = {}
-    for device, form in network.forms.items():
+    files, on_gpu = {}, network.forms.get("cuda", network.forms["cpu"])
+    for device, form in {"cuda-fast": replace(on_gpu, model=_float16(on_gpu.model)), **network.forms}.items():
         file, content = (
             f"{name}.onnx" if device == "cpu" else f"{name}.{device}.onnx",
             form.model.SerializeToString(),
@@ -81,4 +90,5 @@ def _write_network(folder: Path, name: str, network: Export) -> dict[str, Any]:
         "alignment": list(network.alignment),
         "threshold": network.threshold,
         "mask_steps": list(network.mask_steps),
+        "whole_slices": network.whole_slices,
     }

@@ -14,7 +14,7 @@ OPSET = 17
 END = np.iinfo(np.int64).max
 
 Operand = str | Array | Sequence[int] | float
-"""A tensor's name, or a constant: integers become int64 and other numbers float32."""
+"""A tensor's name, or a constant: floats become float32, and integers int64 unless 8 or 32 bits wide."""
 
 
 class Builder:
@@ -55,11 +55,9 @@ class Builder:
         starts, ends = [cut[0] for cut in cuts.values()], [-cut[1] or END for cut in cuts.values()]
         return self.op("Slice", tensor, starts, ends, list(cuts))
 
-    def graph(
-        self, outputs: Mapping[str, Sequence[int | str | None]], kind: int = TensorProto.FLOAT
-    ) -> onnx.GraphProto:
-        """The graph so far, with `outputs` mapping tensors to their shapes."""
-        infos = [helper.make_tensor_value_info(name, kind, shape) for name, shape in outputs.items()]
+    def graph(self, *outputs: str) -> onnx.GraphProto:
+        """The graph so far, as the body of a loop."""
+        infos = [helper.make_empty_tensor_value_info(name) for name in outputs]
         return helper.make_graph(self._nodes, self._name("graph"), self._inputs, infos, self._constants)
 
     def model(
@@ -71,8 +69,10 @@ class Builder:
         """The finished model, whose one output is named `output`."""
         self._nodes.append(helper.make_node("Identity", [output], ["output"]))
         opsets = [helper.make_opsetid("", OPSET)]
+        graph = self.graph()
+        graph.output.append(helper.make_tensor_value_info("output", kind, shape))
         model = helper.make_model(
-            self.graph({"output": shape}, kind),
+            graph,
             opset_imports=opsets,
             ir_version=helper.find_min_ir_version_for(opsets),
             producer_name="octa_rt",
@@ -88,7 +88,7 @@ class Builder:
         if array.dtype.kind == "f":
             # Denormal weights change nothing, and slow some processors a hundredfold.
             array = np.where(np.abs(array) < 1e-30, 0, array).astype(np.float32)
-        else:
+        elif array.dtype not in (np.int8, np.uint8, np.int32):
             array = array.astype(np.int64)
         self._constants.append(numpy_helper.from_array(array, self._name("constant")))
         return self._constants[-1].name

@@ -10,10 +10,13 @@ from octa_rt.errors import Cancelled, DeviceError, InputError
 from octa_rt.version import __version__
 
 if TYPE_CHECKING:
+    from octa_rt.compare.study import compare_groups
     from octa_rt.cortex import Pipeline, analyze
     from octa_rt.extract import extract_graph
     from octa_rt.io.read import read_volume
     from octa_rt.result import Result, load_result
+    from octa_rt.retina.pipeline import analyze_retina
+    from octa_rt.review.editor import Review
     from octa_rt.skeleton.thinning import skeletonize
 
 __all__ = [
@@ -22,8 +25,11 @@ __all__ = [
     "InputError",
     "Pipeline",
     "Result",
+    "Review",
     "__version__",
     "analyze",
+    "analyze_retina",
+    "compare_groups",
     "extract_graph",
     "load_result",
     "read_volume",
@@ -34,7 +40,10 @@ __all__ = [
 _HOMES = {
     "Pipeline": "cortex",
     "Result": "result",
+    "Review": "review.editor",
     "analyze": "cortex",
+    "analyze_retina": "retina.pipeline",
+    "compare_groups": "compare.study",
     "extract_graph": "extract",
     "load_result": "result",
     "read_volume": "io.read",

@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from octa_rt import boxes, segmentation
-from octa_rt.arrays import Array, Box, Spacing
+from octa_rt.arrays import Array, Spacing
 from octa_rt.errors import InputError
 from octa_rt.extract import build_graph
 from octa_rt.filters.normalise import looks_logarithmic
 from octa_rt.filters.padding import unpadded_box
-from octa_rt.filters.resample import resample, source_box
+from octa_rt.filters.resample import source_box
 from octa_rt.filters.tissue import find_tissue
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.model_set import default_name, load_model_set
@@ -23,6 +23,7 @@ from octa_rt.io.options import split_keywords
 from octa_rt.io.scan import Source, load_scan
 from octa_rt.job import Event, Job, Progress, thread_count
 from octa_rt.memory import spare_bytes
+from octa_rt.report.preview import make_preview
 from octa_rt.result import Result, make_result
 from octa_rt.settings import Settings
 
@@ -35,7 +36,7 @@ class Pipeline:
 
     models      "bundled" (the default), "published", or a model set's folder
     device      "cpu", "cuda", or "auto" for CUDA where it works
-    precision   "exact" is float32 everywhere; "fast" allows TF32 on CUDA
+    precision   "exact" is float32 everywhere; "fast" is int8 (CPU) or float16 (CUDA) where that is faster
     threads     default: all cores
     memory_gib  the most host memory that one run may add to the process; default: what is free
     tile        the largest tile, in voxels along each axis; it changes speed and memory, not results
@@ -108,17 +109,22 @@ class Pipeline:
             tissue = find_tissue(scan, spacing, job)
             surface = min(int(np.median(tissue[0])), len(scan) - 1)
             scale = settings.scale or ("log" if looks_logarithmic(scan[surface:]) else "linear")
+            preview = make_preview(scan[region], scale, job)
             scan, facts = segmentation.preprocess(scan, spacing, scale, self.models, job)
 
-        enhanced, mask = self._segment(scan, region, boxes.extent(content), engine, workspace, job)
+        needed = source_box(region, boxes.extent(content), scan.shape)
+        runner = engine.runner(scan.shape, workspace, job)
+        enhanced, mask = segmentation.segment(scan, needed, self.models, runner, job)
         del scan
+        enhanced, mask = segmentation.map_back(enhanced, mask, region, boxes.extent(content), job)
+        tissue = np.clip(tissue[:, *region[1:]] - region[0].start, 0, len(mask))
         skeleton, graph, measures = build_graph(
             mask,
             spacing,
             image=enhanced,
             settings=settings,
             job=job,
-            tissue=np.clip(tissue[:, *region[1:]] - region[0].start, 0, len(mask)),
+            tissue=tissue,
             origin_um=(part[0].start * spacing[0], part[1].start * spacing[1], part[2].start * spacing[2]),
         )
         enhanced, mask, skeleton = (boxes.pasted(array, part, roi) for array in (enhanced, mask, skeleton))
@@ -131,7 +137,10 @@ class Pipeline:
             settings=settings,
             job=job,
             enhanced=enhanced,
+            preview=boxes.pasted(preview, part, roi),
+            tissue=tissue,
             start=boxes.corner(roi),
+            measured_box=[(side.start, side.stop) for side in boxes.within(part, roi)],
             preprocessing={
                 **facts,
                 "scale": scale,
@@ -168,28 +177,12 @@ class Pipeline:
         return self._engine
 
     def _workspace(self, shape: Sequence[int], working: Sequence[int]) -> float:
-        """The bytes left for tiles beside two float volumes and four masks, and the results if resampled."""
-        volumes = 12 * math.prod(working) + (0 if working == shape else 9 * math.prod(shape))
+        """The bytes left for tiles beside two float volumes and five of bytes, and the results if resampled."""
+        volumes = 13 * math.prod(working) + (0 if working == shape else 9 * math.prod(shape))
         what = f"A scan of {shape_text(tuple(shape))} voxels"
         if working != shape:
             what += f", resampled to {shape_text(tuple(working))},"
         return spare_bytes(volumes + _FIXED_BYTES, self._memory_gib, what) + _FIXED_BYTES / 2
-
-    def _segment(
-        self, scan: Array, region: Box, shape: tuple[int, ...], engine: Engine, workspace: float, job: Job
-    ) -> tuple[Array, Array]:
-        """The enhanced volume and the mask in `region` of the input's grid, whose size is `shape`."""
-        runner = engine.runner(scan.shape, workspace, job)
-        enhanced, mask = segmentation.segment(
-            scan, source_box(region, shape, scan.shape), self.models, runner, job
-        )
-        if scan.shape == shape:
-            is_whole = region == boxes.whole(shape)
-            return (enhanced, mask) if is_whole else (enhanced[region].copy(), mask[region].copy())
-        with job.stage("resample"):
-            return resample(enhanced, shape, job, box=region), resample(
-                mask, shape, job, box=region, above=0.499
-            )
 
 
 def analyze(

@@ -85,12 +85,37 @@ def preprocess(
     """The networks' input on their own grid, and what the summary should say of it."""
     shape = working_shape(scan.shape, spacing_um, models)
     z, y, x = (step * old / new for step, old, new in zip(spacing_um, scan.shape, shape, strict=True))
-    resampled = shape != scan.shape
-    if resampled:
-        scan = resample(scan, shape, job, average=True)
     method, parameters = _split(models.preprocessing, "method")
-    prepared, facts = _PREPROCESSING[method](scan, (z, y, x), scale, job, **parameters)
-    return prepared, {"method": method, **facts, "resampled_to_um": (z, y, x) if resampled else None}
+    record = {"method": method, "resampled_to_um": None if shape == scan.shape else (z, y, x)}
+    # A median must span as much tissue as it did in training: on a coarser grid it would erase capillaries.
+    if method == "median_log" and shape != scan.shape:
+        scan, spacing_um = resample(scan, shape, job, average=True), (z, y, x)
+    scan, facts = _PREPROCESSING[method](scan, spacing_um, scale, job, **parameters)
+    return scan if shape == scan.shape else resample(scan, shape, job, average=True), record | facts
+
+
+def map_back(
+    enhanced: Array, mask: Array, region: Box, shape: Sequence[int], job: Job
+) -> tuple[Array, Array]:
+    """The part `region` of both volumes on the input's grid, whose size is `shape`."""
+    if mask.shape == tuple(shape):
+        return (
+            (enhanced, mask)
+            if region == boxes.whole(shape)
+            else (enhanced[region].copy(), mask[region].copy())
+        )
+    with job.stage("resample"):
+        enhanced = resample(enhanced, shape, job, box=region)
+        mapped = np.empty(enhanced.shape, bool)
+
+        def threshold(z0: int, z1: int) -> None:
+            slab = (slice(region[0].start + z0, region[0].start + z1), *region[1:])
+            # Many voxels fall midway between vessel and background. A fixed rule for them would bias diameters.
+            lean = 0.2 * (enhanced[z0:z1].clip(0, 1) - 0.5)
+            mapped[z0:z1] = resample(mask, shape, Job(1), box=slab) + lean > 0.5
+
+        job.map_slabs(threshold, mapped.shape)
+    return enhanced, mapped
 
 
 def segment(scan: Array, region: Box, models: ModelSet, runner: Runner, job: Job) -> tuple[Array, Array]:

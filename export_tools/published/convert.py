@@ -1,6 +1,7 @@
 """The published networks and their authors' recipe as a model set."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,16 @@ from export_tools.model_set import Export, Form, write_model_set
 from export_tools.published import files
 from export_tools.published.matlab import read_network
 from export_tools.rewrite.fast import fast_model
+from export_tools.rewrite.int8 import int8_model
 from export_tools.rewrite.layers import Layer, alignment, margins
 from export_tools.rewrite.plain import plain_model
+from octa_rt.arrays import Array
 from octa_rt.errors import InputError
+from octa_rt.filters.normalise import median_log
 from octa_rt.inference.model_set import MANIFEST, load_model_set
 from octa_rt.inference.sessions import open_session
+from octa_rt.job import Job
+from octa_rt.simulate import simulate_scan
 
 _CLOSE = {"step": "close"}
 _RECIPE: dict[str, dict[str, Any]] = {
@@ -32,7 +38,7 @@ _RECIPE: dict[str, dict[str, Any]] = {
     },
 }
 # A few slices of the widest layer should fit in the processor's cache.
-_CPU_TILES = {"enhvess": (128, 176, 176), "segvess": (176, 64, 64), "convess": (128, 176, 176)}
+_CPU_TILES = {"enhvess": (128, 176, 176), "segvess": (176, 80, 80), "convess": (128, 176, 176)}
 _TOLERANCE = 1e-4
 
 
@@ -48,7 +54,7 @@ def convert(source: Path, folder: Path, *, overwrite: bool = False) -> dict[str,
     ):
         raise InputError(f"{folder} holds a model set made from other files. Add --overwrite to replace it.")
 
-    exports, errors = {}, {}
+    exports, errors, samples = {}, {}, {"scan": _sample_scans()}
     for name, recipe in _RECIPE.items():
         path = source / files.FILES[name]
         network = read_network(path)
@@ -64,6 +70,11 @@ def convert(source: Path, folder: Path, *, overwrite: bool = False) -> dict[str,
         errors[name] = deviation(network, [form.model for form in forms.values()])
         if not errors[name] <= _TOLERANCE:
             raise InputError(f"The fast form of {path} differs from the plain one by {errors[name]:.1e}.")
+        if name == "enhvess":
+            samples["enhanced"] = _run(plain_model(network), samples["scan"])
+        elif name == "segvess" and (quick := _int8_form(network, samples["enhanced"])):
+            # The other two are too narrow to gain much from int8.
+            forms["cpu-fast"] = replace(forms["cpu"], model=quick)
         # At least 8, so that the pairs of slices in Winograd's method, and so the rounding, are always the same.
         step = max(alignment(network), 8)
         exports[name] = Export(forms, halo=[margins(network)[network[0]]] * 3, alignment=[step] * 3, **recipe)
@@ -86,6 +97,35 @@ def convert(source: Path, folder: Path, *, overwrite: bool = False) -> dict[str,
     return errors
 
 
+def _sample_scans() -> Array:
+    """Preprocessed simulated scans, from faint to stark, on which int8's ranges are set."""
+    spacing, scans = (1.5, 1.5, 1.5), []
+    for seed, std in enumerate((0.06, 0.08, 0.08, 0.1, 0.13, 0.18)):
+        scan = simulate_scan((48, 48, 48), spacing, seed).scan
+        scans.append(median_log(scan, spacing, "linear", Job(1), mean=0.22, std=std)[0])
+    return np.stack(scans)[:, None]
+
+
+def _int8_form(network: list[Layer], volumes: Array) -> onnx.ModelProto | None:
+    """None unless its mask is close to the plain form's, on a mirror image of the volumes that set its ranges."""
+    model, halo = int8_model(network, volumes), margins(network)[network[0]]
+    if model is None or (rim := -(-halo // alignment(network)) * alignment(network)) > 16:
+        return None
+    exact = _run(plain_model(network), volumes[..., ::-1], after=rim) > 0.5
+    quick = _run(model, volumes[..., ::-1], before=rim - halo) > 0.5
+    return model if 2 * (exact & quick).sum() >= 0.98 * (exact.sum() + quick.sum()) else None
+
+
+def _run(model: onnx.ModelProto, volumes: Array, before: int = 0, after: int = 0) -> Array:
+    """The model's output, with so many voxels cut from each face before and after it."""
+
+    def trimmed(array: Array, cut: int) -> Array:
+        return np.ascontiguousarray(array[..., *(slice(cut, n - cut) for n in array.shape[2:])])
+
+    session = open_session(model.SerializeToString(), "cpu")
+    return trimmed(session.run(None, {"input": trimmed(volumes, before)})[0], after)
+
+
 def deviation(network: list[Layer], fast_forms: list[onnx.ModelProto]) -> float:
     """The largest difference from the plain form, on a noisy volume with bright tubes."""
     step, halo = alignment(network), margins(network)[network[0]]
@@ -95,13 +135,7 @@ def deviation(network: list[Layer], fast_forms: list[onnx.ModelProto]) -> float:
     tubes = np.exp(-((np.sin(z / 5) ** 2 + np.sin((y + x / 3) / 6) ** 2) * 5))
     noise = np.random.default_rng(0).random((1, network[0].channels, *shape))
     volume = (0.6 * tubes + 0.4 * noise * x / shape[2]).astype(np.float32)
-
-    def run(model: onnx.ModelProto, cut_before: int, cut_after: int) -> Any:
-        def trimmed(array: Any, cut: int) -> Any:
-            return np.ascontiguousarray(array[..., *(slice(cut, n - cut) for n in array.shape[2:])])
-
-        session = open_session(model.SerializeToString(), "cpu")
-        return trimmed(session.run(None, {"input": trimmed(volume, cut_before)})[0], cut_after)
-
-    expected = run(plain_model(network), 0, rim)
-    return float(np.max([np.abs(run(model, rim - halo, 0) - expected).max() for model in fast_forms]))
+    expected = _run(plain_model(network), volume, after=rim)
+    return float(
+        np.max([np.abs(_run(model, volume, before=rim - halo) - expected).max() for model in fast_forms])
+    )

@@ -3,34 +3,77 @@
 A *phased* slice has half the height and width, with the 2×2 phases as channels in the order (y, x, channel).
 """
 
+from typing import Any
+
 import numpy as np
 
 from export_tools.onnx_builder import Builder
 from export_tools.rewrite.slices import BLOCK, Stack, Step
 from octa_rt.arrays import Array
 
-_WIDE = 32
+WIDE = 32
 """From this many input channels on, the products that Winograd's method saves outweigh the sums it adds."""
 
+# Winograd's F(4, 3) along depth (Lavin and Gray 2016): polynomials are multiplied by their values at these
+# points and at infinity. The points are spread so that float32 loses little.
+_POINTS = np.array([0, 1, -1, 0.5, -2])
 
-def convolve(step: Step, source: Stack, trim: int, weight: Array, bias: Array) -> list[str]:
-    """A block of a convolution with `weight` (out, in, k, k, k)."""
-    b, size = step.b, weight.shape[2]
-    if size != 3 or source.channels < _WIDE:
-        return [
-            b.op("Conv", step.read(source, z, size, trim=trim), _as_2d(weight), bias) for z in range(BLOCK)
+
+class Direct:
+    """Each slice is one 2D convolution, with the slices that it reads as channels."""
+
+    def conv2d(self, b: Builder, x: str, weight: Array, bias: Array | None = None, **attributes: Any) -> str:
+        return b.op("Conv", x, weight, *(() if bias is None else (bias,)), **attributes)
+
+    def convolve(self, step: Step, source: Stack, trim: int, weight: Array, bias: Array) -> list[str]:
+        """A block of a convolution with `weight` (out, in, z, y, x)."""
+        inputs = [step.read(source, z, weight.shape[2], trim=trim) for z in range(BLOCK)]
+        return [self.conv2d(step.b, x, _as_2d(weight), bias) for x in inputs]
+
+    def upsample(self, step: Step, source: Stack, trim: int, weight: Array, bias: Array) -> list[str]:
+        """A phased block of a transposed convolution, given as by `up_phases`."""
+        pairs = [step.read(source, z, 2, stride=BLOCK // 2, trim=trim) for z in range(2)]
+        halves = list(zip(np.split(weight, 2), np.split(bias, 2), strict=True))
+        return [self.conv2d(step.b, pair, _as_2d(w), offset) for pair in pairs for w, offset in halves]
+
+    def scatter(self, b: Builder, x: str, kernel: Array, phased: bool, **attributes: Any) -> str:
+        """A slice convolved with a `scatter_kernel`."""
+        if not phased:
+            return self.conv2d(b, x, kernel, strides=[2, 2], **attributes)
+        by_phase = kernel.reshape(len(kernel), -1, 2, 2, 2).transpose(0, 3, 4, 1, 2)
+        return self.conv2d(b, x, by_phase.reshape(len(kernel), -1, 2, 1), **attributes)
+
+
+class Winograd(Direct):
+    """Fewer 2D convolutions where they are wide, for sums of slices before and after. It needs float32."""
+
+    def convolve(self, step: Step, source: Stack, trim: int, weight: Array, bias: Array) -> list[str]:
+        """Six convolutions for four slices, instead of twelve."""
+        if weight.shape[2] != 3 or source.channels < WIDE:
+            return super().convolve(step, source, trim, weight, bias)
+        b = step.b
+        slices = _combine(b, np.linalg.inv(_evaluation(6)).T, step.read(source, 0, BLOCK + 2, trim=trim))
+        weights = np.einsum("pz,oizyx->poiyx", _evaluation(3), weight)
+        biases = np.outer(np.arange(6) == 1, bias)  # Each output takes the second product once.
+        products = [b.op("Conv", *operands) for operands in zip(slices, weights, biases, strict=True)]
+        return _combine(b, _evaluation(4).T, b.op("Concat", *products, axis=1))
+
+    def upsample(self, step: Step, source: Stack, trim: int, weight: Array, bias: Array) -> list[str]:
+        """F(2, 2): three convolutions for two slices, instead of four."""
+        if source.channels < WIDE:
+            return super().upsample(step, source, trim, weight, bias)
+        b, weights = step.b, np.split(weight, 2)
+        x = [step.read(source, z, stride=BLOCK // 2, trim=trim) for z in range(3)]
+        shared = [
+            b.op("Conv", x[1], w.sum(axis=2), offset)
+            for w, offset in zip(weights, np.split(bias, 2), strict=True)
         ]
-    # Winograd's F(2, 3) along depth: four 2D convolutions for two slices instead of six.
-    g0, g1, g2 = np.moveaxis(weight, 2, 0)
-    x = [step.read(source, z, trim=trim) for z in range(BLOCK + 2)]
-    block = []
-    for z in range(0, BLOCK, 2):
-        even = b.op("Conv", b.op("Add", x[z + 1], x[z + 2]), (g0 + g1 + g2) / 2, bias)
-        odd = b.op("Conv", b.op("Sub", x[z + 2], x[z + 1]), (g0 - g1 + g2) / 2)
-        above = b.op("Conv", b.op("Sub", x[z], x[z + 2]), g0)
-        below = b.op("Conv", b.op("Sub", x[z + 3], x[z + 1]), g2)
-        block += [b.op("Add", b.op("Add", even, odd), above), b.op("Add", b.op("Sub", even, odd), below)]
-    return block
+        changes = [b.op("Sub", x[0], x[1]), b.op("Sub", x[2], x[1])]
+        return [
+            b.op("Add", b.op("Conv", change, w[:, :, tap]), common)
+            for tap, change in enumerate(changes)
+            for w, common in zip(weights, shared, strict=True)
+        ]
 
 
 def up_phases(weight: Array) -> Array:
@@ -43,45 +86,39 @@ def up_phases(weight: Array) -> Array:
     return taps.transpose(3, 5, 7, 1, 0, 2, 4, 6).reshape(8 * outputs, inputs, 2, 2, 2)
 
 
-def upsample(step: Step, source: Stack, trim: int, weight: Array, bias: Array) -> list[str]:
-    """A phased block of a transposed convolution, given as by `up_phases`."""
-    b = step.b
-    halves = list(zip(np.split(weight, 2), np.split(bias, 2), strict=True))
-    if source.channels < _WIDE:
-        pairs = [step.read(source, z, 2, stride=BLOCK // 2, trim=trim) for z in range(2)]
-        return [b.op("Conv", pair, _as_2d(w), offset) for pair in pairs for w, offset in halves]
-    # F(2, 2) along depth: three 2D convolutions for two slices instead of four.
-    x = [step.read(source, z, stride=BLOCK // 2, trim=trim) for z in range(3)]
-    shared = [b.op("Conv", x[1], w.sum(axis=2), offset) for w, offset in halves]
-    changes = [b.op("Sub", x[0], x[1]), b.op("Sub", x[2], x[1])]
-    return [
-        b.op("Add", b.op("Conv", change, w[:, :, tap]), common)
-        for tap, change in enumerate(changes)
-        for (w, _), common in zip(halves, shared, strict=True)
-    ]
+def scatter_kernel(weight: Array) -> Array:
+    """A 3×3×3 kernel as a 4×2 one of stride 2, whose outputs are (x tap, z tap, y phase, x phase, out).
 
-
-def scatter(b: Builder, x: str, weight: Array, phased: bool) -> str:
-    """What one slice adds to three slices of a 3×3×3 convolution: three phased slices, as channels.
-
-    With one or two outputs this fills the 16 channels of a vector register, which they alone would waste.
+    One or two outputs would waste most of a vector register. `add_x_taps` and `add_z_taps` finish the sum.
     """
     outputs, inputs = weight.shape[:2]
-    spread = np.zeros((3, 2, 2, outputs, inputs, 4, 4))
+    window = np.zeros((3, 2, 2, outputs, inputs, 4, 4))
     for row, column in np.ndindex(2, 2):
-        spread[:, row, column, :, :, row : row + 3, column : column + 3] = np.moveaxis(weight, 2, 0)
-    if not phased:
-        return b.op("Conv", x, spread.reshape(-1, inputs, 4, 4), strides=[2, 2])
-    by_phase = spread.reshape(-1, inputs, 2, 2, 2, 2).transpose(0, 3, 5, 1, 2, 4)
-    return b.op("Conv", x, by_phase.reshape(-1, 4 * inputs, 2, 2))
+        window[:, row, column, :, :, row : row + 3, column : column + 3] = np.moveaxis(weight, 2, 0)
+    return np.concatenate(np.split(window.reshape(-1, inputs, 4, 4), 2, axis=3))
 
 
-def gather(step: Step, scattered: Stack, bias: Array) -> list[str]:
-    """The phased block that a stack of `scatter`'s results adds up to."""
+def add_x_taps(b: Builder, terms: list[str], size: int) -> str:
+    total = b.op("Sum", *terms) if len(terms) > 1 else terms[0]
+    return b.op("Add", b.trim(total, {1: (0, size), 3: (0, 1)}), b.trim(total, {1: (size, 0), 3: (1, 0)}))
+
+
+def add_z_taps(step: Step, scattered: Stack, bias: Array) -> list[str]:
     b, size = step.b, scattered.channels // 3
     thirds = [b.ops("Split", 3, step.read(scattered, z), [size] * 3, axis=1) for z in range(BLOCK + 2)]
     sums = [b.op("Sum", *(thirds[z + tap][tap] for tap in range(3))) for z in range(BLOCK)]
     return [b.op("Add", total, np.tile(bias, 4)[:, None, None]) for total in sums]
+
+
+def _evaluation(terms: int) -> Array:
+    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+
+
+def _combine(b: Builder, matrix: Array, slices: str) -> list[str]:
+    """One weighted sum of the slices, given as channels, for each row of `matrix`."""
+    sums = b.op("MatMul", matrix, b.op("Reshape", slices, [0, matrix.shape[1], -1]))
+    shape = b.op("Concat", [0, -1], b.op("Shape", slices, start=2), axis=0)
+    return b.ops("Split", len(matrix), b.op("Reshape", sums, shape), axis=1)
 
 
 def _as_2d(weight: Array) -> Array:

@@ -6,7 +6,7 @@ linear map, and vanish into the next convolution.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -15,38 +15,15 @@ from export_tools.onnx_builder import Builder
 from export_tools.rewrite import convolutions
 from export_tools.rewrite.layers import Layer, live_channels, margins
 from export_tools.rewrite.slices import BLOCK, Stack, Step, for_each_block
+from export_tools.rewrite.values import Part, Value, mapped, reading, then
 from octa_rt.arrays import Array
 
 _LANES = 16
 
 
-@dataclass(frozen=True)
-class _Part:
-    """Computed channels. `block(step, margin)` gives their slices; `mix` maps them to the layer's channels."""
-
-    block: Callable[[Step, int], list[str]]
-    mix: Array
-    phased_margin: int | None = None
-    """Set for phased slices, which come with this margin only."""
-    stack: Stack | None = None
-    """Set once the slices are stored."""
-
-    @property
-    def channels(self) -> int:
-        return int(self.mix.shape[1])
-
-
-@dataclass(frozen=True)
-class _Value:
-    """A layer's output: the sum of its parts, each mixed, plus `shift`."""
-
-    parts: tuple[_Part, ...]
-    shift: Array
-
-
 def fast_model(network: list[Layer], *, looped: bool) -> onnx.ModelProto:
     """(N, C, Z + 2 halo, Y + 2 halo, X + 2 halo) to (N, 1, Z, Y, X). `looped` suits a CPU, and its absence a GPU."""
-    return _Rewriter(_fold_softmax(network), looped).model()
+    return Rewriter(network, convolutions.Winograd() if looped else convolutions.Direct(), looped).model()
 
 
 def _fold_softmax(network: list[Layer]) -> list[Layer]:
@@ -59,9 +36,12 @@ def _fold_softmax(network: list[Layer]) -> list[Layer]:
     return [*body, difference, replace(last, inputs=(difference,))]
 
 
-class _Rewriter:
-    def __init__(self, network: list[Layer], looped: bool) -> None:
-        self.network, self.looped = network, looped
+class Rewriter:
+    """Has a method for each kind of layer, which gives that layer's `Value`."""
+
+    def __init__(self, network: list[Layer], method: convolutions.Direct, looped: bool) -> None:
+        network = _fold_softmax(network)
+        self.network, self.method, self.looped = network, method, looped
         self.margins, self.live = margins(network), live_channels(network)
         self.b = b = Builder()
         self.input = b.input("input", ["n", network[0].channels, "z", "y", "x"])
@@ -69,7 +49,7 @@ class _Rewriter:
         self.core_depth = b.op(
             "Sub", b.op("Shape", self.input, start=2, end=3), [2 * self.margins[network[0]]]
         )
-        self.values: dict[Layer, _Value] = {}
+        self.values: dict[Layer, Value] = {}
 
     def model(self) -> onnx.ModelProto:
         b, last = self.b, self.network[-1]
@@ -82,51 +62,51 @@ class _Rewriter:
             b.op("Unsqueeze", b.op("Squeeze", b.op("Slice", whole, [0], self.core_depth, [1]), [2]), [1])
         )
 
-    def _input(self, layer: Layer) -> _Value:
+    def _input(self, layer: Layer) -> Value:
         slices = self.b.op("Transpose", self.input, perm=[0, 2, 1, 3, 4])
-        part = _reading(Stack(slices, layer.channels, self.margins[layer]), np.eye(layer.channels))
-        return _Value((part,), np.zeros(layer.channels))
+        part = reading(Stack(slices, layer.channels, self.margins[layer]), np.eye(layer.channels))
+        return Value((part,), np.zeros(layer.channels))
 
-    def _affine(self, layer: Layer) -> _Value:
-        return _mapped(self.values[layer.inputs[0]], np.diag(layer.weight), layer.bias)
+    def _affine(self, layer: Layer) -> Value:
+        return mapped(self.values[layer.inputs[0]], np.diag(layer.weight), layer.bias)
 
-    def _concat(self, layer: Layer) -> _Value:
+    def _concat(self, layer: Layer) -> Value:
         places = np.split(np.eye(layer.channels), np.cumsum([x.channels for x in layer.inputs])[:-1], axis=1)
-        values = [_mapped(self.values[x], place) for x, place in zip(layer.inputs, places, strict=True)]
-        return _Value(sum((value.parts for value in values), ()), np.sum([v.shift for v in values], axis=0))
+        values = [mapped(self.values[x], place) for x, place in zip(layer.inputs, places, strict=True)]
+        return Value(sum((value.parts for value in values), ()), np.sum([v.shift for v in values], axis=0))
 
-    def _relu(self, layer: Layer) -> _Value:
+    def _relu(self, layer: Layer) -> Value:
         return self._pointwise(layer.inputs[0], lambda b, x: b.op("Relu", x), lambda v: np.maximum(v, 0))
 
-    def _clip(self, layer: Layer) -> _Value:
+    def _clip(self, layer: Layer) -> Value:
         top = layer.ceiling
         return self._pointwise(
             layer.inputs[0], lambda b, x: b.op("Clip", x, 0.0, top), lambda v: v.clip(0, top)
         )
 
-    def _softmax(self, layer: Layer) -> _Value:
+    def _softmax(self, layer: Layer) -> Value:
         (source,) = layer.inputs
-        self.values[layer] = _mapped(self.values[source], np.array([[-1.0, 1.0]])[:, -source.channels :])
+        self.values[layer] = mapped(self.values[source], np.array([[-1.0, 1.0]])[:, -source.channels :])
         return self._pointwise(layer, lambda b, x: b.op("Sigmoid", x), lambda v: (1 + np.tanh(v / 2)) / 2)
 
     def _pointwise(
         self, source: Layer, operator: Callable[[Builder, str], str], on_constants: Callable[[Array], Array]
-    ) -> _Value:
+    ) -> Value:
         value = self.values[source]
         part = value.parts[0]
         dead = ~part.mix.any(axis=1)
         if len(value.parts) > 1 or value.shift[~dead].any() or not _only_selects(part.mix):
             part, dead = self._settled(source), np.zeros_like(dead)
-        return _Value((_then(part, operator),), np.where(dead, on_constants(value.shift), 0))
+        return Value((then(part, operator),), np.where(dead, on_constants(value.shift), 0))
 
-    def _pool(self, layer: Layer) -> _Value:
+    def _pool(self, layer: Layer) -> Value:
         (source,) = layer.inputs
         value, margin = self.values[source], self.margins[layer]
         part = self._joined(source, phased=False)
         # The maximum commutes with a positive factor only, so a negative one's sign goes first.
         signs = np.where((part.mix < 0).any(axis=0), -1.0, 1.0)
         if (signs < 0).any():
-            part = _then(part, lambda b, x: b.op("Conv", x, signs.reshape(-1, 1, 1, 1), group=len(signs)))
+            part = self._negated(part, signs)
 
         def body(step: Step) -> list[str]:
             halved = [
@@ -136,9 +116,12 @@ class _Rewriter:
             return [step.b.op("Max", *halved[z : z + 2]) for z in range(0, BLOCK, 2)]
 
         stack = Stack(self._loop(source, 2 * margin, body, part.channels), part.channels, margin)
-        return _Value((_reading(stack, part.mix * signs),), value.shift)
+        return Value((reading(stack, part.mix * signs),), value.shift)
 
-    def _conv(self, layer: Layer) -> _Value:
+    def _negated(self, part: Part, signs: Array) -> Part:
+        return then(part, lambda b, x: b.op("Conv", x, signs.reshape(-1, 1, 1, 1), group=len(signs)))
+
+    def _conv(self, layer: Layer) -> Value:
         (source,) = layer.inputs
         value, margin = self.values[source], self.margins[layer]
         bias = layer.bias + layer.weight.sum(axis=(2, 3, 4)) @ value.shift
@@ -151,34 +134,35 @@ class _Rewriter:
         weight = np.einsum("ok,oizyx,ij->kjzyx", keep, layer.weight, part.mix, optimize=True)
 
         def block(step: Step, wanted: int) -> list[str]:
-            return convolutions.convolve(
+            return self.method.convolve(
                 step, stack, stack.margin - wanted - layer.radius, weight, bias @ keep
             )
 
-        return _Value((_Part(block, keep),), np.where(keep.any(axis=1), 0, bias))
+        return Value((Part(block, keep),), np.where(keep.any(axis=1), 0, bias))
 
-    def _narrow_conv(self, layer: Layer, bias: Array) -> _Value:
+    def _narrow_conv(self, layer: Layer, bias: Array) -> Value:
         margin, size = self.margins[layer], 12 * layer.channels
+        terms = [
+            self._scattered(
+                layer, part, convolutions.scatter_kernel(np.einsum("oizyx,ij->ojzyx", layer.weight, part.mix))
+            )
+            for part in self.values[layer.inputs[0]].parts
+        ]
 
         def body(step: Step) -> list[str]:
-            terms = []
-            for part in self.values[layer.inputs[0]].parts:
-                weight = np.einsum("oizyx,ij->ojzyx", layer.weight, part.mix)
-                phased = part.phased_margin is not None
-                terms.append(
-                    [convolutions.scatter(step.b, x, weight, phased) for x in part.block(step, margin + 1)]
-                )
-            return [
-                step.b.op("Sum", *same) if len(same) > 1 else same[0] for same in zip(*terms, strict=True)
-            ]
+            blocks = [part.block(step, margin + 1) for part in terms]
+            return [convolutions.add_x_taps(step.b, list(same), size) for same in zip(*blocks, strict=True)]
 
         scattered = Stack(self._loop(layer, margin + 1, body, size), size, margin)
-        part = _Part(
-            lambda step, _: convolutions.gather(step, scattered, bias), np.eye(layer.channels), margin
+        part = Part(
+            lambda step, _: convolutions.add_z_taps(step, scattered, bias), np.eye(layer.channels), margin
         )
-        return _Value((part,), np.zeros(layer.channels))
+        return Value((part,), np.zeros(layer.channels))
 
-    def _up(self, layer: Layer) -> _Value:
+    def _scattered(self, layer: Layer, part: Part, kernel: Array) -> Part:
+        return then(part, lambda b, x: self.method.scatter(b, x, kernel, part.phased_margin is not None))
+
+    def _up(self, layer: Layer) -> Value:
         (source,) = layer.inputs
         part, keep = self._joined(source), self._kept(layer, 4)
         stack = self._stored(part, source)
@@ -187,69 +171,49 @@ class _Rewriter:
         weight = np.einsum("oizyx,ij->ojzyx", phases, part.mix)
         margin = self.margins[layer] | 1
         trim = stack.margin - (margin + 1) // 2
-        phased = _Part(lambda step, _: convolutions.upsample(step, stack, trim, weight, bias), keep, margin)
-        return _Value((phased,), np.where(keep.any(axis=1), 0, layer.bias))
+        phased = Part(lambda step, _: self.method.upsample(step, stack, trim, weight, bias), keep, margin)
+        return Value((phased,), np.where(keep.any(axis=1), 0, layer.bias))
 
     def _kept(self, layer: Layer, multiple: int) -> Array:
-        """The columns of the identity for the live channels, and for dead ones that come free of cost."""
+        """The columns of the identity for the live channels, and empty ones up to a `multiple`."""
         live = self.live[layer]
-        spare = np.setdiff1d(np.arange(layer.channels), live)[: -len(live) % multiple]
-        return np.eye(layer.channels)[:, np.union1d(live, spare)]
+        return np.pad(np.eye(layer.channels)[:, live], ((0, 0), (0, -len(live) % multiple)))
 
-    def _joined(self, layer: Layer, phased: bool = True) -> _Part:
+    def _joined(self, layer: Layer, phased: bool = True) -> Part:
         """The layer's parts as one."""
         parts = self.values[layer].parts
         if len(parts) == 1 and (phased or parts[0].phased_margin is None):
             return parts[0]
-        plain = [p if p.phased_margin is None else _reading(self._stored(p, layer), p.mix) for p in parts]
+        plain = [p if p.phased_margin is None else reading(self._stored(p, layer), p.mix) for p in parts]
 
         def block(step: Step, margin: int) -> list[str]:
             slices = zip(*(part.block(step, margin) for part in plain), strict=True)
             return [step.b.op("Concat", *same, axis=1) for same in slices]
 
-        return _Part(block, np.hstack([part.mix for part in parts]))
+        return Part(block, np.hstack([part.mix for part in parts]))
 
-    def _settled(self, layer: Layer) -> _Part:
+    def _settled(self, layer: Layer) -> Part:
         """The layer's own channels, with the linear map applied."""
         part, shift = self._joined(layer), self.values[layer].shift
         if not shift.any() and np.array_equal(part.mix, np.eye(len(shift))):
             return part
         phases = 1 if part.phased_margin is None else 4
         weight = np.kron(np.eye(phases), part.mix)[:, :, None, None]
-        mixed = _then(part, lambda b, x: b.op("Conv", x, weight, np.tile(shift, phases)))
+        mixed = then(part, lambda b, x: b.op("Conv", x, weight, np.tile(shift, phases)))
         return replace(mixed, mix=np.eye(len(shift)))
 
-    def _stored(self, part: _Part, layer: Layer) -> Stack:
+    def _stored(self, part: Part, layer: Layer) -> Stack:
         if part.stack is not None:
             return part.stack
         margin = self.margins[layer]
         if part.phased_margin is not None:
-            margin, part = part.phased_margin, _then(part, lambda b, x: b.op("DepthToSpace", x, blocksize=2))
+            margin, part = part.phased_margin, then(part, lambda b, x: b.op("DepthToSpace", x, blocksize=2))
         tensor = self._loop(layer, margin, lambda step: part.block(step, margin), part.channels)
         return Stack(tensor, part.channels, margin)
 
     def _loop(self, layer: Layer, margin: int, body: Callable[[Step], list[str]], channels: int) -> str:
         depth = self.b.op("Add", self.b.op("Div", self.core_depth, [2**layer.level]), [2 * margin])
         return for_each_block(self.b, depth, body, channels, self.batch, looped=self.looped)
-
-
-def _reading(stack: Stack, mix: Array) -> _Part:
-    def block(step: Step, margin: int) -> list[str]:
-        return [step.read(stack, z, trim=stack.margin - margin) for z in range(BLOCK)]
-
-    return _Part(block, mix, stack=stack)
-
-
-def _then(part: _Part, operator: Callable[[Builder, str], str]) -> _Part:
-    return replace(
-        part, block=lambda step, margin: [operator(step.b, x) for x in part.block(step, margin)], stack=None
-    )
-
-
-def _mapped(value: _Value, matrix: Array, bias: Array | float = 0.0) -> _Value:
-    return _Value(
-        tuple(replace(part, mix=matrix @ part.mix) for part in value.parts), matrix @ value.shift + bias
-    )
 
 
 def _only_selects(mix: Array) -> bool:

@@ -7,7 +7,7 @@ from export_tools.rewrite.layers import Layer
 
 
 def plain_model(network: list[Layer]) -> onnx.ModelProto:
-    """(N, C, Z, Y, X) to (N, 1, Z, Y, X), padded with zeros in each layer as in training."""
+    """(N, C, Z, Y, X) to the last layer, padded with zeros in each layer as in training."""
     b = Builder()
     tensors: dict[Layer, str] = {}
     for layer in network:
@@ -33,4 +33,4 @@ def plain_model(network: list[Layer]) -> onnx.ModelProto:
             case "softmax":
                 y = b.trim(b.op("Softmax", *x, axis=1), {1: (1, 0)})
         tensors[layer] = y
-    return b.model(tensors[network[-1]])
+    return b.model(tensors[network[-1]], ["n", network[-1].channels, None, None, None])

@@ -57,7 +57,7 @@ def for_each_block(
     if looped:
         inner = b.subgraph()
         block = inner.op("Concat", *body(Step(inner, inner.input(None, [1], TensorProto.INT64))), axis=1)
-        graph = inner.graph({block: [None] * 4})
+        graph = inner.graph(block)
         blocks = b.op("Scan", indices, body=graph, num_scan_inputs=1, scan_output_axes=[1])
     else:
         blocks = b.op("Concat", *body(Step(b, indices)), axis=1)

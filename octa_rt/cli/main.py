@@ -9,7 +9,7 @@ from importlib import import_module
 from octa_rt.errors import InputError
 from octa_rt.version import __version__
 
-_COMMANDS = ("demo", "analyze", "graph", "watch", "worker", "doctor")
+_COMMANDS = ("demo", "analyze", "graph", "retina", "review", "compare", "watch", "worker", "bench", "doctor")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -26,7 +26,7 @@ def add_pipeline_options(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=("exact", "fast"),
         default="exact",
-        help="exact (default) is float32 everywhere; fast allows TF32 on CUDA",
+        help="exact (default) is float32 everywhere; fast is int8 or float16 where that is faster",
     )
     group.add_argument(
         "--memory", dest="memory_gib", type=float, metavar="GIB", help="most host memory that a scan may take"

@@ -17,9 +17,8 @@ def resample(
     *,
     box: Box | None = None,
     average: bool = False,
-    above: float | None = None,
 ) -> Array:
-    """`volume` on a grid of `shape`, or the part `box` of that grid: float32, or where it exceeds `above`.
+    """`volume` on a grid of `shape`, or the part `box` of that grid, as float32.
 
     With `average`, a coarser grid takes the mean of the voxels it covers, which lowers noise but blurs.
     """
@@ -28,15 +27,8 @@ def resample(
         _taps(old, new, side, average) for old, new, side in zip(volume.shape, shape, box, strict=True)
     )
     source = read_only(volume.view(np.uint8) if volume.dtype == bool else volume)
-    out = np.empty((len(z), len(y), len(x)), np.float32 if above is None else bool)
-
-    def slab(z0: int, z1: int) -> None:
-        values = out[z0:z1] if above is None else np.empty(out[z0:z1].shape, np.float32)
-        _resample_slab(source, z[z0:z1], wz[z0:z1], y, wy, x, wx, values)
-        if above is not None:
-            np.greater(values, above, out=out[z0:z1])
-
-    job.map_slabs(slab, out.shape)
+    out = np.empty((len(z), len(y), len(x)), np.float32)
+    job.map_slabs(lambda a, b: _resample_slab(source, z[a:b], wz[a:b], y, wy, x, wx, out[a:b]), out.shape)
     return out
 
 

@@ -10,7 +10,7 @@ from octa_rt.inference import cuda
 from octa_rt.inference.card import CardRunner
 from octa_rt.inference.host import HostRunner, Loaded, Runner
 from octa_rt.inference.model_set import ModelSet, Network
-from octa_rt.inference.sessions import open_session
+from octa_rt.inference.sessions import has_int8_instructions, open_session
 from octa_rt.job import Job
 
 # The inputs and outputs of the networks, and the pieces that an output is joined from, in float32.
@@ -28,7 +28,8 @@ class Engine:
         self.models, self.precision = models, precision
         self._tile = _checked_tile(tile)
         self.device, self.why_not_cuda = cuda.choose_device(device)
-        self._networks = {name: self._load(network) for name, network in models.networks.items()}
+        self._fast = precision == "fast" and (self.device == "cuda" or has_int8_instructions())
+        self.networks = {name: self._load(network) for name, network in models.networks.items()}
         # Taken once, since ONNX Runtime keeps what it has used. A quarter is left to cuDNN and other programs.
         self._card_bytes = 0.75 * cuda.free_gpu_bytes() if self.device == "cuda" else 0.0
         self._glue = CardRunner.open_glue(self.device) if self.device == "cuda" else {}
@@ -36,24 +37,30 @@ class Engine:
     def runner(self, shape: Sequence[int], host_bytes: float, job: Job) -> Runner:
         """Runs networks on volumes of `shape`, with at most `host_bytes` of the host's memory for tiles."""
         if self.device == "cpu":
-            return HostRunner(self._networks, host_bytes, job.threads, job)
-        workspace = self._card_bytes / 2 / len(self._networks)
+            return HostRunner(self.networks, host_bytes, job.threads, job)
+        workspace = self._card_bytes / 2 / len(self.networks)
         if math.prod(shape) * _CARD_BYTES_PER_VOXEL <= self._card_bytes / 2:
-            return CardRunner(self._networks, self._glue, self.device, workspace, job)
-        return HostRunner(self._networks, min(workspace, 8 * host_bytes), 1, job, batched=True)
+            return CardRunner(self.networks, self._glue, self.device, workspace, job)
+        return HostRunner(self.networks, min(workspace, 8 * host_bytes), 1, job, batched=True)
 
     def describe(self) -> dict[str, Any]:
         """What a summary says of the networks and where they ran."""
-        hashes = {name: loaded.file.sha256 for name, loaded in self._networks.items()}
+        hashes = {name: loaded.file.sha256 for name, loaded in self.networks.items()}
+        files = {name: loaded.file.file for name, loaded in self.networks.items()}
         return {
             "device": self.device,
             "why_not_cuda": self.why_not_cuda,
             "precision": self.precision,
-            "models": {"name": self.models.name, "origin": self.models.origin, "sha256": hashes},
+            "models": {
+                "name": self.models.name,
+                "origin": self.models.origin,
+                "files": files,
+                "sha256": hashes,
+            },
         }
 
     def _load(self, network: Network) -> Loaded:
-        file = network.file_for(self.device)
+        file = network.file_for(self.device, self._fast)
         content, path = self.models.read(file), self.models.folder / file.file
         try:
             session = open_session(content, self.device, self.precision)

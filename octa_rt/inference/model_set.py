@@ -37,12 +37,16 @@ class Network:
     halo: tuple[int, ...]
     alignment: tuple[int, ...]
     files: Mapping[str, ModelFile]
-    """By device. The CPU's serves any device that has none."""
+    """By device: cpu, and perhaps cuda, cpu-fast and cuda-fast."""
     threshold: float | None
     mask_steps: tuple[Mapping[str, Any], ...]
+    whole_slices: bool = False
+    """A 2D network whose tiles are never cut along y or x, so that it needs no halo."""
 
-    def file_for(self, device: str) -> ModelFile:
-        return self.files.get(device, self.files["cpu"])
+    def file_for(self, device: str, fast: bool) -> ModelFile:
+        return next(
+            self.files[key] for key in (f"{device}-fast", device, "cpu")[not fast :] if key in self.files
+        )
 
 
 @dataclass(frozen=True)
@@ -133,6 +137,7 @@ def _network(entry: Mapping[str, Any]) -> Network:
         files,
         None if threshold is None else float(threshold),
         tuple(dict(step) for step in entry.get("mask_steps", ())),
+        bool(entry.get("whole_slices")),
     )
 
 

@@ -7,6 +7,8 @@ from importlib import resources
 from threading import Event, Thread
 from typing import Any
 
+import numpy as np
+
 from octa_rt.errors import Cancelled, DeviceError
 from octa_rt.job import Job
 
@@ -15,7 +17,7 @@ import onnxruntime as ort
 
 ort.disable_telemetry_events()
 
-__all__ = ["Session", "cancellable", "glue_model", "open_session", "ort"]
+__all__ = ["Session", "cancellable", "glue_model", "has_int8_instructions", "open_session", "ort"]
 
 Session = Any
 CUDA_PROVIDER = "CUDAExecutionProvider"
@@ -31,6 +33,7 @@ def open_session(model: bytes, device: str, precision: str = "exact") -> Session
     if device == "cuda":
         cuda_options = {
             "use_tf32": int(precision == "fast"),
+            "prefer_nhwc": int(precision == "fast"),
             "cudnn_conv_algo_search": "HEURISTIC",
             "arena_extend_strategy": "kSameAsRequested",
         }
@@ -44,6 +47,12 @@ def open_session(model: bytes, device: str, precision: str = "exact") -> Session
 def glue_model(name: str) -> bytes:
     """One of the small graphs that `export_tools.glue` writes."""
     return (resources.files(__package__) / "glue" / f"{name}.onnx").read_bytes()
+
+
+def has_int8_instructions() -> bool:
+    """Without VNNI or its like, 8-bit products saturate in pairs: the result would be wrong, and hardly faster."""
+    full = np.full((1, 64, 4, 4), 255, np.uint8)
+    return bool((open_session(glue_model("int8_probe"), "cpu").run(None, {"input": full})[0] == 200).all())
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Time each stage on this computer, and compare computers."""

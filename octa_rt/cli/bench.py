@@ -1,0 +1,101 @@
+"""Time each stage on this computer, from reading a scan to writing its result.
+
+Every working device and precision is timed, unless --device or --precision picks one. The exact run on the CPU
+is always made, since each mask is checked against it.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from octa_rt.cli import options
+from octa_rt.cli.read_options import add_read_options, read_keywords
+from octa_rt.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    job = parser.add_mutually_exclusive_group()
+    job.add_argument("scan", nargs="?", type=Path, metavar="SCAN", help="default: a simulated one")
+    job.add_argument(
+        "--shape",
+        type=int,
+        nargs=3,
+        default=(350, 512, 512),
+        metavar=("Z", "Y", "X"),
+        help="of the simulated scan",
+    )
+    job.add_argument(
+        "--compare", type=Path, nargs="+", metavar="JSON", help="time nothing: compare these files"
+    )
+    parser.add_argument(
+        "--repeats", type=int, default=3, metavar="N", help="warm runs after the first (default: 3)"
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="default: bench-DATE-TIME.json")
+    parser.add_argument(
+        "--chart", type=Path, metavar="FILE", help="PNG, SVG or PDF; default: beside the JSON"
+    )
+    add_read_options(parser)
+    options.add_scan_options(parser)
+    options.add_pipeline_options(parser)
+    parser.set_defaults(precision=None)
+
+
+def run(args: argparse.Namespace) -> int:
+    from octa_rt.bench import show
+
+    record_path = args.json or Path(time.strftime("bench-%Y%m%d-%H%M%S.json"))
+    chart = args.chart or record_path.with_suffix(".png")
+    if chart.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"The chart's name must end in .png, .svg or .pdf, not {chart.name}.")
+    inputs = [path.resolve() for path in (args.scan, *(args.compare or ())) if path]
+    for path in (record_path, chart):
+        if path.resolve() in inputs or not path.parent.is_dir():
+            raise InputError(f"{path} cannot be written: it is an input, or its folder does not exist.")
+    if args.compare:
+        records = show.read_records(args.compare)
+    else:
+        records = {"This computer": _measure(args, chart.parent)}
+        record_path.write_text(json.dumps(records["This computer"], indent=2) + "\n", encoding="utf-8")
+    show.print_table(records)
+    show.write_chart(records, chart)
+    print(f"Wrote {chart}" if args.compare else f"Wrote {record_path} and {chart}")
+    return 0
+
+
+def _measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    import tifffile
+
+    from octa_rt.bench.measure import measure
+    from octa_rt.inference.cuda import choose_device
+    from octa_rt.memory import spare_bytes
+    from octa_rt.simulate import simulate_scan
+
+    z, y, x = args.shape
+    if args.repeats < 1 or min(z, y, x) < 8:
+        raise InputError("--repeats must be 1 or more, and each side of --shape 8 or more.")
+    best = choose_device(args.device)[0]
+    devices = ("cpu", best) if args.device == "auto" else (best,)
+    precisions = (args.precision,) if args.precision else ("exact", "fast")
+    pairs = dict.fromkeys(
+        [("cpu", "exact"), *((device, precision) for device in devices for precision in precisions)]
+    )
+    configurations = [options.pipeline_keywords(args) | {"device": d, "precision": p} for d, p in pairs]
+    keywords = read_keywords(args) | options.settings_keywords(args)
+
+    def announce(what: str) -> None:
+        print(f"Timing {what}, {1 + args.repeats} runs", file=sys.stderr, flush=True)
+
+    # Beside the chart, since the temporary folder may be in memory, where writing would seem too quick.
+    with tempfile.TemporaryDirectory(prefix=".octa-rt-bench-", dir=folder) as scratch:
+        scan = args.scan or Path(scratch, "simulated.tif")
+        if not args.scan:
+            spare_bytes(13 * z * y * x, None, f"A scan of {z}×{y}×{x} voxels")
+            keywords = {"spacing_um": (1.5, 1.5, 1.5), "axes": "zyx"} | keywords
+            tifffile.imwrite(scan, simulate_scan((z, y, x), tuple(keywords["spacing_um"]), 0).scan)
+        record = measure(scan, Path(scratch), configurations, keywords, args.repeats, announce)
+    record["scan"]["name"] = args.scan.name if args.scan else "simulated scan"
+    return record

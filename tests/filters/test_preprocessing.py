@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from octa_rt.filters.normalise import looks_logarithmic, median_log
+from octa_rt.filters.padding import unpadded_box
+from octa_rt.filters.resample import resample
+from octa_rt.job import Job
+from octa_rt.simulate import simulate_scan
+
+SPACING = (1.5, 1.5, 1.5)
+shapes = st.tuples(*[st.integers(1, 12)] * 3)
+
+
+@pytest.fixture(scope="module")
+def scan():
+    return simulate_scan((48, 64, 64), SPACING, 1).scan
+
+
+def normalised(volume, scale="linear", mean=0.22, std=0.08):
+    return median_log(volume, SPACING, scale, Job(), mean=mean, std=std)
+
+
+def test_the_recipe_is_the_authors_where_the_brightness_fits(scan):
+    expected = np.log(ndimage.median_filter(scan, 3, mode="nearest"))
+    expected = (expected - expected.min()) / np.ptp(expected)
+    found, facts = normalised(scan, mean=expected.mean() + 0.01, std=expected.std())
+    assert not facts["brightness_matched"]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_scan_far_from_the_training_range_is_matched(scan):
+    found, facts = normalised(scan, mean=0.6, std=0.05)
+    assert facts["brightness_matched"]
+    np.testing.assert_allclose([found.mean(), found.std()], [0.6, 0.05], atol=2e-3)
+
+
+def test_decibels_are_not_logged_again(scan):
+    decibels = 10 * np.log10(scan) + 100
+    assert looks_logarithmic(decibels)
+    assert not looks_logarithmic(scan)
+    np.testing.assert_allclose(normalised(decibels, "log")[0], normalised(scan)[0], atol=1e-4)
+
+
+def test_ragged_zeros_stay_out_of_the_normalisation(scan):
+    _, y, x = np.indices(scan.shape)
+    found = normalised(np.where(x > y // 6, scan, 0))[0]
+    assert not found[x < y // 6 - 1].any()
+    assert np.abs(found - normalised(scan)[0])[..., 14:].max() < 0.03
+
+
+def test_padding_is_found_but_darkness_is_not_padding(scan):
+    assert unpadded_box(np.pad(scan, ((3, 0), (0, 0), (5, 9)))) == np.s_[3:51, 0:64, 5:69]
+    sparse = np.pad(scan * (scan > np.quantile(scan, 0.95)), 4)
+    assert unpadded_box(sparse) == np.s_[0:56, 0:72, 0:72]
+
+
+@given(shapes, shapes)
+def test_resampling_is_linear_interpolation(old, new):
+    volume = np.random.default_rng(0).random(old, np.float32)
+    centres = [(np.arange(n) + 0.5) * m / n - 0.5 for m, n in zip(old, new, strict=True)]
+    expected = ndimage.map_coordinates(volume, np.meshgrid(*centres, indexing="ij"), order=1, mode="nearest")
+    np.testing.assert_allclose(resample(volume, new, Job()), expected, atol=1e-5)
+
+
+def test_averaging_takes_the_mean_of_the_covered_voxels():
+    volume = np.random.default_rng(0).random((6, 8, 5), np.float32)
+    expected = volume.reshape(2, 3, 4, 2, 5).mean(axis=(1, 3))
+    np.testing.assert_allclose(resample(volume, (2, 4, 5), Job(), average=True), expected, atol=1e-6)

@@ -1,0 +1,92 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import octa_rt
+from export_tools.glue import glue_models
+from octa_rt.boxes import extent, whole
+from octa_rt.inference import tiling
+from octa_rt.inference.card import CardRunner
+from octa_rt.inference.engine import Engine
+from octa_rt.inference.model_set import Network, load_model_set
+from octa_rt.inference.sessions import glue_model
+from octa_rt.job import Job
+
+
+def triples(least, most):
+    return st.tuples(*[st.integers(least, most)] * 3)
+
+
+@pytest.fixture(params=["published", "bundled"])
+def models(request):
+    return request.getfixturevalue("published") if request.param == "published" else request.param
+
+
+def blobs(channels, shape):
+    z, y, x = np.indices(shape)
+    tubes = np.exp(-6 * (np.sin(z / 6 + 1) ** 2 + np.sin((y + x / 3) / 7) ** 2))
+    return (0.7 * tubes + 0.3 * np.random.default_rng(0).random((channels, *shape))).astype(np.float32)
+
+
+@given(
+    triples(1, 50), triples(0, 9), triples(1, 8), triples(4, 60), st.integers(2000, 10**6), st.integers(1, 9)
+)
+def test_tiles_cover_each_voxel_once_and_fit(shape, halo, alignment, largest, voxels, workers):
+    network = Network(("scan",), halo, alignment, {}, None, ())
+    ranges = tiling.plan(whole(shape), network, largest, voxels, workers)
+    visits = np.zeros(shape, int)
+    for tile in itertools.chain(*tiling.batches(ranges, network, voxels)):
+        visits[tile] += 1
+        assert all(
+            side.start % step == side.stop % step == 0 for side, step in zip(tile, alignment, strict=True)
+        )
+        assert extent(tile) == alignment or tiling.voxels_with_halo(extent(tile), network) <= voxels
+    assert (visits == 1).all()
+
+
+@given(triples(1, 9), triples(0, 20))
+def test_a_tile_is_the_mirrored_volume(shape, halo):
+    volume = np.arange(math.prod(shape), dtype=np.float32).reshape(shape)
+    indices = tiling.mirrored_indices(whole(shape), Network(("scan",), halo, (1, 1, 1), {}, None, ()), shape)
+    tile = np.empty([len(i) for i in indices], np.float32)
+    tiling.cut(volume, *indices, tile)
+    np.testing.assert_array_equal(tile, np.pad(volume, [(n, n) for n in halo], "symmetric"))
+
+
+@pytest.mark.parametrize("name", ["enhvess", "segvess", "convess"])
+@pytest.mark.parametrize("shape", [(37, 45, 50), (1, 3, 70)])
+def test_the_tiling_never_shows(models, name, shape):
+    one, many = octa_rt.Pipeline(models, threads=1, tile=512), octa_rt.Pipeline(models, tile=(16, 24, 32))
+    volume = blobs(len(one.models.networks[name].inputs), shape)
+    output = one.run_network(name, volume)
+    assert output.shape == shape
+    np.testing.assert_allclose(many.run_network(name, volume), output, rtol=0, atol=1e-5, equal_nan=False)
+
+
+def test_the_faces_have_no_rim(models):
+    output = octa_rt.Pipeline(models).run_network("enhvess", np.full((48, 48, 48), 0.25))
+    assert output.max() <= output[16:32, 16:32, 16:32].max() + 1e-5
+
+
+@pytest.mark.parametrize("workspace", [1e6, 3e7, 1e9])
+@pytest.mark.parametrize("region", [np.s_[0:21, 0:30, 0:33], np.s_[5:12, 17:30, 0:9]])
+def test_tensors_on_the_device_give_the_hosts_result(tiny_models, workspace, region):
+    engine = Engine(load_model_set(tiny_models), "cpu", "exact", 12)
+    card = CardRunner(engine.networks, CardRunner.open_glue("cpu"), "cpu", workspace, Job())
+    scan, enhanced, mask = blobs(3, (21, 30, 33))
+    results = []
+    for runner in (card, engine.runner(scan.shape, workspace, Job())):
+        placed = [runner.place(volume) for volume in (scan, enhanced, mask > 0.3)]
+        outputs = runner.apply("enhvess", placed[:1], region), runner.apply("convess", placed, region, 0.5)
+        results.append([runner.fetch(output)[region] for output in outputs])
+    np.testing.assert_allclose(results[0][0], results[1][0], atol=1e-6)
+    np.testing.assert_array_equal(results[0][1], results[1][1], strict=True)
+
+
+def test_the_glue_files_are_current():
+    for name, model in glue_models().items():
+        assert glue_model(name) == model.SerializeToString(), "run python -m export_tools.glue"
