@@ -91,7 +91,7 @@ class Result:
         """Everything that a result folder holds. They run side by side."""
         from octa_rt.report.page import write_report
 
-        files = {_REPORT: partial(write_report, self), **self.more_files}
+        files: dict[str, Writer] = {_REPORT: partial(write_report, self), **self.more_files}
         if self.tissue is not None:
             files[_TISSUE] = partial(np.save, arr=self.tissue)
         stacks = {

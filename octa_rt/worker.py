@@ -14,6 +14,7 @@ import numpy as np
 from octa_rt.arrays import Array
 from octa_rt.cortex import Pipeline
 from octa_rt.errors import Cancelled, InputError
+from octa_rt.exports import EXPORTS
 from octa_rt.io.folder import check_target
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions
@@ -22,7 +23,7 @@ from octa_rt.version import __version__
 
 PROTOCOL = 1
 
-_JOB_FIELDS = {
+_JOB_FIELDS: dict[str, type | tuple[type, ...]] = {
     "type": str,
     "id": (str, int),
     "input": str,
@@ -148,6 +149,8 @@ def _check_fields(job: Message) -> None:
     for key, kind in _JOB_FIELDS.items():
         if key in job and not isinstance(job[key], kind):
             raise InputError(f'The job\'s "{key}" cannot be {json.dumps(job[key])}.')
+    if unknown_exports := [kind for kind in job.get("exports", ()) if kind not in list(EXPORTS)]:
+        raise InputError(f'"exports" takes {", ".join(EXPORTS)}, not {unknown_exports[0]!r}.')
     if ("input" in job) == ("array" in job):
         raise InputError('A job needs either "input", the path of a scan, or "array".')
 

@@ -93,6 +93,7 @@ def test_the_worker_outlives_bad_lines_and_bad_jobs(host, scan, tmp_path):
         (job(6, input=path, spacing_um=[1, 2]), 6, "three numbers"),
         (job(7, array={"path": path, "shape": [999] * 3, "dtype": "uint8"}), 7, "997,002,999 bytes"),
         (job(8, array={"path": path, "shape": [2] * 3, "dtype": "object"}), 8, "real numbers"),
+        (job(10, input=path, exports=["pdf"]), 10, "xlsx"),
         (job(9, input=path, output=path), 9, "is a file"),
     ]:
         host.send(message)

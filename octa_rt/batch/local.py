@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,10 +15,10 @@ from octa_rt.batch.task import (
     Task,
     analyse,
     attempt,
-    describe_source,
     failure,
     is_finished,
     save,
+    stamp,
 )
 from octa_rt.cortex import Pipeline
 from octa_rt.errors import InputError
@@ -36,7 +36,7 @@ _ROOMY_BYTES_PER_VOXEL = 40
 @dataclass(frozen=True)
 class _Loaded:
     volume: Volume
-    source: Mapping[str, Any]
+    stamp: list[int]
     seconds: float
 
 
@@ -61,12 +61,12 @@ def run_locally(
         try:
             if not may_overlap or is_finished(task, recipe):
                 return None
-            source, job = describe_source(task, recipe), Job(threads=1, cancel=stop)
+            before, job = stamp(task.source), Job(threads=1, cancel=stop)
             # Default settings, since the pipeline applies the refractive index.
             volume = load_scan(task.source, settings=Settings(), job=job, admit=_admit, **reading)
         except Exception:
             return None
-        return _Loaded(volume, source, job.timings_s["read"])
+        return _Loaded(volume, before, job.timings_s["read"])
 
     def compute(task: Task, loaded: _Loaded | None, written: Future[Any]) -> Callable[[], Outcome]:
         """Returns what is left for the writing thread."""
@@ -81,7 +81,7 @@ def run_locally(
             return lambda: outcome
         timings = {**result.summary["timings_s"], "read": loaded.seconds}
         result = replace(result, summary={**result.summary, "timings_s": timings})
-        return partial(attempt, task, recipe, partial(save, result, task, recipe, loaded.source))
+        return partial(attempt, task, recipe, partial(save, result, task, recipe, loaded.stamp))
 
     # Leaving the block waits for the writer, so Ctrl-C loses no result that has been computed.
     with ThreadPoolExecutor(1, "octa_rt-read") as reader, ThreadPoolExecutor(1, "octa_rt-write") as writer:

@@ -6,6 +6,7 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -110,8 +111,11 @@ def files_of(source: Path) -> list[Path]:
 
 
 def stamp(source: Path) -> list[int]:
-    """The size and the time of the last change."""
-    stats = [path.stat() for path in files_of(source)]
+    """The size and the time of the last change, or nothing if there is no scan."""
+    try:
+        stats = [path.stat() for path in files_of(source)]
+    except Exception:  # Gone, or a header without its data. The reader says what is wrong.
+        return []
     return [sum(stat.st_size for stat in stats), max((stat.st_mtime_ns for stat in stats), default=0)]
 
 
@@ -122,15 +126,6 @@ def _checksum(source: Path) -> int:
             while block := file.read(2**20):
                 checksum = zlib.crc32(block, checksum)
     return checksum
-
-
-def describe_source(task: Task, recipe: Recipe) -> dict[str, Any]:
-    """The content of `SOURCE`. Taken before the scan is read, so that a later change always shows."""
-    try:
-        state = {"stamp": stamp(task.source), "crc32": _checksum(task.source)}
-    except Exception:  # The reader says what is wrong with the file.
-        state = {}
-    return {"name": task.source.name, **state, "choices": recipe.choices()}
 
 
 def recorded_source(folder: Path) -> dict[str, Any]:
@@ -160,8 +155,20 @@ def is_finished(task: Task, recipe: Recipe) -> bool:
     raise InputError(f"{task.folder} holds a result {other}. Name another folder, or give --overwrite.")
 
 
-def save(result: Result, task: Task, recipe: Recipe, source: Mapping[str, Any]) -> None:
+def save(result: Result, task: Task, recipe: Recipe, stamp_read: list[int]) -> None:
+    """`stamp_read` is the scan's stamp from before it was read, so that a change since then always shows."""
+
     def write_source(path: Path) -> None:
+        checksum = None
+        with suppress(OSError):
+            if stamp(task.source) == stamp_read:
+                checksum = _checksum(task.source)
+        source = {
+            "name": task.source.name,
+            "stamp": stamp_read,
+            "crc32": checksum,
+            "choices": recipe.choices(),
+        }
         path.write_text(json.dumps(source, indent=2) + "\n", "ascii")
 
     overwrite = recipe.overwrite or not folders.is_whole(task.folder)
@@ -171,9 +178,9 @@ def save(result: Result, task: Task, recipe: Recipe, source: Mapping[str, Any]) 
 
 def analyse(pipeline: "Pipeline", task: Task, recipe: Recipe, progress: Progress | None = None) -> Result:
     """Read, compute and write, one after the other."""
-    source = describe_source(task, recipe)
+    stamp_read = stamp(task.source)
     result = pipeline.run(task.source, progress=progress, **recipe.run)
-    save(result, task, recipe, source)
+    save(result, task, recipe, stamp_read)
     return result
 
 

@@ -27,7 +27,7 @@ from octa_rt.io.formats.opening import SLICE_ENDINGS, is_hidden, known_ending
 SUPERSEDED = "superseded"
 """Where a result goes when the instrument has written another scan under the same name."""
 
-_RETRY_S = 60.0
+_LONGEST_PAUSE_S = 3600.0
 
 
 @dataclass
@@ -35,6 +35,9 @@ class _Seen:
     stamp: list[int]
     due: float
     """When to try it, if it does not change before."""
+
+    pause_s: float = 30.0
+    error: str = ""
 
 
 class Watcher:
@@ -64,9 +67,7 @@ class Watcher:
         """Analyse each scan that has not changed for a while and that no program is writing."""
         self.unsettled = 0
         for path in self._scans():
-            try:
-                stamp = tasks.stamp(path)
-            except Exception:  # Gone again, or a header whose data has not come yet.
+            if not (stamp := tasks.stamp(path)):
                 continue
             seen, now = self._seen.get(path), time.monotonic()
             if seen is None or seen.stamp != stamp:
@@ -77,10 +78,12 @@ class Watcher:
                 self.unsettled += 1
                 continue
             outcome = self._analyse(path)
-            # A damaged file is tried again when it changes; a full disk may mend by itself.
-            passing = outcome.status == "failed" and not outcome.bad_input
-            seen.due = time.monotonic() + self._settle_s + (_RETRY_S if passing else math.inf)
-            yield outcome
+            # A full disk, a lock or a lack of memory may pass, so no failure is final.
+            seen.pause_s = min(2 * seen.pause_s, _LONGEST_PAUSE_S) if outcome.error else math.inf
+            seen.due = time.monotonic() + self._settle_s + seen.pause_s
+            if not outcome.error or outcome.error != seen.error:
+                seen.error = outcome.error
+                yield outcome
 
     def _scans(self) -> list[Path]:
         with suppress(OSError):  # A network share may be away for a while.

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from octa_rt.cli import options
+from octa_rt.cli.graph_options import add_graph_options
 from octa_rt.cli.progress import describe, progress_bars
 from octa_rt.cli.read_options import add_read_options, read_keywords
 from octa_rt.errors import InputError
@@ -31,13 +32,14 @@ def add_recipe_options(parser: argparse.ArgumentParser) -> None:
     add_read_options(parser)
     options.add_scan_options(parser)
     options.add_pipeline_options(parser)
+    add_graph_options(parser)
 
 
 def recipe_of(args: argparse.Namespace) -> "Recipe":
     from octa_rt.batch.task import Recipe
 
     keywords = read_keywords(args) | options.settings_keywords(args)
-    return Recipe(options.pipeline_keywords(args), keywords, (), args.overwrite)
+    return Recipe(options.pipeline_keywords(args), keywords, tuple(args.exports or ()), args.overwrite)
 
 
 def open_pipeline(recipe: "Recipe") -> "Pipeline":

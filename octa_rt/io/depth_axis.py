@@ -63,7 +63,9 @@ def _tail_scores(data: Array) -> Array:
     """For each axis, by how many standard errors the steps along it are skewed towards sharp rises."""
     starts = (np.linspace(0, size - _BLOCK, min(6, size // _BLOCK)).astype(int) for size in data.shape)
     blocks = np.stack([data[z : z + _BLOCK, y : y + _BLOCK, x : x + _BLOCK] for z, y, x in product(*starts)])
-    blocks = blocks[blocks.any(axis=1).all(axis=(1, 2))].astype(np.float64)  # The edge of padding is a step.
+    blocks = blocks[(blocks != 0).max(axis=1).min(axis=(1, 2))].astype(
+        np.float64
+    )  # The edge of padding is a step.
     for _ in range(3):  # Bins of 2×2×2 voxels calm the speckle.
         blocks = np.moveaxis(blocks[:, ::2] + blocks[:, 1::2], 1, 3)
     scores = np.zeros(3)

@@ -135,6 +135,11 @@ def writing(folder: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> Itera
                 _exchange(folder, work, names)
             else:
                 new.rename(folder)
+    except OSError as error:
+        # NumPy reports a full disk as no more than a short write.
+        free = f"{shutil.disk_usage(work.parent).free / 2**20:,.0f} MiB of disk space was left"
+        message = f"The result could not be saved in {folder}: {error.strerror or error} ({free})."
+        raise (OSError(error.errno, message) if error.errno else OSError(message)) from error
     finally:
         _clear(folder, work)
 

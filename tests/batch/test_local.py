@@ -1,5 +1,8 @@
 import shutil
+import subprocess
+import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -74,6 +77,20 @@ def test_a_result_of_something_else_is_neither_passed_off_nor_replaced(
     assert cohort()["scan 0"]["total_length_um"] == cohort()["scan 1"]["total_length_um"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files")
+def test_a_disk_that_fills_up_leaves_the_old_result(tmp_path, files, options):
+    import resource
+
+    assert analyze(files[:1], options) == 0
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    command = [sys.executable, "-m", "octa_rt", "analyze", files[1], *options, "--overwrite"]
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (200_000, 200_000))
+    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit)
+    assert done.returncode == 1
+    assert "could not be saved" in done.stderr and "Traceback" not in done.stderr
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+
+
 def test_wildcards_and_names_that_look_like_formulas(tmp_path, files, options, cohort):
     files[0].rename(files[0].with_name("=数据 [1].tif"))
     assert analyze([tmp_path / "in" / "*.tif"], options) == 0
@@ -105,7 +122,7 @@ def test_each_scan_gets_a_folder_of_its_own(tmp_path, sources, names):
 
 def test_reading_computing_and_writing_overlap(tmp_path, files, tiny_models, monkeypatch):
     """Writing the first, computing the second and reading the third must all be under way at once."""
-    together = threading.Barrier(3, timeout=300)
+    together = threading.Barrier(3, timeout=60)
 
     def meeting(function, call):
         calls = iter(range(9))

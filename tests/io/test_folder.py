@@ -108,7 +108,7 @@ def test_a_locked_file_at_any_step_of_the_exchange_restores_the_old_result(folde
 
     def locked(source, target):
         if next(calls) == step:
-            raise PermissionError("The file is open in another program")
+            raise PermissionError(errno.EACCES, "The file is open in another program")
         replace(source, target)
 
     monkeypatch.setattr(os, "replace", locked)

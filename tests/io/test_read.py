@@ -2,6 +2,7 @@ import struct
 import threading
 
 import h5py
+import imagecodecs
 import imageio.v3 as imageio
 import nibabel
 import nrrd
@@ -165,6 +166,12 @@ def test_pictures_are_images_but_not_volumes(tmp_path, array):
         assert_array_equal(read_image(path), array[0])
         with pytest.raises(InputError, match="2D"):
             read_volume(path)
+
+
+def test_a_16_bit_colour_png_keeps_its_bits(tmp_path, array):
+    grey = array[0] * np.uint16(199)
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(np.dstack([grey] * 3)))
+    assert_array_equal(read_image(tmp_path / "a.png"), grey)
 
 
 def test_a_folder_of_slices_must_be_one_whole_series_with_known_axes(tmp_path, array):

@@ -118,7 +118,7 @@ def _unlogged() -> Iterator[None]:
     def from_elsewhere(record: logging.LogRecord) -> bool:
         return record.thread != thread
 
-    loggers = [logging.getLogger(name) for name in ("tifffile", "nibabel.global")]
+    loggers = [logging.getLogger(name) for name in ("tifffile", "imagecodecs", "nibabel.global")]
     for logger in loggers:
         logger.addFilter(from_elsewhere)
     try:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import imagecodecs
 import imageio.v3 as imageio
 import numpy as np
 from natsort import natsorted, ns
@@ -24,6 +25,8 @@ _NUMBER = re.compile(r"\d+")
 def open_picture(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
     with path.open("rb") as stream, imageio.imopen(stream, "r", plugin="pillow") as file:
         data = np.asarray(file.read(index=0))
+    if data.ndim == 3 and path.suffix.lower() == ".png":  # Pillow cuts 16-bit colour down to 8 bits.
+        data = imagecodecs.png_decode(path.read_bytes())
     yield Stored(data.shape, data.dtype, lambda: data, channel_axis=2 if data.ndim == 3 else None)
 
 
