@@ -20,7 +20,7 @@ MARGIN_UM = 70.0
 
 @dataclass(frozen=True)
 class Anatomy:
-    """The defaults give about 0.75 m of vessel per mm³, which fills about 4% of the tissue."""
+    """The defaults give about 0.8 m of vessel per mm³, which fills about 4% of the tissue."""
 
     junction_distance_um: float = 37.5
     capillary_radius_um: float = 3.35

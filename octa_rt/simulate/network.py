@@ -1,11 +1,12 @@
 """A vessel network in µm, and its true measures."""
 
+import os
 from dataclasses import dataclass, replace
-from os import PathLike
 
 import numpy as np
 
 from octa_rt.arrays import Array, Spacing
+from octa_rt.errors import InputError
 
 DIAMETER_CLASSES_UM = {"under_8": (0.0, 8.0), "8_to_20": (8.0, 20.0), "over_20": (20.0, np.inf)}
 
@@ -104,11 +105,18 @@ def graph_measures(segments: dict[str, Array], degrees: Array) -> dict[str, floa
     }
 
 
-def load_cortex_graph(path: str | PathLike[str]) -> VesselNetwork:
+def load_cortex_graph(path: str | os.PathLike[str]) -> VesselNetwork:
     """A graph traced from a two-photon scan: a MAT file whose struct `im2` holds the nodes and edges."""
     from scipy.io import loadmat
+    from scipy.io.matlab import MatReadError
 
-    graph = loadmat(path, simplify_cells=True)["im2"]
-    edges = np.unique(np.sort(graph["nodeEdges"].astype(np.int64) - 1, axis=1), axis=0)
-    network = VesselNetwork(graph["nodePos_um"][:, ::-1].astype(float), graph["nodeDiam"] / 2.0, edges)
+    try:
+        graph = loadmat(os.fspath(path), simplify_cells=True)["im2"]
+        edges = np.unique(np.sort(graph["nodeEdges"].astype(np.int64) - 1, axis=1), axis=0)
+        network = VesselNetwork(graph["nodePos_um"][:, ::-1].astype(float), graph["nodeDiam"] / 2.0, edges)
+    except (OSError, ValueError, LookupError, NotImplementedError, MatReadError) as error:
+        raise InputError(
+            f"{path} cannot be read as a traced graph ({error!r}). It must be a MAT file, older than v7.3, "
+            "whose struct im2 has nodePos_um, nodeEdges and nodeDiam."
+        ) from None
     return network.with_edges(edges[:, 0] != edges[:, 1])

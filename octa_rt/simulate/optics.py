@@ -66,6 +66,9 @@ class Optics:
     focus_um: float = 200.0
     rayleigh_length_um: float = 500.0
     vignetting: float = 0.1
+    haze: float = 0.0
+    """The share of the light that scattering spreads over `haze_um`."""
+    haze_um: float = 10.0
 
     # Noise
     repeats: float = 4.0
@@ -81,12 +84,14 @@ class Optics:
     flicker: float = 0.02
     """The standard deviation of each B-scan's gain."""
 
-    # Storage
+    # Processing and storage
+    saturation: float = 0.0
+    """How soon the signal levels off, as decorrelation does. It brings tails closer to lumens."""
     encoding: Encoding = "linear"
 
 
 def random_optics(rng: Generator) -> Optics:
-    """A scanner drawn from wide ranges. One in twelve has no tails, like a fluorescence microscope."""
+    """A scanner drawn from wide ranges. One in seven has no tails, like a fluorescence microscope."""
 
     def spread(low: float, high: float) -> float:
         return float(np.exp(rng.uniform(np.log(low), np.log(high))))
@@ -109,12 +114,12 @@ def random_optics(rng: Generator) -> Optics:
         dropout_length_um=spread(3, 12),
         wall_signal=sometimes(0.5, 0.35, 1.1, 1.0),
         hourglass=sometimes(0.2, 0.1, 0.6),
-        blood_length_um=spread(50, 600) if rng.random() < 0.65 else 1e6,
-        tail_strength=rng.uniform(0.2, 0.85),
-        tail_length_um=spread(8, 55),
+        blood_length_um=spread(60, 600) if rng.random() < 0.55 else 1e6,
+        tail_strength=rng.triangular(0.15, 0.65, 0.95),
+        tail_length_um=spread(9, 60),
         tail_growth=sometimes(0.75, 0.2, 0.9),
-        tail_buildup_um=spread(2, 20) if rng.random() < 0.5 else 0.0,
-        tail_in_lumen=sometimes(0.35, 0.3, 1.0),
+        tail_buildup_um=spread(1.5, 15) if rng.random() < 0.5 else 0.0,
+        tail_in_lumen=sometimes(0.4, 0.3, 1.0),
         slow_tail=sometimes(0.3, 0.1, 0.4),
         tail_texture=sometimes(0.5, 0.3, 1.5),
         tissue_signal=spread(0.03, 0.35),
@@ -128,7 +133,10 @@ def random_optics(rng: Generator) -> Optics:
         lateral_blur_um=blur,
         focus_um=rng.uniform(0, 300),
         rayleigh_length_um=spread(130, 1500),
-        vignetting=sometimes(0.5, 0, 0.3),
+        vignetting=sometimes(0.5, 0, 0.45),
+        haze=sometimes(0.15, 0.05, 0.3),
+        haze_um=spread(4, 12),
+        saturation=sometimes(0.25, 0.3, 1.5),
         repeats=spread(0.6, 5) if before_blur else spread(1.2, 20),
         grain_um=(grain * axial_blur, grain * blur * (rng.random() < 0.8), grain * blur),
         speckle_before_blur=before_blur,
@@ -139,6 +147,20 @@ def random_optics(rng: Generator) -> Optics:
         flicker=sometimes(0.4, 0.01, 0.12),
         encoding=encodings[rng.choice(5, p=[0.6, 0.1, 0.12, 0.06, 0.12])],
     )
-    if rng.random() < 1 / 12:
-        optics = replace(optics, tail_strength=0.0, along_beam=max(optics.along_beam, rng.uniform(0.3, 1.5)))
-    return optics
+    if rng.random() >= 1 / 7:
+        return optics
+    return replace(
+        optics,
+        tail_strength=0.0,
+        along_beam=max(optics.along_beam, rng.uniform(0.3, 1.5)),
+        blood_length_um=spread(15, 150),
+        tissue_signal=spread(0.01, 0.2),
+        noise_floor=spread(0.003, 0.05),
+        attenuation_length_um=spread(50, 600),
+        axial_blur_um=spread(1, 5),
+        lateral_blur_um=spread(0.5, 2),
+        vignetting=rng.uniform(0.1, 0.7),
+        haze=sometimes(0.6, 0.05, 0.4),
+        repeats=spread(5, 100),
+        read_noise=0.2 * optics.read_noise,
+    )

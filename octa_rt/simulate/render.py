@@ -30,6 +30,10 @@ def render_scan(
     sigmas = np.array([optics.axial_blur_um, optics.lateral_blur_um, optics.lateral_blur_um]) / spacing
     grain = np.array(optics.grain_um) / spacing
     scan /= widening.astype(np.float32)[:, None, None]
+    if optics.haze:
+        scan += optics.haze * (blur(scan, optics.haze_um / spacing) - scan)
+    if optics.saturation:
+        scan = np.expm1(-optics.saturation * scan) / np.float32(np.expm1(-optics.saturation))
     scan += optics.noise_floor
     if optics.speckle_before_blur:
         apply_speckle(scan, rng, optics.repeats, 0.5 * grain)
@@ -108,7 +112,9 @@ def _mean_signal(drawing: Drawing, optics: Optics, rng: Generator, surface: Arra
     scan = smooth_field(rng, shape, optics.texture_size_um / spacing)
     light = np.exp(optics.vignetting * smooth_field(rng, shape[1:], 200 / spacing[1:]))
     light *= np.exp(surface.clip(max=0) / optics.attenuation_length_um)
-    moved = np.convolve(rng.random(shape[1]) < optics.stripes, np.ones(rng.integers(1, 3)))[: shape[1]]
+    moved = np.convolve(np.less(rng.random(shape[1]), optics.stripes), np.ones(rng.integers(1, 3)))[
+        : shape[1]
+    ]
     motion = (moved * optics.stripe_signal * rng.uniform(0.3, 1, shape[1])).astype(np.float32)[:, None]
     glass = surface.min() - optics.glass_height_um + 0.5 * (surface - surface.min())
     tails, decay = np.zeros((2, surface.size), np.float32), np.ones(surface.size, np.float32)
@@ -132,9 +138,8 @@ def _mean_signal(drawing: Drawing, optics: Optics, rng: Generator, surface: Arra
         if optics.glass_signal:
             scan[z] += optics.glass_signal * np.exp(-(((z * spacing[0] - glass) / 2.5).clip(-8, 8) ** 2))
         light *= 1 - tissue * np.float32(spacing[0] / optics.attenuation_length_um)
-        light.ravel()[line] *= 1 - share * (radius[here] / 10).clip(0.2, 1) * (
-            spacing[0] / optics.blood_length_um
-        )
+        blood_path = spacing[0] * share * (radius[here] / 10).clip(0.2, 1)
+        light.ravel()[line] *= np.exp(-blood_path / optics.blood_length_um)
     return scan
 
 

@@ -38,7 +38,7 @@ def lay_under_surface(
     air_um: float,
     tilt: tuple[float, float],
 ) -> tuple[VesselNetwork, Array]:
-    """Shear a network under a plane with slopes `tilt` along y and x, `air_um` deep at the volume's centre."""
+    """Shear a network under a plane with slopes `tilt` along y and x, `air_um` deep at the centre."""
 
     def depth(y_um: Array, x_um: Array) -> Array:
         centre = (np.array(shape) - 1) * spacing_um / 2
