@@ -1,0 +1,102 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from octa_rt.filters.robust import tissue_contrast
+from octa_rt.filters.tissue import find_tissue
+from octa_rt.job import Job
+from octa_rt.simulate import Optics, simulate_scan
+
+SPACING = (2.0, 2.0, 2.0)
+
+
+def scene(air_um=0.0, tilt=(0, 0), **optics):
+    return simulate_scan(
+        (96, 96, 112), SPACING, 3, optics=replace(Optics(), **optics), air_um=air_um, tilt=tilt
+    )
+
+
+def contrast(volume, scale="linear"):
+    return tissue_contrast(volume, SPACING, scale, Job(2))[0]
+
+
+@pytest.fixture(scope="module")
+def scan():
+    return scene().scan
+
+
+@pytest.mark.parametrize("encoding", ["linear", "uint8", "decibels", "log8"])
+@pytest.mark.parametrize(
+    ("air_um", "tilt", "glass"), [(40, (0, 0), 0), (60, (0.1, -0.2), 2), (10, (0, 0.2), 0)]
+)
+def test_the_surface_is_found_under_air_and_glass(encoding, air_um, tilt, glass):
+    truth = scene(air_um, tilt, glass_signal=glass, encoding=encoding)
+    first, last = find_tissue(truth.scan, SPACING, Job(2))
+    assert np.abs(first * SPACING[0] - truth.surface_um.clip(0)).mean() < 4
+    assert np.median(last) == 96
+
+
+@pytest.mark.parametrize("optics", [{}, {"focus_um": 150, "rayleigh_length_um": 80}, {"tail_strength": 0.9}])
+def test_a_scan_without_air_is_all_tissue(optics):
+    first, last = find_tissue(scene(**optics).scan, SPACING, Job(2))
+    assert (last - first == 96).all()
+
+
+def test_zero_padding_is_not_tissue_even_above_air():
+    padded = np.pad(scene(40).scan, ((10, 7), (0, 20), (5, 0)))
+    first, last = find_tissue(padded, SPACING, Job(2))
+    assert np.abs(first[:96, 5:] - 30).max() <= 2
+    assert (last[:96, 5:] == 106).all()
+    assert not (last - first)[96:].any()
+    assert not (last - first)[:, :5].any()
+
+
+def test_the_zeros_around_a_drawn_vessel_are_tissue():
+    mask = scene().mask
+    first, last = find_tissue(mask.astype(np.uint8), SPACING, Job(2))
+    assert (last - first == 96).all()
+    prepared = contrast(mask.astype(np.uint8))
+    assert prepared[mask].min() > 0.9
+    assert not prepared[~mask].any()
+
+
+def test_gain_power_and_decibels_change_nothing(scan):
+    plain = contrast(scan)
+    assert np.median(plain) == pytest.approx(0.28, abs=0.05)
+    np.testing.assert_allclose(contrast(1000 * scan), plain, atol=1e-4)
+    assert np.abs(contrast(scan**1.3) - plain).max() < 0.01
+    assert np.abs(contrast(20 * np.log10(scan) + 7, "log") - plain).mean() < 1e-4
+
+
+def test_hot_voxels_and_air_hardly_change_the_rest(scan):
+    changed = np.concatenate(
+        [scan[:30, ::-1] * 0 + 0.01 * np.random.default_rng(0).random((30, 96, 112)), scan]
+    )
+    changed = changed.astype(np.float32)
+    changed[50, 10:90:8, 50] = 1e6
+    assert np.quantile(np.abs(contrast(changed)[30:] - contrast(scan)), 0.999) < 0.01
+
+
+def test_a_flip_flips_the_result(scan):
+    np.testing.assert_allclose(contrast(scan[:, ::-1].copy())[:, ::-1], contrast(scan), atol=1e-5)
+
+
+@given(
+    st.sampled_from([np.uint8, np.uint16, np.float32]).flatmap(
+        lambda kind: arrays(
+            kind, array_shapes(min_dims=3, max_dims=3, max_side=20), elements=st.integers(0, 255)
+        )
+    ),
+    st.sampled_from(["linear", "log"]),
+)
+def test_any_volume_gives_bounded_values_and_is_left_alone(volume, scale):
+    volume.flags.writeable = False
+    first, last = find_tissue(volume, SPACING, Job(1))
+    assert ((first >= 0) & (first <= last) & (last <= len(volume))).all()
+    prepared = contrast(volume, scale)
+    assert ((prepared >= 0) & (prepared <= 3)).all()
+    assert not prepared[volume == 0].any()
