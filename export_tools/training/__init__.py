@@ -1,0 +1,1 @@
+"""Training, fine-tuning and export of the bundled networks. Only this folder imports PyTorch."""

@@ -1,0 +1,101 @@
+"""Train the three networks on simulated scans, or fine-tune them on labelled ones, and write a model set.
+
+Run the same command again to resume after an interruption.
+"""
+
+import argparse
+from pathlib import Path
+
+from octa_rt.errors import InputError
+
+STEPS, GAP_STEPS = 20000, 5000
+FINE_TUNING_STEPS, FINE_TUNING_GAP_STEPS = 2000, 500
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number of 0 or more, not {text!r}")
+    return int(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="DIR", help="the model set to write"
+    )
+    parser.add_argument(
+        "--from", dest="start", metavar="NAME_OR_DIR", help="the set to fine-tune (with --labelled: bundled)"
+    )
+    parser.add_argument(
+        "--labelled",
+        nargs=2,
+        action="append",
+        default=[],
+        type=Path,
+        metavar=("SCAN", "MASK"),
+        help="a scan and its vessel mask; may be repeated",
+    )
+    parser.add_argument("--spacing", nargs=3, type=float, metavar=("Z", "Y", "X"), help="of the scans, in µm")
+    parser.add_argument("--axes", help="the order of the labelled files' axes (default: zyx)")
+    parser.add_argument("--scale", choices=["linear", "log"], help="of the scans (default: told from them)")
+    parser.add_argument(
+        "--graphs",
+        nargs="+",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="traced graphs to simulate scans of",
+    )
+    parser.add_argument(
+        "--steps", type=_count, help=f"for EnhVess and SegVess ({STEPS}; fine-tuning: {FINE_TUNING_STEPS})"
+    )
+    parser.add_argument(
+        "--gap-steps", type=_count, help=f"for ConVess ({GAP_STEPS}; fine-tuning: {FINE_TUNING_GAP_STEPS})"
+    )
+    parser.add_argument("--seed", type=_count, default=0)
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument("--threads", type=int, help="default: all cores")
+    parser.add_argument("--checkpoints", type=Path, metavar="DIR", help="default: checkpoints in the output")
+    parser.add_argument("--overwrite", action="store_true", help="replace a model set in the output folder")
+
+
+def run(args: argparse.Namespace) -> int:
+    from export_tools.cli import require_extra
+
+    require_extra("train", "torch", "onnx")
+    import torch
+
+    from export_tools.training.labelled import load_labelled
+    from export_tools.training.recipe import Run, train
+    from octa_rt.inference.model_set import MANIFEST, load_model_set
+    from octa_rt.job import thread_count
+    from octa_rt.simulate import load_cortex_graph
+
+    if (args.output / MANIFEST).exists() and not args.overwrite:
+        raise InputError(
+            f"{args.output} already holds a model set. Choose another folder or add --overwrite."
+        )
+    if args.device == "cuda" and not torch.cuda.is_available():
+        raise InputError("PyTorch finds no GPU. Install a CUDA build of it, or use --device cpu.")
+    device = "cuda" if args.device != "cpu" and torch.cuda.is_available() else "cpu"
+    torch.set_num_threads(thread_count(args.threads))
+    start = load_model_set(args.start or "bundled") if args.start or args.labelled else None
+    steps, gap_steps = (FINE_TUNING_STEPS, FINE_TUNING_GAP_STEPS) if start else (STEPS, GAP_STEPS)
+    reading = {"spacing_um": args.spacing, "axes": args.axes, "scale": args.scale}
+    plan = Run(
+        steps=steps if args.steps is None else args.steps,
+        gap_steps=gap_steps if args.gap_steps is None else args.gap_steps,
+        seed=args.seed,
+        start=start,
+        real_graphs=[(path.name, load_cortex_graph(path)) for path in args.graphs],
+        labelled=[
+            (scan.name, load_labelled(scan, mask, start, **reading)) for scan, mask in args.labelled if start
+        ],
+    )
+
+    def report(stage: str, done: int, due: int, loss: float) -> None:
+        print(f"{stage}: step {done} of {due}, loss {loss:.4f}", flush=True)
+
+    print(f"Training on the {'GPU' if device == 'cuda' else 'CPU'}.", flush=True)
+    train(plan, args.output, args.checkpoints or args.output / "checkpoints", device, report)
+    print(f"Wrote {args.output}. Use it with --models {args.output}")
+    return 0

@@ -1,0 +1,161 @@
+"""Labelled volumes for training, on the networks' grid: simulated ones, and a lab's own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from octa_rt.arrays import Array, Spacing
+from octa_rt.filters.resample import resample
+from octa_rt.filters.robust import tissue_contrast
+from octa_rt.job import Job
+from octa_rt.simulate import (
+    VesselNetwork,
+    draw,
+    draw_centrelines,
+    grow_network,
+    random_anatomy,
+    random_optics,
+    render_scan,
+)
+from octa_rt.simulate.scene import lay_under_surface
+
+SPACING_RANGE_UM = (1.4, 2.25)
+"""The networks see no spacing, so it is kept narrow enough for them to know a round vessel from a tail."""
+SHAPE = (128, 96, 96)
+_GROWN_SIZE_UM = (450.0, 520.0, 520.0)
+
+
+@dataclass(frozen=True)
+class Example:
+    """(z, y, x) volumes of one shape."""
+
+    scan: Array
+    """Preprocessed."""
+    enhanced: Array
+    """What EnhVess should give. The lumen is where it reaches 0.5."""
+    centrelines: Array
+
+
+def _random_spacing(rng: Generator, stack: bool) -> Spacing:
+    """A scanner's spacing, or that of a microscope's `stack`, whose slices lie far apart."""
+    axial, lateral = np.exp(rng.uniform(np.log(1.0), np.log(4.0), 2))
+    kind = rng.random()
+    if stack:
+        axial, lateral = rng.uniform(2, 5), rng.uniform(0.9, 1.6)
+    elif kind < 0.35:
+        axial = lateral = rng.uniform(1.4, 1.6)
+    elif kind < 0.55:
+        axial, lateral = rng.uniform(2, 3.5), rng.uniform(1.3, 2)
+    elif kind < 0.75:
+        axial = lateral
+    elif kind < 0.77:
+        axial = 5.0
+    return float(axial), float(lateral * (rng.uniform(0.8, 1.3) if rng.random() < 0.1 else 1)), float(lateral)
+
+
+def _stray_vessels(rng: Generator, size_um: Array, count: int) -> VesselNetwork:
+    """Arcs of any calibre and direction, which cross other vessels and may end in the tissue."""
+    along = np.linspace(-1, 1, 25)[:, None]
+    points, radii = [], []
+    for _ in range(count):
+        radius = np.exp(rng.uniform(np.log(2), np.log(38 if count < 4 else 7)))
+        heading, bend = rng.normal(size=(2, 3)) * (rng.choice([0.1, 1, 1, 5]), 1, 1)
+        reach = rng.uniform(25, 200) + 8 * radius
+        course = along * heading / np.linalg.norm(heading) + along**2 * bend * rng.uniform(0, 0.25)
+        points.append(rng.uniform(0, size_um) + reach * course)
+        radii.append(np.full(len(along), radius))
+    starts = np.arange(count * len(along)).reshape(count, len(along))[:, :-1].ravel()
+    return VesselNetwork(np.concatenate(points), np.concatenate(radii), np.column_stack([starts, starts + 1]))
+
+
+def _joined(a: VesselNetwork, b: VesselNetwork) -> VesselNetwork:
+    return VesselNetwork(
+        np.concatenate([a.points_um, b.points_um]),
+        np.concatenate([a.radii_um, b.radii_um]),
+        np.concatenate([a.edges, b.edges + len(a.points_um)]),
+    )
+
+
+class Simulator:
+    """Example number `index` depends on nothing but the seed and the real graphs."""
+
+    def __init__(self, seed: int, real_graphs: Sequence[VesselNetwork] = (), anatomies: int = 48) -> None:
+        self._seed, self._real, self._anatomies = seed, real_graphs, anatomies
+        self._grown: dict[int, VesselNetwork] = {}
+
+    def _whole_network(self, rng: Generator) -> VesselNetwork:
+        if self._real and rng.random() < 0.4:
+            real = self._real[int(rng.integers(len(self._real)))]
+            points = (real.points_um - real.points_um.min(0)) * rng.uniform(0.7, 1.1)
+            return VesselNetwork(points, (real.radii_um * rng.uniform(0.8, 1.25)).clip(1.6), real.edges)
+        number = int(rng.integers(self._anatomies))
+        if number not in self._grown:
+            growth = np.random.default_rng([self._seed, 0, number])
+            self._grown[number] = grow_network(_GROWN_SIZE_UM, growth, random_anatomy(growth))
+        grown = self._grown[number]
+        return replace(grown, radii_um=grown.radii_um * rng.uniform(0.9, 1.12))
+
+    def _scene(self, rng: Generator, size_um: Array) -> tuple[VesselNetwork, float]:
+        """A network that fills the volume, and the depth of the tissue's surface."""
+        from scipy.spatial.transform import Rotation
+
+        whole = self._whole_network(rng)
+        low, high = whole.points_um.min(0), whole.points_um.max(0)
+        # Large vessels are rare, so half of the scenes look at one.
+        weights = whole.radii_um ** (3 * rng.integers(2))
+        centre = whole.points_um[rng.choice(len(weights), p=weights / weights.sum())] + rng.normal(0, 25, 3)
+        centre = centre.clip(low + 0.6 * size_um, np.maximum(high - 0.6 * size_um, low + 0.6 * size_um))
+        turn, air_um = Rotation.from_rotvec([rng.uniform(0, 2 * np.pi), 0, 0]), -rng.uniform(0, 150)
+        kind = rng.random()
+        if kind < 0.15:
+            turn = Rotation.from_quat(rng.normal(size=4))
+        elif kind < 0.7:
+            centre[0], air_um = size_um[0] / 2, rng.uniform(-15, 45) * (rng.random() < 0.7)
+        points = turn.apply(whole.points_um - centre) + size_um / 2
+        network = replace(whole, points_um=points).cropped(
+            np.array([0, -40, -40]), size_um + 190 * np.eye(3)[0] + 40
+        )
+        kind = rng.random()
+        if kind < 0.05:
+            network = network.with_edges(np.zeros(len(network.edges), bool))
+        elif kind < 0.1:
+            network = _stray_vessels(rng, size_um, int(rng.choice([1, 3, 12, 30])))
+        elif kind < 0.4:
+            network = _joined(network, _stray_vessels(rng, size_um, int(rng.choice([1, 2, 3, 10]))))
+        return network, air_um
+
+    def example(self, index: int) -> Example:
+        rng = np.random.default_rng([self._seed, 1, index])
+        optics = random_optics(rng)
+        spacing = _random_spacing(rng, stack=optics.tail_strength == 0 and rng.random() < 0.5)
+        slack = rng.choice([1, 1.12])  # Analysis leaves a scan alone that is only just out of range.
+        size_um = np.clip(spacing, SPACING_RANGE_UM[0] / slack, SPACING_RANGE_UM[1] * slack) * SHAPE
+        shape = tuple(np.rint(size_um / spacing).astype(int).tolist())
+        network, air_um = self._scene(rng, size_um)
+        tilt = tuple(rng.normal(0, 0.07, 2) * rng.integers(2))
+        network, surface = lay_under_surface(network, shape, spacing, air_um, tilt)
+        if rng.random() < 0.03:
+            optics = replace(optics, repeats=rng.uniform(30, 300), read_noise=0.0, tissue_texture=0.02)
+        drawing = draw(network, shape, spacing)
+        scan = _mishandled(render_scan(drawing, optics, rng, surface), rng)
+        # Now and then a linear scan passes for a logarithmic one.
+        scale = "log" if optics.encoding in ("decibels", "log8") or rng.random() < 0.08 else "linear"
+        scan = resample(tissue_contrast(scan, spacing, scale, Job(1))[0], SHAPE, Job(1), average=True)
+        if shape != SHAPE:
+            grid = np.array(spacing) * shape / SHAPE
+            network, spacing = network.moved((spacing - grid) / 2), tuple(grid)
+            drawing = draw(network, SHAPE, spacing)
+        return Example(
+            scan, drawing.ideal_enhancement(), draw_centrelines(network, SHAPE, spacing) & drawing.mask
+        )
+
+
+def _mishandled(scan: Array, rng: Generator) -> Array:
+    """What processing leaves in real files: hot voxels, and a threshold on the noise."""
+    if rng.random() < 0.15:
+        scan.ravel()[rng.integers(scan.size, size=60)] = scan.max() * (30 if scan.dtype.kind == "f" else 1)
+    if rng.random() < 0.05:
+        scan[scan < np.quantile(scan[:, ::4, ::4], rng.uniform(0.1, 0.6))] = 0
+    return scan

@@ -1,0 +1,86 @@
+"""What each stage of training minimises.
+
+Connectivity is rewarded by the skeleton recall loss (Kirchhoff et al., ECCV 2024): every voxel of a
+centreline counts alike, however thin its vessel.
+"""
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional
+
+from export_tools.training.batches import Crops, cut_gaps
+from export_tools.training.networks import Networks
+from octa_rt.arrays import Array
+
+_CROSS_ENTROPY = 5.0
+_SKELETON_RECALL = 0.4
+_SHIFT_AGREEMENT = 25.0
+_DICE_SMOOTHING = 500.0
+"""In voxels. It keeps a crop with hardly any vessel from ruling the batch."""
+
+
+def _cross_entropy(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    return _CROSS_ENTROPY * functional.binary_cross_entropy_with_logits(logits, target, weight)
+
+
+def segmentation_loss(logits: Tensor, ideal: Tensor, centrelines: Tensor, weight: Tensor) -> Tensor:
+    """Cross-entropy, soft Dice and skeleton recall against the lumen, where `ideal` reaches 0.5."""
+    lumen, found, lines = (ideal >= 0.5) * weight, logits.sigmoid() * weight, centrelines * weight
+    overlap, total = ((found * lumen).flatten(1).sum(1), found.flatten(1).sum(1) + lumen.flatten(1).sum(1))
+    dice = (2 * overlap + _DICE_SMOOTHING) / (total + _DICE_SMOOTHING)
+    missed = (lines.sum() - (found * lines).sum()) / (lines.sum() + 100)
+    return _cross_entropy(logits, lumen, weight) + (1 - dice).mean() + _SKELETON_RECALL * missed
+
+
+def _shift_disagreement(found: Tensor, shift: Array) -> Tensor:
+    """Between each crop in the batch's first half and its shifted twin in the second, away from their faces."""
+    first, second = found.chunk(2)
+    for axis, step in enumerate(shift.tolist(), start=2):
+        length = found.shape[axis] - 8 - step
+        first, second = first.narrow(axis, 4 + step, length), second.narrow(axis, 4, length)
+    return _SHIFT_AGREEMENT * functional.mse_loss(first, second)
+
+
+def segment(networks: Networks, crops: Crops, step: int, rng: Generator, polishing: bool) -> Tensor:
+    """EnhVess and SegVess learn together. While `polishing` they also learn to ignore where their grid lies."""
+    shift = np.array(np.unravel_index(rng.integers(1, 64), (4, 4, 4)))
+    batch = crops.batch(step, rng, 2, shift.tolist()) if polishing else crops.batch(step, rng, 3)
+    scan, ideal, centrelines, weight = batch.to(next(networks.parameters()).device).split(1, dim=1)
+    enhanced = networks.enhvess(scan)
+    logits = networks.segvess(scan, enhanced.sigmoid())
+    loss = _cross_entropy(enhanced, ideal, weight) + segmentation_loss(logits, ideal, centrelines, weight)
+    return loss + _shift_disagreement(logits.sigmoid(), shift) if polishing else loss
+
+
+@torch.no_grad()
+def segmented(networks: Networks, scan: Array) -> list[Array]:
+    """EnhVess's output and SegVess's mask for a preprocessed scan."""
+    padded = np.pad(scan, [(0, -n % 4) for n in scan.shape], mode="symmetric")
+    batch = torch.from_numpy(padded)[None, None].to(next(networks.parameters()).device)
+    enhanced = networks.enhvess(batch).sigmoid()
+    outputs = (enhanced, networks.segvess(batch, enhanced) > 0)
+    return [output[0, 0, *map(slice, scan.shape)].cpu().numpy() for output in outputs]
+
+
+def connect(networks: Networks, crops: Crops, step: int, rng: Generator, polishing: bool) -> Tensor:
+    """ConVess learns to fill SegVess's own gaps, and gaps cut into its masks and into true ones."""
+    batch = crops.batch(step, rng, 4)
+    for scan, ideal, centrelines, enhanced, mask, _ in batch.numpy():
+        if rng.random() < 0.3:
+            mask[:] = ideal >= 0.5
+            enhanced[:] = ideal if rng.random() < 0.3 else enhanced
+        if rng.random() < 0.6:
+            gaps = cut_gaps((centrelines > 0) & (mask > 0), rng)
+            mask[gaps] = 0
+            if rng.random() < 0.3:
+                enhanced[gaps] *= rng.uniform(0, 0.5)
+        if rng.random() < 0.25:  # ConVess is also run alone, on scans that others have normalised.
+            scan[:] = scan * rng.uniform(0.1, 1) + rng.uniform(0, 0.2)
+    scan, ideal, centrelines, enhanced, mask, weight = batch.to(next(networks.parameters()).device).split(
+        1, 1
+    )
+    # It only ever adds to the mask, and should add the core of a vessel rather than widen one.
+    weight = weight * (1 - mask) * (1 + 2 * (ideal > 0.85) + 10 * centrelines)
+    return 10 * _cross_entropy(networks.convess(scan, enhanced, mask), (ideal >= 0.5).float(), weight)

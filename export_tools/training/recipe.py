@@ -1,0 +1,88 @@
+"""A whole training run: EnhVess with SegVess, then ConVess, then the export."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from export_tools.training import objectives
+from export_tools.training.batches import Crops
+from export_tools.training.bundle import WEIGHTS, export_model_set
+from export_tools.training.examples import Example, Simulator
+from export_tools.training.loop import Schedule, optimise
+from export_tools.training.networks import Networks
+from octa_rt.errors import InputError
+from octa_rt.inference.model_set import ModelSet
+from octa_rt.simulate import VesselNetwork
+
+_RATE, _FINE_TUNING_RATE = 0.005, 0.001
+
+
+@dataclass(frozen=True)
+class Run:
+    steps: int
+    gap_steps: int
+    seed: int
+    start: ModelSet | None
+    """The set to fine-tune, or None to train from scratch."""
+    real_graphs: Sequence[tuple[str, VesselNetwork]]
+    labelled: Sequence[tuple[str, Example]]
+    """Both with their files' names."""
+
+    def origin(self) -> dict[str, object]:
+        return {
+            "made_by": "octa-rt-export train",
+            "seed": self.seed,
+            "fine_tuned_from": self.start.name if self.start else None,
+            "real_graphs": [name for name, _ in self.real_graphs],
+            "labelled_volumes": [name for name, _ in self.labelled],
+        }
+
+
+def _claim(checkpoints: Path, run: Run) -> None:
+    """Refuse to resume from another run's checkpoints."""
+    record = checkpoints / "run.json"
+    if record.exists() and json.loads(record.read_bytes()) != run.origin():
+        raise InputError(
+            f"{checkpoints} holds a run with another seed or other data. Repeat that run's options to resume it, "
+            "or choose another folder."
+        )
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    record.write_text(json.dumps(run.origin()), encoding="utf-8")
+
+
+def train(
+    run: Run, folder: Path, checkpoints: Path, device: str, report: Callable[[str, int, int, float], object]
+) -> ModelSet:
+    """Train or resume, and write the model set. `report` gets a stage, its steps done and due, and the loss."""
+    _claim(checkpoints, run)
+    torch.manual_seed(run.seed)
+    torch.set_flush_denormal(True)
+    networks = Networks()
+    if run.start:
+        networks.load(run.start.folder / WEIGHTS)
+    networks.to(device)
+    simulate = Simulator(run.seed, [graph for _, graph in run.real_graphs]).example
+    labelled = [example for _, example in run.labelled]
+    rate = _FINE_TUNING_RATE if run.start else _RATE
+
+    optimise(
+        torch.nn.ModuleList([networks.enhvess, networks.segvess]),
+        partial(objectives.segment, networks, Crops(simulate, labelled)),
+        Schedule(run.steps, rate, run.seed),
+        checkpoints / "segvess.pt",
+        lambda done, loss: report("EnhVess and SegVess", done, run.steps, loss),
+    )
+    crops = Crops(simulate, labelled, partial(objectives.segmented, networks), steps_per_example=12)
+    optimise(
+        networks.convess,
+        partial(objectives.connect, networks, crops),
+        Schedule(run.gap_steps, rate, run.seed),
+        # Named by the first stage's length, since a longer first stage makes it stale.
+        checkpoints / f"convess_after_{run.steps}.pt",
+        lambda done, loss: report("ConVess", done, run.gap_steps, loss),
+    )
+    return export_model_set(networks, folder, run.origin() | {"steps": run.steps, "gap_steps": run.gap_steps})
