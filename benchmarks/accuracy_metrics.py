@@ -1,0 +1,135 @@
+"""How a result is scored against the truth."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.random import Generator
+from scipy import ndimage, stats
+from scipy.spatial import KDTree
+from skimage.metrics import structural_similarity
+
+import octa_rt
+from octa_rt.arrays import Array
+from octa_rt.graph.vessel_graph import VesselGraph
+from octa_rt.simulate import Simulation
+from octa_rt.simulate.network import DIAMETER_CLASSES_UM
+
+_REACH = 9
+"""A gap or a join is judged within this many voxels of its place."""
+
+
+def dice(a: Array, b: Array) -> float:
+    return float(2 * np.count_nonzero(a & b) / max(int(a.sum() + b.sum()), 1))
+
+
+def cl_dice(mask: Array, truth: Array) -> float:
+    """The harmonic mean of the shares of each skeleton inside the other mask (Shit et al., CVPR 2021)."""
+    if not mask.any():
+        return 0.0
+    shares = [b[octa_rt.skeletonize(a)].mean() for a, b in ((mask, truth), (truth, mask))]
+    return float(stats.hmean(shares))
+
+
+def auc(score: Array, truth: Array) -> float:
+    """The area under the ROC curve, on every seventh voxel."""
+    score, truth = score.ravel()[::7], truth.ravel()[::7]
+    vessel = np.count_nonzero(truth)
+    return float((stats.rankdata(score)[truth].mean() - (vessel + 1) / 2) / (len(truth) - vessel))
+
+
+def mask_scores(mask: Array, truth: Array) -> dict[str, float]:
+    found, false = float(mask[truth].mean()), float(mask[~truth].mean())
+    rates = {"TPR": found, "FPR": false, "TNR": 1 - false, "FNR": 1 - found}
+    return {"Dice": dice(mask, truth), "clDice": cl_dice(mask, truth), **rates}
+
+
+def image_scores(image: Array, truth: Array) -> dict[str, float]:
+    """Against the true mask, as the mean over B-scans, with the image scaled onto 0–1."""
+    low, high = np.quantile(image, [0, 0.999])
+    image, truth = ((image - low) / (high - low)).clip(0, 1).astype(np.float32), truth.astype(np.float32)
+    errors = ((image - truth) ** 2).mean(axis=(0, 2))
+    similarity = structural_similarity(image, truth, data_range=1, channel_axis=1)
+    return {
+        "PSNR": float(-10 * np.log10(errors).mean()),
+        "SSIM": float(similarity),
+        "MSE": float(errors.mean()),
+    }
+
+
+def diameter_errors(graph: VesselGraph, truth: Simulation) -> dict[str, float]:
+    """By the true class, the mean error in µm of the segment found nearest to each piece of true vessel."""
+    network = truth.network
+    true = network.segments()["diameter_um"][network.segment_of_edge()]
+    places = np.column_stack([graph.points[f"{axis}_um"] for axis in "zyx"])
+    distance, nearest = KDTree(places).query(network.points_um[network.edges].mean(1))
+    rows = np.searchsorted(graph.segments["segment_id"], graph.points["segment_id"][nearest])
+    error = graph.segments["diameter_um"][rows] - true
+    matched = (distance < true / 2 + max(truth.spacing_um)) & np.isfinite(error)
+    errors = {}
+    for name, (low, high) in DIAMETER_CLASSES_UM.items():
+        chosen = matched & (true >= low) & (true < high)
+        errors[name] = (
+            np.average(error[chosen], weights=network.edge_lengths_um[chosen]) if chosen.any() else np.nan
+        )
+    return errors
+
+
+def _joined(mask: Array, a: Array, b: Array) -> bool:
+    """Whether the voxels `a` and `b` are connected near the point between them."""
+    low = ((a + b) // 2 - _REACH).clip(0)
+    labels = ndimage.label(mask[*map(slice, low, low + 2 * _REACH + 1)], np.ones((3, 3, 3)))[0]
+    return bool(labels[*(a - low)] == labels[*(b - low)] != 0)
+
+
+def _spread_out(places: Array, rng: Generator, distance: float) -> list[int]:
+    kept: list[int] = []
+    for index in rng.permutation(len(places)):
+        if np.abs(places[kept] - places[index]).max(1).min(initial=np.inf) > distance:
+            kept.append(index)
+    return kept
+
+
+def gap_counts(truth: Simulation, repair: Callable[[Array], Array], rng: Generator) -> dict[str, int]:
+    """Cut capillaries of the true mask right through, 1 to 4 voxels long, and see what `repair` joins.
+
+    A false join is one between two vessels that pass within 4 voxels of each other without meeting.
+    """
+    network, step = truth.network, truth.spacing_um[0]
+    middles, radii = (
+        network.points_um[network.edges].mean(1) / step,
+        network.radii_um[network.edges].mean(1) / step,
+    )
+    headings = network.edge_vectors_um / network.edge_lengths_um[:, None]
+    usable = np.flatnonzero(((middles > _REACH) & (middles < np.array(truth.mask.shape) - _REACH - 1)).all(1))
+    thin = usable[radii[usable] < 3.5]
+    cut, gaps = truth.mask.copy(), []
+    for number, edge in enumerate(thin[_spread_out(middles[thin], rng, 2 * _REACH)]):
+        centre, length = np.rint(middles[edge]).astype(int), number % 4 + 1
+        box = tuple(map(slice, centre - _REACH, centre + _REACH + 1))
+        offsets = np.moveaxis(np.mgrid[box], 0, -1) - middles[edge]
+        slab = (np.abs(offsets @ headings[edge]) <= length / 2) & (
+            np.linalg.norm(offsets, axis=-1) < radii[edge] + 3
+        )
+        cut[box] &= ~slab
+        a, b = (
+            np.rint(middles[edge] + side * (length / 2 + 1.5) * headings[edge]).astype(int)
+            for side in (-1, 1)
+        )
+        if cut[*a] and cut[*b] and _joined(truth.mask, a, b) and not _joined(cut, a, b):
+            gaps.append((a, b))
+        else:
+            cut[box] = truth.mask[box]
+
+    pairs = usable[KDTree(middles[usable]).query_pairs(2 * _REACH - 4, output_type="ndarray")]
+    pairs = pairs[np.linalg.norm(np.diff(middles[pairs], axis=1)[:, 0], axis=1) - radii[pairs].sum(1) <= 4]
+    segment = network.segment_of_edge()
+    pairs = pairs[segment[pairs[:, 0]] != segment[pairs[:, 1]]]
+    apart = np.array([ends for ends in np.rint(middles[pairs]).astype(int) if not _joined(truth.mask, *ends)])
+    near_misses = apart[_spread_out(apart.mean(1), rng, _REACH)] if len(apart) else apart
+    repaired = repair(cut)
+    return {
+        "gaps": len(gaps),
+        "closed": sum(_joined(repaired, *ends) for ends in gaps),
+        "near misses": len(near_misses),
+        "false joins": sum(_joined(repaired, *ends) for ends in near_misses),
+    }
