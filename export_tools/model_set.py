@@ -35,6 +35,7 @@ class Export:
     threshold: float | None = None
     mask_steps: Sequence[Mapping[str, Any]] = ()
     whole_slices: bool = False
+    mirror: bool = True
 
 
 def write_model_set(
@@ -91,4 +92,5 @@ def _write_network(folder: Path, name: str, network: Export) -> dict[str, Any]:
         "threshold": network.threshold,
         "mask_steps": list(network.mask_steps),
         "whole_slices": network.whole_slices,
+        "mirror": network.mirror,
     }

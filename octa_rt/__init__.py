@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from octa_rt.extract import extract_graph
     from octa_rt.io.read import read_volume
     from octa_rt.result import Result, load_result
-    from octa_rt.retina.pipeline import analyze_retina
+    from octa_rt.retina.pipeline import RetinaPipeline, analyze_retina
     from octa_rt.review.editor import Review
     from octa_rt.skeleton.thinning import skeletonize
 
@@ -25,6 +25,7 @@ __all__ = [
     "InputError",
     "Pipeline",
     "Result",
+    "RetinaPipeline",
     "Review",
     "__version__",
     "analyze",
@@ -40,6 +41,7 @@ __all__ = [
 _HOMES = {
     "Pipeline": "cortex",
     "Result": "result",
+    "RetinaPipeline": "retina.pipeline",
     "Review": "review.editor",
     "analyze": "cortex",
     "analyze_retina": "retina.pipeline",

@@ -117,7 +117,7 @@ class Pipeline:
         enhanced, mask = segmentation.segment(scan, needed, self.models, runner, job)
         del scan
         enhanced, mask = segmentation.map_back(enhanced, mask, region, boxes.extent(content), job)
-        tissue = np.clip(tissue[:, *region[1:]] - region[0].start, 0, len(mask))
+        tissue = tissue[:, *region[1:]] - region[0].start
         skeleton, graph, measures = build_graph(
             mask,
             spacing,

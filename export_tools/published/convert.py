@@ -77,7 +77,9 @@ def convert(source: Path, folder: Path, *, overwrite: bool = False) -> dict[str,
             forms["cpu-fast"] = replace(forms["cpu"], model=quick)
         # At least 8, so that the pairs of slices in Winograd's method, and so the rounding, are always the same.
         step = max(alignment(network), 8)
-        exports[name] = Export(forms, halo=[margins(network)[network[0]]] * 3, alignment=[step] * 3, **recipe)
+        halo = [margins(network)[network[0]]] * 3
+        # These networks take a vessel's mirror image for more vessel, which would brighten the faces by a fifth.
+        exports[name] = Export(forms, halo=halo, alignment=[step] * 3, mirror=False, **recipe)
 
     write_model_set(
         folder,

@@ -53,7 +53,7 @@ class CardRunner:
         done: dict[tuple[int, ...], Tensor] = {}
         with cancellable(self._job) as options:
             for tiles in tiling.batches(ranges, network, voxels):
-                indices = [tiling.mirrored_indices(tile, network, shape) for tile in tiles]
+                indices = [tiling.source_indices(tile, network, shape) for tile in tiles]
                 batch = self._join(
                     [self._join([self._cut(c, 0, i) for c in channels], 1) for i in indices], 0
                 )

@@ -83,7 +83,7 @@ class HostRunner:
         out = np.zeros(shape, np.float32 if above is None else bool)
 
         def run(tiles: list[Box]) -> None:
-            indices = [tiling.mirrored_indices(tile, network, shape) for tile in tiles]
+            indices = [tiling.source_indices(tile, network, shape) for tile in tiles]
             batch = np.empty((len(tiles), len(channels), *map(len, indices[0])), np.float32)
             for n, c in np.ndindex(batch.shape[:2]):
                 z, y, x = indices[n]

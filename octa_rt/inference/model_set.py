@@ -42,6 +42,8 @@ class Network:
     mask_steps: tuple[Mapping[str, Any], ...]
     whole_slices: bool = False
     """A 2D network whose tiles are never cut along y or x, so that it needs no halo."""
+    mirror: bool = True
+    """Whether the volume is mirrored beyond its faces. Otherwise the faces repeat."""
 
     def file_for(self, device: str, fast: bool) -> ModelFile:
         return next(
@@ -138,6 +140,7 @@ def _network(entry: Mapping[str, Any]) -> Network:
         None if threshold is None else float(threshold),
         tuple(dict(step) for step in entry.get("mask_steps", ())),
         bool(entry.get("whole_slices")),
+        bool(entry.get("mirror", True)),
     )
 
 

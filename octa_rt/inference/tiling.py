@@ -1,7 +1,7 @@
 """Cut a volume into overlapping tiles, such that the cut never shows.
 
 Each tile starts on the network's alignment and carries its whole halo, and beyond its faces the volume is
-mirrored. So every voxel sees the same neighbours whatever the tile size.
+mirrored or repeated. So every voxel sees the same neighbours whatever the tile size.
 """
 
 import itertools
@@ -36,7 +36,9 @@ def plan(
     A tile is no larger than `largest`, has at most `max_voxels` with its halo unless it cannot shrink any
     further, and is split again where that lets `workers` finish sooner.
     """
-    region = aligned(region, network)
+    region, free_axes = aligned(region, network), range(3)
+    if network.whole_slices:
+        largest, free_axes = (largest[0], *extent(region)[1:]), range(1)
     units = [length // step for length, step in zip(extent(region), network.alignment, strict=True)]
 
     def size(counts: Sequence[int]) -> list[int]:
@@ -47,7 +49,7 @@ def plan(
     def splits(counts: list[int]) -> list[list[int]]:
         """One more tile along each axis that can take it, the split that adds the least halo first."""
         axes = sorted(
-            range(3), key=lambda axis: (network.halo[axis] + 1) * counts[axis] / extent(region)[axis]
+            free_axes, key=lambda axis: (network.halo[axis] + 1) * counts[axis] / extent(region)[axis]
         )
         return [
             [n + (i == axis) for i, n in enumerate(counts)] for axis in axes if counts[axis] < units[axis]
@@ -82,12 +84,13 @@ def batches(ranges: list[list[slice]], network: Network, max_voxels: float) -> l
     return groups
 
 
-def mirrored_indices(tile: Box, network: Network, shape: Sequence[int]) -> list[Array]:
+def source_indices(tile: Box, network: Network, shape: Sequence[int]) -> list[Array]:
     """Along each axis, the voxels of the volume that make up the tile and its halo."""
     indices = []
     for side, halo, length in zip(tile, network.halo, shape, strict=True):
-        folded = np.arange(side.start - halo, side.stop + halo, dtype=np.int64) % (2 * length)
-        indices.append(np.minimum(folded, 2 * length - 1 - folded))
+        places = np.arange(side.start - halo, side.stop + halo, dtype=np.int64)
+        folded = np.minimum(places % (2 * length), (-1 - places) % (2 * length))
+        indices.append(folded if network.mirror else places.clip(0, length - 1))
     return indices
 
 

@@ -89,7 +89,10 @@ def test_int8_is_close_to_float32():
     volumes = np.random.default_rng(0).random((2, 1, 24, 24, 24), np.float32) ** np.linspace(
         0.1, 6, 24, dtype="f4"
     )
-    assert 0 < deviation(layers, [int8_model(layers, volumes)]) < 0.05
+    models = int8_model(layers, volumes), fast_model(layers, looped=True)
+    inputs = {"input": np.ascontiguousarray(volumes[:, :, 3:-3, 3:-3, 3:-3])}
+    quick, exact = (open_session(model.SerializeToString(), "cpu").run(None, inputs)[0] for model in models)
+    assert 0 < (quick - exact).std() < 0.05 * exact.std()
 
 
 @pytest.mark.parametrize("recipe", ["conv4 affine relu conv1", "conv16 relu affine pool up4 relu conv1"])

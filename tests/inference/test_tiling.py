@@ -48,13 +48,17 @@ def test_tiles_cover_each_voxel_once_and_fit(shape, halo, alignment, largest, vo
     assert (visits == 1).all()
 
 
-@given(triples(1, 9), triples(0, 20))
-def test_a_tile_is_the_mirrored_volume(shape, halo):
+@given(triples(1, 9), triples(0, 20), st.booleans())
+def test_a_tile_is_the_padded_volume(shape, halo, mirror):
     volume = np.arange(math.prod(shape), dtype=np.float32).reshape(shape)
-    indices = tiling.mirrored_indices(whole(shape), Network(("scan",), halo, (1, 1, 1), {}, None, ()), shape)
+    indices = tiling.source_indices(
+        whole(shape), Network(("scan",), halo, (1, 1, 1), {}, None, (), mirror=mirror), shape
+    )
     tile = np.empty([len(i) for i in indices], np.float32)
     tiling.cut(volume, *indices, tile)
-    np.testing.assert_array_equal(tile, np.pad(volume, [(n, n) for n in halo], "symmetric"))
+    np.testing.assert_array_equal(
+        tile, np.pad(volume, [(n, n) for n in halo], "symmetric" if mirror else "edge")
+    )
 
 
 @pytest.mark.parametrize("name", ["enhvess", "segvess", "convess"])
