@@ -122,7 +122,7 @@ def _run(model: onnx.ModelProto, volumes: Array, before: int = 0, after: int = 0
     """The model's output, with so many voxels cut from each face before and after it."""
 
     def trimmed(array: Array, cut: int) -> Array:
-        return np.ascontiguousarray(array[..., *(slice(cut, n - cut) for n in array.shape[2:])])
+        return np.ascontiguousarray(array[:, :, cut : -cut or None, cut : -cut or None, cut : -cut or None])
 
     session = open_session(model.SerializeToString(), "cpu")
     return trimmed(session.run(None, {"input": trimmed(volumes, before)})[0], after)

@@ -36,7 +36,7 @@ def _dilate(words: Array) -> Array:
         before = grown.copy()
         grown[step:] |= before[:-step]
         grown[:-step] |= before[step:]
-    return grown.reshape(words.shape)
+    return np.reshape(grown, words.shape)
 
 
 def gaussian_radius(sigma: float) -> int:

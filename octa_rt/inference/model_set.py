@@ -151,7 +151,9 @@ def _file(entry: Mapping[str, Any]) -> ModelFile:
     return ModelFile(entry["file"], entry["sha256"].lower(), _triple(entry, "tile", int, 1), memory)
 
 
-def _triple(entry: Mapping[str, Any], key: str, kind: type, least: float) -> tuple[Any, ...]:
+def _triple(
+    entry: Mapping[str, Any], key: str, kind: type[int] | type[float], least: float
+) -> tuple[Any, ...]:
     values = entry[key]
     if len(values) != 3 or not all(isinstance(v, int | kind) and least <= v <= 4096 for v in values):
         raise ValueError(f"{key} must be three numbers from {least} to 4096, not {values!r}.")
