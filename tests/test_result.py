@@ -178,3 +178,16 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     replace(result, summary={**result.summary, "format_version": 2}).save(tmp_path)
     with pytest.raises(InputError, match="Upgrade"):
         load_result(tmp_path)
+
+
+def test_the_stored_result_of_format_1_opens(tmp_path):
+    """Every later version must pass this with the folder as it is. It lacks only the report, which is large."""
+    result = load_result(Path(__file__).parent / "data/format_1")
+    summary, lengths = result.summary, result.graph.segments["length_um"]
+    assert (summary["format_version"], summary["spacing_um"]) == (1, [3, 1.5, 1.5])
+    assert result.mask.shape == result.skeleton.shape == result.enhanced.shape == (16, 32, 32)
+    assert result.graph.to_networkx().number_of_edges() == len(lengths) == summary["n_segments"] > 1
+    assert lengths.sum() == pytest.approx(summary["total_length_um"])
+    result.save(tmp_path)
+    assert (tmp_path / "report.html").exists()
+    assert_array_equal(load_result(tmp_path).mask, result.mask)

@@ -1,6 +1,5 @@
 """cohort.csv: a row for each result in a folder, and for each scan that failed."""
 
-import codecs
 import csv
 import os
 from contextlib import suppress
@@ -26,43 +25,61 @@ class Cohort:
         folders.check_target(folder, overwrite=True, names=())
         if folders.our_files(folder):
             raise InputError(f"{folder} holds the result of a single scan. Name another folder for several.")
-        if self.path.exists() and not self._is_ours():
-            raise InputError(f"{self.path} was not written by octa_rt. Move it, or name another folder.")
+        self._read()
         folder.mkdir(parents=True, exist_ok=True)
         self._rows: dict[str, dict[str, Any]] = {}
+        self._columns = dict.fromkeys(_FIRST_COLUMNS)
         for result in folder.iterdir():
             with suppress(InputError, KeyError):
                 if folders.our_files(result):
-                    self._rows[result.name] = _row(result)
+                    self._set(_row(result))
 
     def add(self, outcome: Outcome) -> None:
         name, source = outcome.task.folder.name, outcome.task.source.name
         row = {"name": name, "input": source, "status": "failed", "error": outcome.error}
         try:
-            self._rows[name] = row if outcome.status == "failed" else _row(outcome.task.folder)
+            self._set(row if outcome.status == "failed" else _row(outcome.task.folder))
         except InputError as error:
-            self._rows[name] = row | {"error": str(error)}
+            self._set(row | {"error": str(error)})
+
+    def _set(self, row: dict[str, Any]) -> None:
+        self._rows[row["name"]] = row
+        self._columns |= dict.fromkeys(row)
 
     def write(self) -> None:
-        rows = [self._rows[name] for name in natsorted(self._rows)]
-        columns = dict.fromkeys((*_FIRST_COLUMNS, *(column for row in rows for column in row)))
+        """Columns that the user has added to the file, such as each scan's group, are kept."""
+        ours, before = self._columns, self._read()
+        added = dict.fromkeys(
+            column for row in before.values() for column in row if column and column not in ours
+        )
         partial = self.path.with_name(f".cohort-{os.getpid()}.partial")
         try:
             # The byte order mark tells Excel that the scans' names are UTF-8.
             with partial.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-                writer = csv.DictWriter(file, list(columns))
+                writer = csv.DictWriter(file, [*ours, *added])
                 writer.writeheader()
-                writer.writerows(
-                    {key: as_text(cell) if isinstance(cell, str) else cell for key, cell in row.items()}
-                    for row in rows
-                )
+                for name in natsorted(self._rows):
+                    row = {
+                        key: as_text(c) if isinstance(c, str) else c for key, c in self._rows[name].items()
+                    }
+                    writer.writerow(
+                        row | {column: before.get(row["name"], {}).get(column) for column in added}
+                    )
             partial.replace(self.path)
         finally:
             partial.unlink(missing_ok=True)
 
-    def _is_ours(self) -> bool:
-        header = self.path.read_bytes().removeprefix(codecs.BOM_UTF8)
-        return header.startswith(",".join(_FIRST_COLUMNS).encode())
+    def _read(self) -> dict[str, dict[str, str]]:
+        """The file's rows by name."""
+        if not self.path.exists():
+            return {}
+        with suppress(UnicodeError, csv.Error), self.path.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.DictReader(file)
+            if set(reader.fieldnames or ()) >= set(_FIRST_COLUMNS):
+                return {row["name"]: row for row in reader}
+        raise InputError(
+            f"{self.path} is not as octa_rt writes it, and would be replaced. Rename or move it."
+        )
 
 
 def _row(folder: Path) -> dict[str, Any]:

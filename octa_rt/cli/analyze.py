@@ -125,7 +125,7 @@ class Tally:
             self._cohort.add(outcome)
             try:
                 self._cohort.write()
-            except OSError as error:  # Windows locks a file while a spreadsheet shows it.
+            except (OSError, InputError) as error:  # Windows locks a file while a spreadsheet shows it.
                 print(f"octa-rt: {self._cohort.path} is not up to date yet: {error}", file=sys.stderr)
 
     def finish(self) -> int:

@@ -16,6 +16,7 @@ from octa_rt.arrays import Array
 _SMALLEST_SIDE, _SMALLEST_FIELD = 40, 64
 _SAMPLES = 48
 _BLOCK = 20
+_OTHER_AXES = ((1, 2), (0, 2), (0, 1))
 
 
 def contradicting_axis(data: Array) -> int | None:
@@ -32,7 +33,7 @@ def contradicting_axis(data: Array) -> int | None:
         # Uneven illumination gives a trend too, but a smooth and moderate one.
         layered = trend[axis] > 0.12 and lead > 15 and (sharpness[axis] > 0.3 or lead > 30)
         by_trend = layered and tails[0] < max(2.5, tails[axis] / 2)
-        by_tails = tails[axis] > max(5.5, 2.5 * tails_elsewhere) and trend[0] < max(0.08, 3 * trend[axis])
+        by_tails = tails[axis] > max(5, 2.5 * tails_elsewhere) and trend[0] < max(0.08, 3 * trend[axis])
         by_both = trend[axis] > 0.08 and lead > 5 and tails[axis] > 3.5 * tails_elsewhere
         if by_trend or by_tails or by_both:
             return axis
@@ -43,12 +44,14 @@ def _brightness_trends(data: Array) -> tuple[Array, Array]:
     """For each axis, the share of the voxels' variance in rank that lies between its planes, and the
     steepest change over three sampled planes as a share of the whole."""
     sample = data[np.ix_(*(np.linspace(0, size - 1, _SAMPLES).astype(int) for size in data.shape))]
-    known = sample != 0  # Zeros are padding, and say nothing of the tissue.
+    known = sample != 0  # Zeros and planes of one value are padding, and say nothing of the tissue.
+    for others in _OTHER_AXES:
+        known &= sample.max(others, keepdims=True) > sample.min(others, keepdims=True)
     _, level, counts = np.unique(sample[known], return_inverse=True, return_counts=True)
     ranks = np.zeros(sample.shape)
     ranks[known] = (np.cumsum(counts) - counts / 2)[level] / counts.sum()
     trend, sharpness = np.zeros(3), np.zeros(3)
-    for axis, others in enumerate(((1, 2), (0, 2), (0, 1))):
+    for axis, others in enumerate(_OTHER_AXES):
         filled = known.sum(others)
         profile = ranks.sum(others)[filled > 50] / filled[filled > 50]
         if len(profile) < 12 or len(counts) < 8:
@@ -63,7 +66,7 @@ def _tail_scores(data: Array) -> Array:
     """For each axis, by how many standard errors the steps along it are skewed towards sharp rises."""
     starts = (np.linspace(0, size - _BLOCK, min(6, size // _BLOCK)).astype(int) for size in data.shape)
     blocks = np.stack([data[z : z + _BLOCK, y : y + _BLOCK, x : x + _BLOCK] for z, y, x in product(*starts)])
-    blocks = blocks[(blocks != 0).max(axis=1).min(axis=(1, 2))].astype(
+    blocks = blocks[(blocks.max(axis=1) > blocks.min(axis=1)).min(axis=(1, 2))].astype(
         np.float64
     )  # The edge of padding is a step.
     for _ in range(3):  # Bins of 2×2×2 voxels calm the speckle.

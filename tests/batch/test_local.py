@@ -98,6 +98,15 @@ def test_wildcards_and_names_that_look_like_formulas(tmp_path, files, options, c
     assert analyze([tmp_path / "in" / "*.mat"], options) == 2
 
 
+def test_columns_added_to_the_cohort_table_stay(tmp_path, files, options, cohort):
+    assert analyze(files[:2], options) == 0
+    table = tmp_path / "out/cohort.csv"
+    lines = zip(("group", "old", "young"), table.read_text("utf-8-sig").splitlines(), strict=True)
+    table.write_text("".join(f"{group},{line}\n" for group, line in lines), "utf-8")
+    assert analyze(files, options) == 0
+    assert [row["group"] for row in cohort().values()] == ["old", "young", ""]
+
+
 def test_the_user_s_own_cohort_table_stays(tmp_path, files, options):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/cohort.csv").write_text("mouse,age")

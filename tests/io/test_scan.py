@@ -182,6 +182,7 @@ def test_right_scans_are_never_refused_for_their_axes(cortex):
     for scan in (
         noise,
         padded,
+        np.log(padded + 1e-3),
         striped,
         noise * (1 + x / 160),
         noise > 3,
