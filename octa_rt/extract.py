@@ -13,25 +13,25 @@ from octa_rt.errors import InputError
 from octa_rt.filters.components import fill_cavities, remove_small
 from octa_rt.filters.morphology import close
 from octa_rt.graph.bridging import bridge_gaps
-from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.centring import centre_lines
 from octa_rt.graph.lumen import Lumen
-from octa_rt.graph.pruning import open_tiny_loops, prune_spurs, prune_unseen
-from octa_rt.graph.tracing import link_voxels
+from octa_rt.graph.pruning import prune_short, prune_unseen
 from octa_rt.graph.vessel_graph import VesselGraph
+from octa_rt.graph.voxels import trace_skeleton, voxels_of, with_bridge_voxels
 from octa_rt.io.layout import shape_text
-from octa_rt.io.options import split_keywords
+from octa_rt.io.options import ReadOptions, split_keywords
 from octa_rt.io.scan import Source, load_scan
 from octa_rt.job import Event, Job, Progress
 from octa_rt.measure.network import graph_measures, mask_measures, tabulate, with_centralities
 from octa_rt.measure.segments import measure_image, measure_sections
 from octa_rt.measure.tissue import Tissue
 from octa_rt.memory import spare_bytes
+from octa_rt.report.preview import make_preview
 from octa_rt.result import Result, make_result
 from octa_rt.settings import Settings
 from octa_rt.skeleton.bits import draw_voxels
 from octa_rt.skeleton.recentring import recentre
-from octa_rt.skeleton.thinning import face_anchors, thin, trim_corners
+from octa_rt.skeleton.thinning import face_anchors, thin
 
 _BYTES_PER_VOXEL, _BYTES_PER_VOXEL_WITH_IMAGE = 5, 12
 
@@ -42,6 +42,7 @@ def extract_graph(
     image: Source | None = None,
     *,
     axes: str | None = None,
+    image_options: ReadOptions | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
     cancel: Event | None = None,
@@ -51,7 +52,7 @@ def extract_graph(
 
     The mask is used as it is, unless `close_mask` or `min_component_voxels` ask otherwise. `image` is a scan on the
     same grid, on which the skeleton is recentred and `fwhm_um` is fitted. `keywords` are fields of `Settings` and
-    of `ReadOptions`.
+    of `ReadOptions`; `image_options` are the latter for the image's file.
     """
     reading, rest = split_keywords(keywords)
     settings, job = Settings(**rest), Job(threads, progress, cancel)
@@ -77,7 +78,13 @@ def extract_graph(
     if image is not None:
         in_tissue = replace(settings, refractive_index=None)
         scan = load_scan(
-            image, spacing_um=volume.spacing_um, axes=axes, settings=in_tissue, job=job, kind="image"
+            image,
+            spacing_um=volume.spacing_um,
+            axes=axes,
+            settings=in_tissue,
+            job=job,
+            kind="image",
+            **(image_options or {}),
         )
         if scan.data.shape != volume.data.shape:
             raise InputError(
@@ -104,6 +111,7 @@ def extract_graph(
         job=job,
         start=start,
         companions=companions,
+        preview=None if brightness is None else make_preview(brightness, "log", job),
     )
 
 
@@ -136,12 +144,12 @@ def build_graph(
         lumen = Lumen(mask, spacing_um, job, fill_cavities(mask, job))
         voxels = thin(lumen.filled, spacing_um, job, face_anchors(lumen.filled, spacing_um, job))
     with job.stage("tracing"):
-        traced, specks = _trace(voxels, lumen, settings)
+        traced, specks = trace_skeleton(voxels, lumen, settings.prune_radii)
     if image is not None:
         with job.stage("recentring"):
             image = read_only(np.asarray(image, np.float32))
-            voxels = recentre(_voxels_of(traced, specks, lumen), lumen.filled, image, job)
-            traced, specks = _trace(voxels, lumen, settings)
+            voxels = recentre(voxels_of(traced, specks, lumen), lumen.filled, image, job)
+            traced, specks = trace_skeleton(voxels, lumen, settings.prune_radii)
     with job.stage("centrelines"):
         lines = centre_lines(traced, lumen).merged()
         lines = measure_sections(lines, lumen).with_values(bridged=np.zeros(len(lines.points), bool))
@@ -151,12 +159,12 @@ def build_graph(
         before = lines.values["source"]
         if image is not None and settings.prune_by_fit:
             lines = prune_unseen(lines, lumen.pitch)
-        lines = prune_spurs(lines, lumen, 0.0, settings.min_branch_um)
+        lines = prune_short(lines, lumen, settings.min_branch_um)
         kept = traced.select(~np.isin(np.arange(len(traced)), np.setdiff1d(before, lines.values["source"])))
-        voxels = _voxels_of(kept, specks, lumen)
+        voxels = voxels_of(kept, specks, lumen)
         if settings.bridge_gap_um:
             lines = bridge_gaps(lines, lumen, image, settings.bridge_gap_um)
-            voxels = _with_bridge_voxels(voxels, lines, lumen)
+            voxels = with_bridge_voxels(voxels, lines, lumen)
     del lumen
     with job.stage("measuring"):
         extent = Tissue(mask.shape, spacing_um, tissue, origin_um)
@@ -165,31 +173,3 @@ def build_graph(
         of_graph = graph_measures(graph, extent, settings, of_mask)
         skeleton = draw_voxels(voxels, mask.shape)
     return skeleton, graph, {**of_graph, **of_mask, **of_nodes, "by_depth": of_graph["by_depth"]}
-
-
-def _trace(voxels: Array, lumen: Lumen, settings: Settings) -> tuple[Centrelines, Array]:
-    """The skeleton's lines without the spurs and loops of a rough wall, and the places of voxels on their own."""
-    links, places = link_voxels(voxels, lumen.mask.shape), voxels * lumen.spacing
-    lines = Centrelines.traced(places, links, {})
-    while True:
-        count = len(lines)
-        lines = prune_spurs(open_tiny_loops(lines, lumen, settings.prune_radii), lumen, settings.prune_radii)
-        if len(lines) == count:
-            return lines, places[np.bincount(links.ravel(), minlength=len(voxels)) == 0]
-
-
-def _voxels_of(traced: Centrelines, specks: Array, lumen: Lumen) -> Array:
-    places = np.concatenate([traced.points, specks])
-    return trim_corners(np.rint(places / lumen.spacing).astype(np.int64), lumen.mask.shape, lumen.job)
-
-
-def _with_bridge_voxels(voxels: Array, lines: Centrelines, lumen: Lumen) -> Array:
-    """The skeleton with a straight line of voxels for each bridge, between the voxels nearest to its ends."""
-    from scipy.spatial import KDTree
-
-    edges = np.flatnonzero(np.diff(lines.values["bridged"], prepend=False, append=False))
-    tips = lines.points[np.stack([edges[::2], edges[1::2] - 1], axis=1)]
-    pieces = [voxels]
-    for start, stop in voxels[KDTree(voxels * lumen.spacing).query(tips)[1]]:
-        pieces.append(np.rint(np.linspace(start, stop, np.abs(stop - start).max() + 1)).astype(np.int64))
-    return trim_corners(np.concatenate(pieces), lumen.mask.shape, lumen.job)

@@ -110,6 +110,11 @@ class Centrelines:
         bounds = np.searchsorted(index, self.starts)
         return np.stack([index[bounds[:-1]], index[bounds[1:] - 1]], axis=1)
 
+    def within(self, span: Array) -> Array:
+        """(n,) which points lie in their line's (lines, 2) `span`, its last point included."""
+        index = np.arange(len(self.points))
+        return np.asarray((index >= span[:, 0][self.line]) & (index <= span[:, 1][self.line]))
+
     def with_values(self, **columns: Array) -> "Centrelines":
         return replace(self, values={**self.values, **columns})
 
@@ -122,6 +127,10 @@ class Centrelines:
         """The lines for which the bool array `keep` holds."""
         index = np.flatnonzero(keep[self.line])
         return self.gathered(index, offsets(np.diff(self.starts)[keep]), self.ends[keep])
+
+    def without(self, rows: Array) -> "Centrelines":
+        """With the lines `rows` removed, and the rest `merged`."""
+        return self.select(np.bincount(rows, minlength=len(self)) == 0).merged() if len(rows) else self
 
     def merged(self) -> "Centrelines":
         """With the lines that meet at a node of degree 2 joined into one."""
@@ -163,18 +172,19 @@ class Centrelines:
         starts = offsets(intervals + 1)
         return Centrelines(_interpolate(self.points, self.starts, self.arc, starts), starts, self.ends)
 
-    def smoothed(self, scale_um: Array, weights: Array | None = None) -> "Centrelines":
+    def smoothed(self, scale_um: Array, weights: Array | None = None, order: int = 3) -> "Centrelines":
         """Evenly spaced lines without their wiggles below each line's `scale_um`.
 
         This is Whittaker's smoother, which unlike a moving average hardly shrinks a bend. The ends stay where
-        they are, unless the (n,) `weights` say how much each point counts.
+        they are, unless the (n,) `weights` say how much each point counts. Where points count for little, a line
+        runs on straight with `order` 2, and keeps its curvature with 3.
         """
-        pitch = np.maximum(self.lengths / (np.diff(self.starts) - 1), scale_um / 100)
+        pitch = np.maximum(self.lengths / (np.diff(self.starts) - 1), scale_um / 20)
+        stiffness, difference = (scale_um / pitch) ** (2 * order), np.diff(np.eye(order + 1), order)[:, 0]
         pinned = np.ones(len(self.points))
         pinned[self.tips] = 1e12
-        points = _whittaker(
-            self.points, self.starts, pinned if weights is None else weights, (scale_um / pitch) ** 4
-        )
+        counts = pinned if weights is None else weights
+        points = _whittaker(self.points, self.starts, counts, stiffness, difference)
         if weights is None:
             points[self.tips] = self.points[self.tips]
         return replace(self, points=points)
@@ -203,36 +213,31 @@ def _interpolate(points: Array, starts: Array, arc: Array, new_starts: Array) ->
 
 
 @kernel
-def _whittaker(points: Array, starts: Array, weights: Array, stiffness: Array) -> Array:
-    """Minimise Σ weight |x − point|² + stiffness Σ |second difference of x|², by a banded LDLᵀ."""
-    count = len(points)
-    result, diagonal, near, far = np.empty((count, 3)), weights.copy(), np.zeros(count), np.zeros(count)
+def _whittaker(points: Array, starts: Array, weights: Array, stiffness: Array, difference: Array) -> Array:
+    """Minimise Σ weight |x − point|² + stiffness Σ |difference ∗ x|² for each line, by banded elimination."""
+    width = len(difference)
+    result, band = np.empty((len(points), 3)), np.zeros((len(points), width))
     for line in range(len(starts) - 1):
-        start, stop, penalty = starts[line], starts[line + 1], stiffness[line]
-        for i in range(start, stop - 2):
-            diagonal[i] += penalty
-            diagonal[i + 1] += 4 * penalty
-            diagonal[i + 2] += penalty
-            near[i] -= 2 * penalty
-            near[i + 1] -= 2 * penalty
-            far[i] = penalty
+        start, stop = starts[line], starts[line + 1]
         for i in range(start, stop):
-            if i + 1 < stop:
-                diagonal[i + 1] -= near[i] * near[i] / diagonal[i]
-                near[i + 1] -= near[i] * far[i] / diagonal[i]
-            if i + 2 < stop:
-                diagonal[i + 2] -= far[i] * far[i] / diagonal[i]
-            near[i] /= diagonal[i]
-            far[i] /= diagonal[i]
+            band[i, 0] += weights[i]
+            for k in range(3):  # Far from 0, the large weights would cost digits.
+                result[i, k] = weights[i] * (points[i, k] - points[start, k])
+            for a in range(width if i + width <= stop else 0):
+                for b in range(a, width):
+                    band[i + a, b - a] += stiffness[line] * difference[a] * difference[b]
+        for i in range(start, stop):
+            for a in range(1, min(width, stop - i)):
+                factor = band[i, a] / band[i, 0]
+                for b in range(a, width):
+                    band[i + a, b - a] -= factor * band[i, b]
+                for k in range(3):
+                    result[i + a, k] -= factor * result[i, k]
         for k in range(3):
-            origin = points[start, k]  # Far from 0, the large weights would cost digits.
-            owed = owed_next = 0.0
-            for i in range(start, stop):
-                value = weights[i] * (points[i, k] - origin) - owed
-                owed, owed_next = owed_next + near[i] * value, far[i] * value
-                result[i, k] = value / diagonal[i]
-            after = after_next = 0.0
             for i in range(stop - 1, start - 1, -1):
-                after, after_next = result[i, k] - near[i] * after - far[i] * after_next, after
-                result[i, k] = after + origin
+                for a in range(1, min(width, stop - i)):
+                    result[i, k] -= band[i, a] * result[i + a, k]
+                result[i, k] /= band[i, 0]
+            for i in range(start, stop):
+                result[i, k] += points[start, k]
     return result

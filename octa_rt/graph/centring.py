@@ -9,14 +9,16 @@ from dataclasses import replace
 import numpy as np
 
 from octa_rt.arrays import Array
-from octa_rt.graph.centrelines import Centrelines, norms
+from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.lumen import Lumen, Sections
 from octa_rt.graph.nodes import Stubs, place_free_ends, place_junctions
 from octa_rt.graph.tracing import components, offsets
+from octa_rt.graph.tubes import end_radii, plain_span, typical_radius
 
-import os
+_ROUNDS = 2
 
-P = eval(os.environ.get("P", "{}"))
+# In radii of the node: how near to it the sections are used, and how near two junctions are one.
+_FREE_MARGIN, _JUNCTION_MARGIN, _SAME_JUNCTION = 0.7, 0.3, 0.6
 
 
 def centre_lines(traced: Centrelines, lumen: Lumen) -> Centrelines:
@@ -28,137 +30,115 @@ def centre_lines(traced: Centrelines, lumen: Lumen) -> Centrelines:
     source = np.arange(len(traced))
     radius = typical_radius(traced, lumen)
     lines = traced.resampled(lumen.pitch).smoothed(np.maximum(1.5 * lumen.spacing.max(), radius))
-    for merging in (True, False):
+    for _ in range(_ROUNDS):
         lumen.job.check()
-        node_radius = end_radii(lines, lumen, radius)
-        lines, radius, at_face = _recentred(lines, lumen, radius, node_radius)
-        if merging:
-            lines, keep = _merge_junctions(lines, node_radius)
-            source, radius = source[keep], radius[keep]
+        sections, node_radius = lumen.sections(lines, radius), end_radii(lines, lumen, radius)
+        centred, radius, scale, at_face = _centred(lines, lumen, sections, node_radius)
+        merged, keep = _merge_junctions(centred, node_radius)
+        source, radius, at_face = source[keep], radius[keep], at_face[keep]
+        lines = merged.resampled(lumen.pitch).smoothed(scale[keep])
+        lines = replace(lines, points=np.clip(lines.points, 0, lumen.corner))
     flags = np.zeros(len(lines.points), bool)
     flags[lines.tips] = at_face
     return lines.with_values(at_face=flags, source=source[lines.line])
 
 
-def typical_radius(lines: Centrelines, lumen: Lumen) -> Array:
-    """A rough radius for each line, from three of its points."""
-    index = np.rint(lines.tips @ np.array([[3, 2, 1], [1, 2, 3]]) / 4 + 0.01).astype(np.int64)
-    radius = lumen.local_radius(lines.points[index.ravel()]).reshape(-1, 3)
-    return np.asarray(np.maximum(np.median(radius, axis=1), lumen.spacing.min() / 2))
+def _centred(
+    lines: Centrelines, lumen: Lumen, sections: Sections, node_radius: Array
+) -> tuple[Centrelines, Array, Array, Array]:
+    """The sections' centroids between newly placed nodes.
 
-
-def end_radii(lines: Centrelines, lumen: Lumen, radius: Array) -> Array:
-    """(lines, 2) the size of the junction at each end, and the line's own `radius` at its other ends."""
-    radii = np.repeat(radius[:, None], 2, axis=1)
-    junction = lines.degrees > 2
-    _, first, node = np.unique(lines.ends[junction], return_index=True, return_inverse=True)
-    radii[junction] = lumen.local_radius(lines.points[lines.tips[junction][first]])[node]
-    return np.maximum(radii, lumen.spacing.min() / 2)
-
-
-def plain_span(lines: Centrelines, sections: Sections, margin: Array, pitch_um: float) -> Array:
-    """(lines, 2) the first and last point of the stretch in which each line is a plain tube.
-
-    It begins `margin` (lines, 2) from each end, or further in while the section still takes in another vessel or
-    meets a face. Where there is no such stretch, the first point is past the last.
+    Also returns each line's radius, the scale at which to smooth it, and (lines, 2) which ends a face cuts.
     """
-    from_start = lines.arc / margin[lines.line, 0]
-    from_end = (lines.lengths[lines.line] - lines.arc) / margin[lines.line, 1]
-    inner = np.minimum(from_start, from_end) >= 1
-    whole = inner & ~sections.cut
-    # The mean of the narrower half, since the sections of a short line are mostly too wide.
-    usual = lines.mean(sections.width, whole)
-    usual = lines.mean(sections.width, whole & (sections.width <= usual[lines.line] + 1e-9))
-    wide = sections.width > P.get("wide", 1.25) * usual[lines.line] + 0.5 * pitch_um
-    near = np.minimum(from_start, from_end) < P.get("near", 5)
-    return lines.span(inner & ~(near & (wide | sections.cut & ~np.isnan(usual[lines.line]))))
-
-
-def _recentred(
-    lines: Centrelines, lumen: Lumen, radius: Array, node_radius: Array
-) -> tuple[Centrelines, Array, Array]:
-    """One round of centring. Also returns each line's radius, and (lines, 2) which ends a face cuts."""
-    sections = lumen.sections(lines, radius)
-    free, ring = lines.degrees == 1, (lines.degrees == 2) & (lines.ends == lines.ends[:, ::-1])
-    free_margin = np.minimum(1.5 * node_radius + lumen.pitch, lines.lengths[:, None] / 3)
-    margin = np.where(
-        ring, 0, np.where(free, free_margin, P.get("margin", 1.0) * node_radius + 0.5 * lumen.pitch)
-    )
-    span = plain_span(lines, sections, margin + 1e-6, lumen.pitch)
-    bare = span[:, 0] > span[:, 1]
+    free = lines.degrees == 1
+    ring = (lines.degrees == 2) & (lines.ends == lines.ends[:, ::-1])
+    junction = ~(free | ring)
+    margin = np.where(free, _FREE_MARGIN, _JUNCTION_MARGIN) * node_radius + lumen.pitch / 2
+    margin = np.where(free, np.minimum(margin, lines.lengths[:, None] / 3), margin * ~ring)
+    span = plain_span(lines, sections, margin, node_radius, lumen.pitch)
+    link = junction.all(axis=1) & (lines.ends[:, 0] != lines.ends[:, 1])
+    bare = (span[:, 0] > span[:, 1]) | link & (lines.lengths < node_radius.sum(axis=1))
     span[bare] = lines.tips[bare].sum(axis=1, keepdims=True) // 2
-    index = np.arange(len(lines.points))
-    plain = (index >= span[lines.line, 0]) & (index <= span[lines.line, 1])
+    plain = lines.within(span)
 
     radius = np.maximum(lines.mean(sections.radius, plain), lumen.spacing.min() / 2)
-    scale = (
-        np.maximum(P.get("h", 1.0) * lumen.spacing.max(), P.get("r", 0.5) * radius)
-        + P.get("c", 0.3) * lumen.pitch
-    )
-    usual = sections.width <= 1.5 * lines.mean(sections.width, plain)[lines.line] + lumen.pitch
-    trusted = plain & usual & ~bare[lines.line]
-    centres = np.where(trusted[:, None], sections.centre, lines.points)
-    axes = replace(lines, points=centres).smoothed(
-        scale * P.get("ax", 1.0), np.where(plain, np.where(trusted, 1, 0.05), 1e-4)
-    )
+    blob = sections.width > 1.5 * lines.mean(sections.width, plain)[lines.line] + lumen.pitch
+    trusted = plain & ~blob & ~bare[lines.line]
+    centres = replace(lines, points=np.where(trusted[:, None], sections.centre, lines.points))
+    weights = np.where(trusted, 1, np.where(plain, 0.05, 1e-4))
+    steady = np.maximum(2 * lumen.spacing.max(), radius / 2)
+    # Towards a junction the curvature is mostly that of the other branches pulling at the centroids.
+    straight, curved = (centres.smoothed(steady, weights, order) for order in (2, 3))
 
-    outwards = axes.tangents[span] * np.array([-1, 1])[:, None]
-    extent = np.where(bare, 0, lines.arc[span[:, 1]] - lines.arc[span[:, 0]] + lumen.pitch)
-    stubs = Stubs(
-        node=lines.ends.ravel(),
-        tip=lines.points[lines.tips.ravel()],
-        point=axes.points[span.ravel()],
-        direction=outwards.reshape(-1, 3),
-        radius=np.maximum((sections.radius[span] + radius[:, None]).ravel() / 2, lumen.spacing.min() / 2),
-        node_radius=node_radius.ravel(),
-        trust=np.repeat(np.minimum(extent / (2 * radius + 2 * lumen.pitch), 1), 2),
-    )
-    tips, at_face = stubs.tip.copy(), np.zeros(lines.ends.shape, bool)
-    tips[ring.ravel()] = sections.centre[lines.tips[ring[:, 0], 0]].repeat(2, axis=0)
-    junction = ~(free | ring).ravel()
-    tips[junction] = place_junctions(stubs[junction], lumen)
-    tips[free.ravel()], at_face[free], placed = place_free_ends(stubs[free.ravel()], lumen)
+    def stubs(axes: Centrelines, chosen: Array) -> Stubs:
+        row, side = np.nonzero(chosen)
+        at, extent = span[row, side], np.diff(lines.arc[span[row]])[:, 0] + lumen.pitch
+        # One section of a vessel a few voxels wide says little about its size.
+        local = radius[row] / (radius[row] + 3 * lumen.spacing.max())
+        return Stubs(
+            node=lines.ends[chosen],
+            tip=lines.points[lines.tips[chosen]],
+            point=axes.points[at],
+            direction=axes.tangents[at] * (2 * side - 1)[:, None],
+            radius=local * sections.radius[at] + (1 - local) * radius[row],
+            node_radius=node_radius[chosen],
+            trust=np.minimum(extent / (2 * radius[row] + 2 * lumen.pitch), 1) * ~bare[row],
+        )
+
+    tips, at_face, placed = np.empty((len(lines), 2, 3)), np.zeros_like(free), np.ones_like(free)
+    tips[ring] = sections.centre[lines.tips[ring[:, 0], 0]].repeat(2, axis=0)
+    tips[junction] = place_junctions(stubs(straight, junction), lumen)
+    tips[free], at_face[free], placed[free] = place_free_ends(stubs(curved, free), lumen)
     at_face |= free & sections.cut[lines.tips]
 
-    as_traced = np.zeros_like(free)
-    as_traced[free] = ~placed
-    span = np.where(as_traced, lines.tips, span)
-    keep = (index >= span[lines.line, 0]) & (index <= span[lines.line, 1])
-    keep &= ~(bare & (lines.degrees > 2).all(axis=1) & (lines.ends[:, 0] != lines.ends[:, 1]))[lines.line]
-    points = np.where((plain & ~trusted)[:, None], axes.points, centres)
-    joined = _between(replace(lines, points=points), keep, tips.reshape(-1, 2, 3))
-    smooth = joined.resampled(lumen.pitch).smoothed(scale)
-    return replace(smooth, points=np.clip(smooth.points, 0, lumen.corner)), radius, at_face
+    keep = lines.within(np.where(placed, span, lines.tips)) & ~(bare & link)[lines.line]
+    path = replace(lines, points=np.where((plain & blob)[:, None], curved.points, centres.points))
+    return (
+        _between(path, keep, tips),
+        radius,
+        _smoothing_scale(lines, lumen, sections, plain, radius),
+        at_face,
+    )
+
+
+def _smoothing_scale(
+    lines: Centrelines, lumen: Lumen, sections: Sections, plain: Array, radius: Array
+) -> Array:
+    """Just enough to hide the voxels, so that real bends keep their length; more where the wall is rough.
+
+    A rough wall shakes the centroids, which would add length. It shows in the sections' radii, as bends do not.
+    """
+    coarsest = lumen.spacing.max()
+    inner = plain & np.roll(plain, 2) & np.roll(plain, -2)
+    wobble = sections.radius - (np.roll(sections.radius, 2) + np.roll(sections.radius, -2)) / 2
+    roughness = np.nan_to_num(lines.mean(np.abs(wobble), inner))
+    for_roughness = np.minimum(8 * roughness - 1.5 * coarsest, np.maximum(radius, 2 * coarsest))
+    for_voxels = np.maximum(np.clip(1.35 * coarsest - 0.6 * radius, 0.62 * coarsest, coarsest), 0.2 * radius)
+    return np.asarray(np.maximum(for_voxels, for_roughness))
 
 
 def _between(lines: Centrelines, keep: Array, tips: Array) -> Centrelines:
     """The `keep` points between new (lines, 2, 3) `tips`, less those that a tip has moved past."""
-    old = lines.points[lines.tips]
-    moved = norms(tips - old)
+    back = lines.points[lines.tips] - tips
+    moved = np.linalg.norm(back, axis=2)
     for side, along in enumerate((lines.arc, lines.lengths[lines.line] - lines.arc)):
         near = np.flatnonzero(keep & (along <= 1.5 * moved[lines.line, side]))
         line = lines.line[near]
-        passed = np.einsum("nk,nk->n", lines.points[near] - tips[line, side], (old - tips)[line, side]) > 0
-        keep[near[passed]] = False
+        keep[near[np.einsum("nk,nk->n", lines.points[near] - tips[line, side], back[line, side]) > 0]] = False
     keep[lines.tips] = True
-    index = np.flatnonzero(keep)
-    joined = lines.gathered(index, offsets(lines.sum(keep)), lines.ends)
+    joined = lines.gathered(np.flatnonzero(keep), offsets(lines.sum(keep)), lines.ends)
     joined.points[joined.tips] = tips
     return joined
 
 
 def _merge_junctions(lines: Centrelines, node_radius: Array) -> tuple[Centrelines, Array]:
     """Contract the lines between junctions that lie within each other's core. Also returns which lines are left."""
-    short = (lines.degrees > 2).all(axis=1) & (
-        lines.lengths < P.get("merge", 0.7) * node_radius.min(axis=1) + 1e-6
-    )
-    roots, _ = components(int(lines.ends.max(initial=0)) + 1, lines.ends[short])
+    short = (lines.degrees > 2).all(axis=1) & (lines.lengths < _SAME_JUNCTION * node_radius.min(axis=1))
+    roots = components(int(lines.ends.max(initial=0)) + 1, lines.ends[short])[0]
     short &= np.isin(roots[lines.ends[:, 0]], roots[lines.ends[~short]])  # No component may vanish.
     ends = components(len(roots), lines.ends[short])[0][lines.ends]
-    count = np.bincount(ends.ravel())
-    middle = np.stack(
-        [np.bincount(ends.ravel(), lines.points[lines.tips.ravel(), k]) for k in range(3)], axis=1
-    )
+    sums = np.zeros((len(roots), 3))
+    np.add.at(sums, ends, lines.points[lines.tips])
     points = lines.points.copy()
-    points[lines.tips] = middle[ends] / count[ends][..., None]
+    points[lines.tips] = sums[ends] / np.bincount(ends.ravel())[ends][..., None]
     return replace(lines, points=points, ends=ends).select(~short), ~short

@@ -78,18 +78,24 @@ class Lumen:
 
         Unlike the distance to the wall, this is not upset by a pinhole or by a point off the axis.
         """
+        middle = len(_ALL_ROUND) // 2
+        median = self._sorted_reach(points)[:, middle - 1 : middle + 1].mean(axis=1)
+        return np.asarray(median * math.sin(math.pi / 3))  # Half of all rays leave an axis at 60° or more.
 
+    def clearance(self, points: Array) -> Array:
+        """About how far each point is from the wall: the mean of the shorter half of the rays."""
+        return np.asarray(self._sorted_reach(points)[:, : len(_ALL_ROUND) // 2].mean(axis=1))
+
+    def _sorted_reach(self, points: Array) -> Array:
         def piece(start: int, stop: int) -> Array:
             origins = np.repeat(points[start:stop], len(_ALL_ROUND), axis=0)
-            directions = np.tile(_ALL_ROUND, (stop - start, 1))
-            reach = self.reach(origins, directions, np.full(len(origins), np.inf))[0]
-            middle = len(_ALL_ROUND) // 2
-            return np.asarray(
-                np.sort(reach.reshape(stop - start, -1))[:, middle - 1 : middle + 1].mean(axis=1)
+            reach, _ = self.reach(
+                origins, np.tile(_ALL_ROUND, (stop - start, 1)), np.full(len(origins), np.inf)
             )
+            return np.sort(reach.reshape(stop - start, -1))
 
-        medians = np.concatenate([np.empty(0), *self.job.map_range(piece, len(points), _POINTS_PER_PIECE)])
-        return medians * math.sin(math.pi / 3)  # Half of all rays leave a cylinder's axis at 60° or more.
+        pieces = self.job.map_range(piece, len(points), _POINTS_PER_PIECE)
+        return np.concatenate([np.empty((0, len(_ALL_ROUND))), *pieces])
 
     def sections(self, lines: Centrelines, radius: Array) -> Sections:
         """The sections at all points of `lines`, each line being of about that `radius`."""

@@ -1,19 +1,17 @@
 """Where junctions and free ends lie, judged from the plain stretches of vessel that lead to them."""
 
+import math
 from dataclasses import dataclass, fields
 
 import numpy as np
 
 from octa_rt.arrays import Array
 from octa_rt.graph.centrelines import norms
-from octa_rt.graph.lumen import Lumen, section_axes
-import os
+from octa_rt.graph.lumen import Lumen
+from octa_rt.jit import kernel
 
-P = eval(os.environ.get("P", "{}"))
-
-# Rays along a vessel, at these fractions of its radius from the axis, tell a round end from a flat one.
-_INNER, _OUTER = 0.3, 0.75
-_ANGLES = (np.arange(8) + 0.5) * np.pi / 4
+_BINS_PER_VOXEL = 16
+_VESSEL_VOTE = 3
 
 
 @dataclass(frozen=True)
@@ -44,11 +42,11 @@ def place_junctions(stubs: Stubs, lumen: Lumen) -> Array:
     nodes, first, node = np.unique(stubs.node, return_index=True, return_inverse=True)
     across = np.eye(3) - stubs.direction[:, :, None] * stubs.direction[:, None, :]
     across *= (stubs.trust * np.minimum(stubs.radius / stubs.node_radius, 1) ** 2)[:, None, None]
-    normal, pull = np.tile(P.get("eps", 0.02) * np.eye(3), (len(nodes), 1, 1)), np.zeros((len(nodes), 3, 1))
+    normal, pull = np.tile(0.01 * np.eye(3), (len(nodes), 1, 1)), np.zeros((len(nodes), 3, 1))
     np.add.at(normal, node, across)
     np.add.at(pull, node, across @ (stubs.point - stubs.tip)[:, :, None])
     shift = np.linalg.solve(normal, pull)[:, :, 0]
-    tip, most = stubs.tip[first], P.get("most", 3) * stubs.node_radius[first]
+    tip, most = stubs.tip[first], 3 * stubs.node_radius[first]
     shift *= (most / np.maximum(norms(shift), most))[:, None]
     for _ in range(3):
         shift[~lumen.contains(tip + shift)] /= 2
@@ -59,35 +57,88 @@ def place_free_ends(stubs: Stubs, lumen: Lumen) -> tuple[Array, Array, Array]:
     """Each end's place, whether a face cuts the vessel there, and whether the end was moved at all.
 
     A cut vessel ends where its axis meets the outermost voxels' centres, a round one at the centre of its cap, and
-    a flat one half a voxel inside. One that is a single voxel wide, or that bends too much to follow, stays as it is.
+    a flat one at its end face. One that is a single voxel wide, or that bends too much to follow, stays as it is.
     """
     direction, radius = stubs.direction, stubs.radius
     to_tip = np.einsum("nk,nk->n", stubs.tip - stubs.point, direction)
-    limit = np.maximum(to_tip, 0) + 4 * radius + 4 * lumen.spacing.max()
-    reach, face = lumen.reach(stubs.point, direction, limit)
-    inner, outer = (_reach_beside(stubs, lumen, fraction, limit, reach) for fraction in (_INNER, _OUTER))
+    reach, face = lumen.reach(
+        stubs.point, direction, np.maximum(to_tip, 0) + 4 * (radius + lumen.spacing.max())
+    )
+    length = _length_to_cap(stubs, lumen, np.maximum(reach, to_tip + radius) + lumen.spacing.max())
 
-    inner_cap, outer_cap = (np.sqrt(1 - fraction**2) * radius for fraction in (_INNER, _OUTER))
     voxels_per_um = np.maximum(np.abs(direction) / lumen.spacing, 1e-9)
-    round_end = inner - outer > 0.4 * (inner_cap - outer_cap)
-    length = inner - np.where(round_end, inner_cap, 0.5 / voxels_per_um.max(axis=1))
     cut = face >= 0
     length[cut] = reach[cut] - np.minimum(0.5 / voxels_per_um[cut, face[cut]], reach[cut])
 
-    voxel_section = lumen.spacing.prod() * voxels_per_um.sum(axis=1)
-    placed = (np.pi * radius**2 > 1.2 * voxel_section) & (cut | (reach > to_tip - radius / 2))
-    ends = stubs.point + np.maximum(length, lumen.pitch / 4)[:, None] * direction
-    return np.where(placed[:, None], ends, stubs.tip), cut | lumen.on_face(stubs.tip), placed
+    single_file = np.pi * radius**2 < 1.1 * lumen.spacing.prod() * voxels_per_um.max(axis=1)
+    on_face = lumen.on_face(stubs.tip)
+    placed = ~single_file & (cut | (~on_face & (length > to_tip - 2 * radius - lumen.spacing.max())))
+    ends = stubs.point + length[:, None] * direction
+    return np.where(placed[:, None], ends, stubs.tip), cut | on_face, placed
 
 
-def _reach_beside(stubs: Stubs, lumen: Lumen, fraction: float, limit: Array, on_axis: Array) -> Array:
-    """The median reach of a ring of rays along the axis. Those that start outside the vessel do not count."""
-    first, second = section_axes(stubs.direction)
-    ring = first[:, None] * np.cos(_ANGLES)[:, None] + second[:, None] * np.sin(_ANGLES)[:, None]
-    origins = (stubs.point[:, None] + fraction * stubs.radius[:, None, None] * ring).reshape(-1, 3)
-    rays = len(_ANGLES)
-    reach, _ = lumen.reach(origins, stubs.direction.repeat(rays, axis=0), limit.repeat(rays))
-    inside = lumen.contains(origins).reshape(-1, rays)
-    ordered = np.sort(np.where(inside, reach.reshape(-1, rays), np.inf))
-    count, row = inside.sum(axis=1), np.arange(len(inside))
-    return np.where(count > 0, (ordered[row, (count - 1) // 2] + ordered[row, count // 2]) / 2, on_axis)
+def _length_to_cap(stubs: Stubs, lumen: Lumen, search: Array) -> Array:
+    def piece(start: int, stop: int) -> Array:
+        rays = (column[start:stop] for column in (stubs.point, stubs.direction, stubs.radius, search))
+        return _fit_caps(lumen.filled, lumen.spacing, *rays, lumen.pitch)
+
+    dome, flat = np.concatenate([np.empty((2, 3, 0)), *lumen.job.map_range(piece, len(search), 256)], axis=2)
+    # A bar along an axis ends on its last voxels' centres, like a line of single voxels. Otherwise an end is
+    # round unless the voxels clearly say that it is flat.
+    along = np.abs(stubs.direction)
+    bar = (along.max(axis=1) > 0.995) & (lumen.spacing[along.argmax(axis=1)] < 1.1 * lumen.pitch)
+    is_flat = np.where(bar & (flat[0] == 0), True, flat[0] + _VESSEL_VOTE < 0.6 * dome[0])
+    return np.where(is_flat, np.where(bar, flat[1], flat[1:].mean(axis=0)), dome[1:].mean(axis=0))
+
+
+@kernel
+def _fit_caps(
+    mask: Array, spacing: Array, points: Array, directions: Array, radii: Array, search: Array, pitch: float
+) -> Array:
+    """Slide a round and a flat cap along each ray, to where a tube that ends there gets most voxels right.
+
+    Returns (2, 3, n): for each cap the fewest votes against it, and the least and the greatest length with those.
+    """
+    found, step = np.empty((2, 3, len(points))), pitch / _BINS_PER_VOXEL
+    low, high = np.empty(3, np.int64), np.empty(3, np.int64)
+    for i in range(len(points)):
+        radius, behind = radii[i], math.ceil(radii[i] / step)
+        outer, in_favour = radius + pitch, 0
+        votes = np.zeros((2, behind + int(search[i] / step) + 2), np.int64)
+        for k in range(3):
+            back, ahead = (
+                points[i, k] - radius * directions[i, k],
+                points[i, k] + search[i] * directions[i, k],
+            )
+            low[k] = math.ceil((min(back, ahead) - outer) / spacing[k])
+            high[k] = math.floor((max(back, ahead) + outer) / spacing[k]) + 1
+        for z in range(low[0], high[0]):
+            for y in range(low[1], high[1]):
+                for x in range(low[2], high[2]):
+                    dz, dy, dx = (
+                        z * spacing[0] - points[i, 0],
+                        y * spacing[1] - points[i, 1],
+                        x * spacing[2] - points[i, 2],
+                    )
+                    along = dz * directions[i, 0] + dy * directions[i, 1] + dx * directions[i, 2]
+                    dome = radius**2 - (dz * dz + dy * dy + dx * dx - along * along)
+                    if dome < radius**2 - outer**2 or not -radius < along < search[i]:
+                        continue
+                    within = 0 <= z < mask.shape[0] and 0 <= y < mask.shape[1] and 0 <= x < mask.shape[2]
+                    # The axis may be a little off, so vessel counts for more than tissue, and further out.
+                    core = dome > 0.1 * radius**2
+                    vote = _VESSEL_VOTE if within and mask[z, y, x] else -1 if core else 0
+                    in_favour += max(vote, 0)
+                    rise = math.sqrt(dome) if core else radius
+                    votes[0, max(behind + math.floor((along - rise) / step + 0.501), 0)] += vote
+                    votes[1, behind + math.floor(along / step + 0.501)] += vote
+        for cap in range(2):
+            against = in_favour
+            found[cap, 0, i] = np.inf
+            for place in range(votes.shape[1]):
+                against -= votes[cap, place]
+                if against < found[cap, 0, i]:
+                    found[cap, 0, i], found[cap, 1, i] = against, (place - behind) * step
+                if against == found[cap, 0, i]:
+                    found[cap, 2, i] = (place - behind + 1) * step
+    return found

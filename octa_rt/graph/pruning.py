@@ -1,110 +1,95 @@
-"""Which segments are no vessels: spurs and tiny loops of a rough wall, and those that the image does not show."""
+"""Which segments are no vessels: spurs of a rough wall, and those that the image does not show."""
 
-import heapq
+from collections.abc import Callable
 
 import numpy as np
 
 from octa_rt.arrays import Array
-from octa_rt.graph.centrelines import Centrelines
+from octa_rt.graph.centrelines import Centrelines, norms, unit
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.tracing import incidence
-from octa_rt.jit import kernel
+from octa_rt.jit import inline, kernel
 
 _MIN_CORRELATION = 0.5
 _WIDE_VOXELS = 6.0
 _BRIGHT = 0.75
 
 
-def prune_spurs(lines: Centrelines, lumen: Lumen, radii: float, min_length_um: float = 0.0) -> Centrelines:
-    """Remove free branches shorter than `radii` times their junction's radius plus 1.5 voxels, until none is left.
+def prune_spurs(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
+    """Remove free branches that never get further from their parent's axis than `radii` times its radius.
 
-    Every junction keeps two branches, so a vessel is never eaten from its end and no component goes.
+    One and a half voxels are allowed on top of that. A branch that runs along inside its parent goes too.
     """
-    while len(lines):
-        lumen.job.check()
-        free = lines.degrees == 1
-        row = np.flatnonzero(free.any(axis=1) & ~free.all(axis=1))
-        root = free[row, 0].astype(np.int64)
-        radius = lumen.local_radius(lines.points[lines.tips[row, root]])
-        short = lines.lengths[row] < np.maximum(
-            radii * radius + 1.5 * lumen.pitch * (radii > 0), min_length_um
+
+    def is_spur(lines: Centrelines, root: Array) -> Array:
+        offset, beside = _furthest_out(
+            lines.points, lines.starts, lines.ends.ravel(), *incidence(lines.ends), root
         )
-        row, root = row[short], root[short]
-        node, leaves = lines.ends[row, root], lumen.on_face(lines.points[lines.tips[row, 1 - root]])
-        order = np.lexsort((lines.lengths[row].round(6), leaves, node))
-        rank = np.arange(len(row)) - np.searchsorted(node[order], node[order])
-        spurs = row[order][rank < lines.degrees[row, root][order] - 2]
-        if not len(spurs):
-            break
-        lines = lines.select(~np.isin(np.arange(len(lines)), spurs)).merged()
-    return lines
+        places = np.concatenate([lines.points[lines.tips.ravel()[root]], lines.points[beside]])
+        radius = lumen.local_radius(places).reshape(2, -1).max(axis=0)
+        voxel = 1 / norms(unit(offset) / lumen.spacing)
+        return np.asarray(norms(offset) < radii * radius + 1.5 * voxel + 1e-6)
+
+    return _prune_branches(lines, lumen, is_spur) if radii else lines
 
 
-def open_tiny_loops(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
-    """Remove the thinnest segment of each loop that is shorter than a circle of `radii` times the vessel's radius.
+def prune_short(lines: Centrelines, lumen: Lumen, min_length_um: float) -> Centrelines:
+    """Remove free branches shorter than `min_length_um`."""
+    return _prune_branches(lines, lumen, lambda lines, root: lines.lengths[root // 2] < min_length_um)
 
-    Such a loop runs round a pinhole in one vessel or through a handle on its wall. A ring on its own is kept.
+
+def _prune_branches(
+    lines: Centrelines, lumen: Lumen, is_doomed: Callable[[Centrelines, Array], Array]
+) -> Centrelines:
+    """Remove free branches, shortest first, until `is_doomed` names none of them by its end at the junction.
+
+    Every junction keeps two branches, so a vessel is never eaten from its end and no component goes. One that runs
+    to a face is the last to go.
     """
-    rows = np.flatnonzero((lines.degrees > 2).all(axis=1))
-    if not len(rows) or not radii:
-        return lines
-    nodes, first, links = np.unique(lines.ends[rows], return_index=True, return_inverse=True)
-    links = links.reshape(-1, 2)
-    radius = lumen.local_radius(lines.points[lines.tips[rows].ravel()[first]])
-    limits = 2 * np.pi * radii * radius[links].max(axis=1)
-    thickness = lumen.local_radius(lines.points[lines.tips[rows].sum(axis=1) // 2])
-    graph = (links.ravel(), *incidence(links), lines.lengths[rows].round(6))
-    present, distance = np.ones(len(rows), bool), np.full(len(nodes), np.inf)
-    for start in range(0, len(rows), 4096):
+    while True:
         lumen.job.check()
-        _open_loops(
-            *graph, thickness.round(6), limits, start, min(start + 4096, len(rows)), present, distance
-        )
-    return lines.select(~np.isin(np.arange(len(lines)), rows[~present])).merged()
+        degrees = lines.degrees.ravel()
+        root = np.flatnonzero((lines.degrees > 2) & (lines.degrees[:, ::-1] == 1))
+        root = root[is_doomed(lines, root)] if len(root) else root
+        leaves = lumen.on_face(lines.points[lines.tips.ravel()[root ^ 1]])
+        root = root[np.lexsort((lines.lengths[root // 2].round(6), leaves, lines.ends.ravel()[root]))]
+        node = lines.ends.ravel()[root]
+        root = root[np.arange(len(root)) - np.searchsorted(node, node) < degrees[root] - 2]
+        if not len(root):
+            return lines
+        lines = lines.without(root // 2)
 
 
 @kernel
-def _open_loops(
-    vertices: Array,
-    ends: Array,
-    first: Array,
-    lengths: Array,
-    thickness: Array,
-    limits: Array,
-    start: int,
-    stop: int,
-    present: Array,
-    distance: Array,
-) -> None:
-    """For each link from `start` to `stop`, search for a short way round it by Dijkstra's method."""
-    came_by = np.empty(len(distance), np.int64)
-    link = start
-    while link < stop:
-        source, target = vertices[2 * link], vertices[2 * link + 1]
-        if not present[link] or lengths[link] >= limits[link]:
-            link += 1
-            continue
-        distance[source] = lengths[link]
-        queue, visited = [(lengths[link], source)], [source]
-        while queue and queue[0][1] != target:
-            so_far, node = heapq.heappop(queue)
-            for end in ends[first[node] : first[node + 1]]:
-                other, further = vertices[end ^ 1], so_far + lengths[end // 2]
-                if end // 2 != link and present[end // 2] and further < min(distance[other], limits[link]):
-                    distance[other], came_by[other] = further, end
-                    visited.append(other)
-                    heapq.heappush(queue, (further, other))
-        if queue:
-            thinnest, node = link, target
-            while node != source:
-                if thickness[came_by[node] // 2] < thickness[thinnest]:
-                    thinnest = came_by[node] // 2
-                node = vertices[came_by[node]]
-            present[thinnest] = False
-        else:
-            link += 1
-        for node in visited:
-            distance[node] = np.inf
+def _furthest_out(
+    points: Array, starts: Array, vertices: Array, ends: Array, first: Array, roots: Array
+) -> tuple[Array, Array]:
+    """Of three points on each branch, the longest offset from the other lines at its root, and their point there."""
+    offsets, beside = np.zeros((len(roots), 3)), np.zeros(len(roots), np.int64)
+    for i, root in enumerate(roots):
+        count, longest = starts[root // 2 + 1] - starts[root // 2], -1.0
+        for third in range(1, 4):
+            point, least, nearest = _along(starts, root, (count - 1) * third // 3), np.inf, 0
+            for end in ends[first[vertices[root]] : first[vertices[root] + 1]]:
+                for step in range(
+                    min(starts[end // 2 + 1] - starts[end // 2], 2 * count) if end != root else 0
+                ):
+                    other, square = _along(starts, end, step), 0.0
+                    for k in range(3):
+                        square += (points[point, k] - points[other, k]) ** 2
+                    if square < least - 1e-6:
+                        least, nearest = square, other
+            if least > longest + 1e-6:
+                longest, beside[i] = least, nearest
+                for k in range(3):
+                    offsets[i, k] = points[point, k] - points[nearest, k]
+    return offsets, beside
+
+
+@inline
+def _along(starts: Array, end: int, steps: int) -> int:
+    """The point that is `steps` into a line from one of its ends."""
+    return starts[end // 2 + 1] - 1 - steps if end % 2 else starts[end // 2] + steps  # type: ignore[no-any-return]
 
 
 def prune_unseen(lines: Centrelines, pitch_um: float) -> Centrelines:

@@ -86,10 +86,12 @@ def mask_measures(mask: Array, tissue: Tissue, settings: Settings, job: Job) -> 
     all_voxels, vessel_voxels = tissue.voxels_by_depth(mask, job)
     bins = _depth_bins(np.arange(len(all_voxels)) * tissue.spacing_um[0], tissue, settings)
     volume = np.trim_zeros(np.bincount(bins, all_voxels), "b")
+    has_tissue = tissue.inside[1] > tissue.inside[0]
     distances = vessel_distances(mask, tissue, job)
     median, p95 = np.percentile(distances, [50, 95]) if len(distances) else (np.nan, np.nan)
     return {
         "vessel_volume_fraction": vessel_voxels.sum() / max(all_voxels.sum(), 1),
+        "vessel_area_fraction": np.count_nonzero(mask.any(axis=0) & has_tissue) / max(has_tissue.sum(), 1),
         "tissue_volume_mm3": all_voxels.sum() * voxel_mm3,
         "mean_vessel_distance_um": distances.mean() if len(distances) else np.nan,
         "median_vessel_distance_um": median,

@@ -4,8 +4,8 @@ import numpy as np
 
 from octa_rt.arrays import Array
 from octa_rt.graph.centrelines import Centrelines, norms
-from octa_rt.graph.centring import end_radii, plain_span, typical_radius
 from octa_rt.graph.lumen import Lumen
+from octa_rt.graph.tubes import end_radii, plain_span, typical_radius
 from octa_rt.measure.gaussian import fit_gaussians
 
 
@@ -17,11 +17,10 @@ def measure_sections(lines: Centrelines, lumen: Lumen) -> Centrelines:
     """
     radius = typical_radius(lines, lumen)
     sections = lumen.sections(lines, radius)
-    junction_margin = end_radii(lines, lumen, radius) + lumen.pitch / 2
-    margin = np.where(lines.degrees > 2, junction_margin, 0.49 * lumen.pitch)
-    span = plain_span(lines, sections, margin, lumen.pitch)
+    end_radius = end_radii(lines, lumen, radius)
+    margin = np.where(lines.degrees > 2, end_radius, 0) + 0.45 * lumen.pitch
     index, found = np.arange(len(lines.points)), sections.radius > 0
-    plain = (index >= span[lines.line, 0]) & (index <= span[lines.line, 1]) & found
+    plain = lines.within(plain_span(lines, sections, margin, end_radius, lumen.pitch)) & found
     narrowest = np.minimum.reduceat(np.where(found, sections.radius, np.inf), lines.starts[:-1])
     measured = plain & ~sections.cut
     for others in (plain, found & (sections.radius <= 1.1 * narrowest[lines.line])):

@@ -1,0 +1,49 @@
+"""Turn a vessel mask from any tool into a measured graph.
+
+The mask is used as it is: its non-zero voxels are vessel.
+"""
+
+import argparse
+from pathlib import Path
+
+from octa_rt.cli import options
+from octa_rt.cli.graph_options import add_graph_options, add_mask_options
+from octa_rt.cli.progress import describe, progress_bars
+from octa_rt.cli.read_options import add_read_options, read_keywords
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("mask", type=Path, metavar="MASK", help="a file, or a folder of slices")
+    options.add_output_options(parser)
+    parser.add_argument(
+        "--image", type=Path, metavar="FILE", help="a scan on the mask's grid, for recentring and fwhm_um"
+    )
+    parser.add_argument(
+        "--image-variable", metavar="NAME", help="which array of an image file that holds several"
+    )
+    parser.add_argument("--image-channel", type=int, metavar="N", help="which channel of the image, from 0")
+    add_read_options(parser)
+    options.add_refractive_index_option(parser)
+    options.add_threads_option(parser)
+    add_mask_options(parser)
+    add_graph_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from octa_rt.extract import extract_graph
+    from octa_rt.io.folder import check_target
+
+    check_target(args.output, args.overwrite, [path for path in (args.mask, args.image) if path])
+    with progress_bars() as progress:
+        result = extract_graph(
+            args.mask,
+            image=args.image,
+            image_options={"variable": args.image_variable, "channel": args.image_channel},
+            threads=args.threads,
+            progress=progress,
+            **read_keywords(args),
+            **options.settings_keywords(args),
+        )
+    result.save(args.output, args.overwrite, exports=args.exports)
+    print(describe(result.summary, args.output))
+    return 0

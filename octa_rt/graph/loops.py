@@ -1,0 +1,98 @@
+"""Tiny loops: round a pinhole in one vessel, or through a handle on its wall."""
+
+import heapq
+import math
+
+import numpy as np
+
+from octa_rt.arrays import Array
+from octa_rt.graph.centrelines import Centrelines
+from octa_rt.graph.lumen import Lumen
+from octa_rt.graph.tracing import incidence
+from octa_rt.jit import inline, kernel
+
+_LINES_PER_PIECE = 2048
+_LONGEST_IN_CIRCLES = 3.0
+
+
+def open_tiny_loops(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
+    """Remove the least central segment of each loop that is narrower than `radii` times the vessel's radius.
+
+    A loop's width is twice its area over its length: the radius of a circle, or the gap between two long strands.
+    A ring on its own is kept.
+    """
+    inner = lines.select((lines.degrees > 2).all(axis=1))
+    if not len(inner) or not radii:
+        return lines
+    nodes, first, links = np.unique(inner.ends.ravel(), return_index=True, return_inverse=True)
+    radius = lumen.local_radius(inner.points[inner.tips.ravel()[first]])
+    widths = radii * radius[links].reshape(-1, 2).max(axis=1)
+    clearance = lumen.clearance(inner.points[inner.tips.sum(axis=1) // 2]).round(6)
+    graph = (inner.points, inner.starts, inner.lengths.round(6), links, *incidence(links))
+    present, distance = np.ones(len(inner), bool), np.full(len(nodes), np.inf)
+    for start in range(0, len(inner), _LINES_PER_PIECE):
+        lumen.job.check()
+        _open(*graph, clearance, widths, start, min(start + _LINES_PER_PIECE, len(inner)), present, distance)
+    return lines.without(np.flatnonzero((lines.degrees > 2).all(axis=1))[~present])
+
+
+@kernel
+def _open(
+    points: Array,
+    starts: Array,
+    lengths: Array,
+    vertices: Array,
+    ends: Array,
+    first: Array,
+    clearance: Array,
+    widths: Array,
+    start: int,
+    stop: int,
+    present: Array,
+    distance: Array,
+) -> None:
+    """For each line from `start` to `stop`, open the shortest loop through it for as long as that is a tiny one."""
+    came_by = np.empty(len(distance), np.int64)
+    line = start
+    while line < stop:
+        source, target = vertices[2 * line], vertices[2 * line + 1]
+        limit = _LONGEST_IN_CIRCLES * 2 * math.pi * widths[line]
+        if not present[line] or lengths[line] >= limit:
+            line += 1
+            continue
+        distance[source] = lengths[line]
+        queue, visited = [(lengths[line], source)], [source]
+        while queue and queue[0][1] != target:
+            so_far, node = heapq.heappop(queue)
+            for end in ends[first[node] : first[node + 1]]:
+                other, further = vertices[end ^ 1], so_far + lengths[end // 2]
+                if end // 2 != line and present[end // 2] and further < min(distance[other], limit):
+                    distance[other], came_by[other] = further, end
+                    visited.append(other)
+                    heapq.heappush(queue, (further, other))
+        weakest, node, area = line, target, _fan_area(points, starts, line, starts[line])
+        while queue and node != source:
+            other = came_by[node] // 2
+            weakest = other if clearance[other] < clearance[weakest] else weakest
+            area += _fan_area(points, starts, other, starts[line])
+            node = vertices[came_by[node]]
+        if queue and 2 * area < widths[line] * distance[target]:
+            present[weakest] = False
+        else:
+            line += 1
+        for node in visited:
+            distance[node] = np.inf
+
+
+@inline
+def _fan_area(points: Array, starts: Array, line: int, apex: int) -> float:
+    """The area of the triangles from the point `apex` to a line, in six pieces so as to skip its staircase."""
+    area, count = 0.0, starts[line + 1] - starts[line] - 1
+    for piece in range(6):
+        a, b = starts[line] + count * piece // 6, starts[line] + count * (piece + 1) // 6
+        aa = bb = ab = 0.0
+        for k in range(3):
+            u, v = points[a, k] - points[apex, k], points[b, k] - points[apex, k]
+            aa, bb, ab = aa + u * u, bb + v * v, ab + u * v
+        area += math.sqrt(max(aa * bb - ab * ab, 0.0)) / 2
+    return area

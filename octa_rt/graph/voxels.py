@@ -1,0 +1,40 @@
+"""Between a skeleton's (n, 3) voxels and the lines through them."""
+
+import numpy as np
+
+from octa_rt.arrays import Array
+from octa_rt.graph.centrelines import Centrelines
+from octa_rt.graph.loops import open_tiny_loops
+from octa_rt.graph.lumen import Lumen
+from octa_rt.graph.pruning import prune_spurs
+from octa_rt.graph.tracing import link_voxels
+from octa_rt.skeleton.thinning import trim_corners
+
+
+def trace_skeleton(voxels: Array, lumen: Lumen, prune_radii: float) -> tuple[Centrelines, Array]:
+    """The skeleton's lines without the spurs and loops of a rough wall, and the places of voxels on their own."""
+    links, places = link_voxels(voxels, lumen.mask.shape), voxels * lumen.spacing
+    lines = Centrelines.traced(places, links, {})
+    while True:
+        count = len(lines)
+        lines = prune_spurs(open_tiny_loops(lines, lumen, prune_radii), lumen, prune_radii)
+        if len(lines) == count:
+            return lines, places[np.bincount(links.ravel(), minlength=len(voxels)) == 0]
+
+
+def voxels_of(traced: Centrelines, specks: Array, lumen: Lumen) -> Array:
+    """The skeleton that is left of traced lines."""
+    places = np.concatenate([traced.points, specks])
+    return trim_corners(np.rint(places / lumen.spacing).astype(np.int64), lumen.mask.shape, lumen.job)
+
+
+def with_bridge_voxels(voxels: Array, lines: Centrelines, lumen: Lumen) -> Array:
+    """The skeleton with a straight line of voxels for each bridge, between the voxels nearest to its ends."""
+    from scipy.spatial import KDTree
+
+    edges = np.flatnonzero(np.diff(lines.values["bridged"], prepend=False, append=False))
+    tips = lines.points[np.stack([edges[::2], edges[1::2] - 1], axis=1)]
+    pieces = [voxels]
+    for start, stop in voxels[KDTree(voxels * lumen.spacing).query(tips)[1]]:
+        pieces.append(np.rint(np.linspace(start, stop, np.abs(stop - start).max() + 1)).astype(np.int64))
+    return trim_corners(np.concatenate(pieces), lumen.mask.shape, lumen.job)
