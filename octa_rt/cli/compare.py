@@ -1,0 +1,44 @@
+"""Statistics between groups of scans, for cortex and retina results alike.
+
+The groups table is a CSV file with the columns scan and group, and subject if a subject has several scans.
+"""
+
+import argparse
+from pathlib import Path
+
+from octa_rt.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folders", nargs="+", type=Path, metavar="DIR", help="a result folder, or a folder of them"
+    )
+    parser.add_argument("--groups", type=Path, required=True, metavar="FILE", help="the groups table")
+    options.add_output_options(parser)
+    parser.add_argument(
+        "--measures", nargs="+", metavar="KEY", help="keys of summary.json; default: all measures"
+    )
+    parser.add_argument("--paired", action="store_true", help="each subject was scanned in every group")
+    parser.add_argument(
+        "--allow-mixed",
+        action="store_true",
+        help="accept results made with different models, precision or settings",
+    )
+    parser.add_argument("--automatic", action="store_true", help="ignore the corrections made in reviews")
+
+
+def run(args: argparse.Namespace) -> int:
+    from octa_rt.compare.output import group_sizes
+    from octa_rt.compare.study import compare_groups
+    from octa_rt.report.words import counted
+
+    keywords = {name: getattr(args, name) for name in ("measures", "paired", "allow_mixed", "automatic")}
+    comparison = compare_groups(args.folders, args.groups, **keywords)
+    comparison.save(args.output, args.overwrite)
+    significant = sum(row["p_corrected"] < 0.05 for row in comparison.statistics)
+    print(*comparison.notes, sep="\n", end="\n" * bool(comparison.notes))
+    print(
+        f"{group_sizes(comparison)}: {counted(significant, 'difference')} with a corrected p below 0.05 in "
+        f"{counted(len(comparison.measures), 'measure')}: {args.output / 'report.html'}"
+    )
+    return 0

@@ -1,0 +1,41 @@
+"""Inspect and correct a result's graph in the browser.
+
+Each edit is saved at once. The corrected result goes in DIR/reviewed, and the automatic one stays as it is.
+"""
+
+import argparse
+import signal
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from octa_rt.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a result folder")
+    parser.add_argument("--port", type=int, default=0, help="default: any free one")
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    options.add_threads_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    import webbrowser
+
+    from octa_rt.report.words import counted
+    from octa_rt.review.editor import Review
+    from octa_rt.review.journal import REVIEWED, earlier_notice
+    from octa_rt.review.server import ReviewServer
+
+    with Review(args.folder, threads=args.threads) as review, ReviewServer(review, args.port) as server:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            print(f"Review at {server.address}\nPress Ctrl+C here to finish.", flush=True)
+            if notice := earlier_notice(review.folder):
+                print(notice, flush=True)
+            if not args.no_browser:  # Some browsers do not return until they are closed.
+                threading.Thread(target=webbrowser.open, args=[server.address], daemon=True).start()
+            server.serve_forever()
+    if review.journal.entries:
+        print(f"The result with {counted(review.n_edits, 'edit')} is in {review.folder / REVIEWED}")
+    return 0

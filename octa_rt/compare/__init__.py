@@ -1,0 +1,1 @@
+"""Statistics between groups of saved results."""

@@ -1,0 +1,29 @@
+"""What the page, the figures and the notebook all show of a result."""
+
+from dataclasses import dataclass
+
+from octa_rt.report import numbers
+from octa_rt.report.checks import warnings_of
+from octa_rt.report.content import Extras, Panel
+from octa_rt.report.views import volume_panels
+from octa_rt.result import Result
+
+
+@dataclass(frozen=True)
+class Overview:
+    name: str
+    headlines: dict[str, str]
+    warnings: list[str]
+    panels: list[Panel]
+    extras: Extras
+
+
+def overview_of(result: Result) -> Overview:
+    extras = result.extras() if result.extras else Extras()
+    return Overview(
+        result.summary["input"].get("name") or "Vessel graph",
+        dict(extras.headlines) or numbers.headlines(result.summary),
+        [*extras.warnings, *warnings_of(result)],
+        [*extras.panels, *volume_panels(result)],
+        extras,
+    )

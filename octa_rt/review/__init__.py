@@ -1,0 +1,1 @@
+"""Correcting a saved result's graph, in the browser or from Python."""

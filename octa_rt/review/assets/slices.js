@@ -1,0 +1,193 @@
+// A slab of the volume on a canvas, with the graph over it. Points are (z, y, x) in µm.
+"use strict";
+
+// The volume's axes that run down and across the screen, when looking along z, y or x.
+const SCREEN_AXES = [[1, 2], [0, 2], [0, 1]];
+
+class Slices {
+  /** `load(query)` fetches a slab's bytes, and `overlay(context)` draws on top of it. */
+  constructor(canvas, { load, overlay, onClick, onMove, onError }) {
+    Object.assign(this, { canvas, load, overlay, onClick, onMove, onError });
+    this.box = DATA.shape.map((n, axis) => [this.place(axis, -0.5), this.place(axis, n - 0.5)]);
+    this.centre = this.box.map(([low, high]) => (low + high) / 2);
+    this.axis = 0;
+    this.thicknessUm = 30;
+    this.layer = DATA.layers[0];
+    this.tint = false;
+    this.gain = 1;
+    this.zoom = 0;  // Screen pixels a µm. 0 fits the whole slice.
+    this.picture = document.createElement("canvas");
+    new ResizeObserver(() => this.paint()).observe(canvas);
+    this.listen();
+  }
+
+  place(axis, index) { return DATA.origin[axis] + index * DATA.spacing[axis]; }
+
+  /** The slice in the middle of the slab. */
+  get index() {
+    const index = Math.round((this.centre[this.axis] - DATA.origin[this.axis]) / DATA.spacing[this.axis]);
+    return Math.max(0, Math.min(DATA.shape[this.axis] - 1, index));
+  }
+
+  /** What the server needs to know of the slab. */
+  get slab() {
+    const { axis, index } = this, count = Math.max(1, Math.round(this.thicknessUm / DATA.spacing[axis]));
+    const start = index - Math.floor(count / 2);
+    return { axis, start: Math.max(start, 0), stop: Math.min(start + count, DATA.shape[axis]) };
+  }
+
+  /** The slab's near and far side. */
+  get range() {
+    const { axis, start, stop } = this.slab;
+    return [this.place(axis, start - 0.5), this.place(axis, stop - 0.5)];
+  }
+
+  get fittingScale() {
+    const [height, width] = SCREEN_AXES[this.axis].map((axis) => this.box[axis][1] - this.box[axis][0]);
+    return 0.98 * Math.min(this.canvas.clientHeight / height, this.canvas.clientWidth / width);
+  }
+
+  get scale() { return this.zoom || this.fittingScale; }
+
+  /** A function from the point at `at` in `points` to [left, top] on the canvas. */
+  get projector() {
+    const [down, across] = SCREEN_AXES[this.axis], scale = this.scale, middle = this.middle;
+    const left = this.canvas.clientWidth / 2 - middle[across] * scale, top = this.canvas.clientHeight / 2 - middle[down] * scale;
+    return (points, at = 0) => [left + points[at + across] * scale, top + points[at + down] * scale];
+  }
+
+  /** The point in the middle of the canvas. */
+  get middle() {
+    return this.centre.map((value, axis) => this.zoom || axis === this.axis ? value : (this.box[axis][0] + this.box[axis][1]) / 2);
+  }
+
+  pointAt(left, top) {
+    const [down, across] = SCREEN_AXES[this.axis], point = this.middle;
+    point[across] += (left - this.canvas.clientWidth / 2) / this.scale;
+    point[down] += (top - this.canvas.clientHeight / 2) / this.scale;
+    return point;
+  }
+
+  /** Set any of the view's properties, and show the outcome. */
+  set(changes = {}) {
+    Object.assign(this, changes);
+    this.centre = this.centre.map((value, axis) => Math.max(this.box[axis][0], Math.min(this.box[axis][1], value)));
+    this.onMove();
+    return this.refresh().catch(this.onError);
+  }
+
+  goTo(index) { return this.set({ centre: this.centre.with(this.axis, this.place(this.axis, index)) }); }
+
+  zoomBy(factor, left = this.canvas.clientWidth / 2, top = this.canvas.clientHeight / 2) {
+    const fixed = this.pointAt(left, top), zoom = Math.min(this.scale * factor, 60 / Math.min(...DATA.spacing));
+    const centre = this.middle.map((value, axis) => fixed[axis] + (value - fixed[axis]) * this.scale / zoom);
+    return this.set({ centre, zoom: zoom > this.fittingScale ? zoom : 0 });
+  }
+
+  /** One request at a time, and then the newest, so that a spinning wheel builds no backlog. */
+  async refresh() {
+    if (this.loading) return;
+    const layers = this.tint ? `${this.layer},mask` : this.layer, query = String(new URLSearchParams({ ...this.slab, layers }));
+    if (query !== this.loaded?.query) {
+      const { axis, range, tint } = this;
+      this.loading = true;
+      try {
+        this.loaded = { query, axis, range, tint, bytes: new Uint8Array(await this.load(query)) };
+      } finally {
+        this.loading = false;
+      }
+      this.develop();
+      await this.refresh();
+    } else if (this.gain !== this.loaded.gain) this.develop();
+    else this.paint();
+  }
+
+  develop() {
+    const { axis, bytes, tint } = this.loaded, [height, width] = SCREEN_AXES[axis].map((own) => DATA.shape[own]);
+    const image = new ImageData(width, height), pixels = image.data, count = width * height;
+    for (let i = 0; i < count; i++) {
+      const grey = bytes[i] * this.gain, inMask = tint && bytes[count + i];
+      pixels[4 * i] = inMask ? 0.7 * grey + 90 : grey;
+      pixels[4 * i + 1] = pixels[4 * i + 2] = inMask ? 0.6 * grey : grey;
+      pixels[4 * i + 3] = 255;
+    }
+    Object.assign(this.picture, { width, height }).getContext("2d").putImageData(image, 0, 0);
+    this.loaded.gain = this.gain;
+    this.paint();
+  }
+
+  paint() {
+    if (this.loaded?.axis !== this.axis) return;
+    const { canvas } = this, context = canvas.getContext("2d"), project = this.projector;
+    Object.assign(canvas, { width: canvas.clientWidth * devicePixelRatio, height: canvas.clientHeight * devicePixelRatio });
+    context.scale(devicePixelRatio, devicePixelRatio);
+    const [[left, top], [right, bottom]] = [0, 1].map((side) => project(this.box.map((range) => range[side])));
+    context.drawImage(this.picture, left, top, right - left, bottom - top);
+    this.overlay(context);
+    this.paintScaleBar(context);
+    canvas.dataset.slab = this.loaded.query;
+  }
+
+  paintScaleBar(context) {
+    const most = 140 / this.scale, power = 10 ** Math.floor(Math.log10(most));
+    const length = power * [5, 2, 1].find((factor) => factor * power <= most), top = this.canvas.clientHeight - 20;
+    context.fillStyle = "#151b24e0";
+    context.fillRect(10, top - 20, Math.max(length * this.scale, 48) + 16, 30);
+    context.fillStyle = "#fff";
+    context.fillRect(18, top, length * this.scale, 3);
+    context.font = `12px ${getComputedStyle(document.body).fontFamily}`;
+    context.fillText(`${length} µm`, 18, top - 5);
+  }
+
+  /** Calls `visit(from, to, at)` with the canvas places of each link of `points` that meets the slab on view. */
+  links(points, visit, project = this.projector) {
+    const { axis, range: [near, far] } = this.loaded;
+    for (let at = 3; at < points.length; at += 3) {
+      const a = points[at - 3 + axis], b = points[at + axis];
+      if ((a >= near || b >= near) && (a <= far || b <= far)) visit(project(points, at - 3), project(points, at), at);
+    }
+  }
+
+  /** The segment within a few pixels of a place on the canvas, and its nearest point. */
+  pick(segments, left, top, reach) {
+    const project = this.projector;
+    let found;
+    for (const segment of segments) {
+      this.links(segment.points, ([x0, y0], [x1, y1], at) => {
+        const dx = x1 - x0, dy = y1 - y0;
+        const part = Math.max(0, Math.min(1, ((left - x0) * dx + (top - y0) * dy) / (dx * dx + dy * dy) || 0));
+        const distance = Math.hypot(x0 + part * dx - left, y0 + part * dy - top), row = part < 0.5 ? at - 3 : at;
+        if (distance < reach) [reach, found] = [distance, { segment, point: Array.from(segment.points.subarray(row, row + 3)) }];
+      }, project);
+    }
+    return found;
+  }
+
+  listen() {
+    const { canvas } = this;
+    let pressed, rolled = 0;
+    canvas.addEventListener("wheel", (event) => {
+      event.preventDefault();
+      const pixels = event.deltaY * (event.deltaMode ? 33 : 1);
+      if (event.ctrlKey || event.metaKey) return void this.zoomBy(Math.exp(-Math.max(-25, Math.min(25, pixels)) / 100), event.offsetX, event.offsetY);
+      // A wheel's notch is one slice, and so is a short stroke on a touchpad.
+      if (Math.abs(rolled += pixels) < 30) return;
+      this.goTo(this.index + Math.sign(rolled));
+      rolled = 0;
+    }, { passive: false });
+    canvas.addEventListener("pointerdown", (event) => {
+      canvas.setPointerCapture(event.pointerId);
+      pressed = { left: event.offsetX, top: event.offsetY, point: this.pointAt(event.offsetX, event.offsetY) };
+    });
+    canvas.addEventListener("pointermove", ({ offsetX, offsetY }) => {
+      if (!pressed || !(pressed.dragged ||= Math.hypot(offsetX - pressed.left, offsetY - pressed.top) > 4)) return;
+      const under = this.pointAt(offsetX, offsetY);
+      const centre = this.middle.map((value, axis) => axis === this.axis ? value : value + pressed.point[axis] - under[axis]);
+      this.set({ centre, zoom: this.scale });
+    });
+    canvas.addEventListener("pointerup", (event) => {
+      if (pressed && !pressed.dragged && event.button === 0 && this.loaded?.axis === this.axis) this.onClick(event);
+      pressed = undefined;
+    });
+  }
+}

@@ -1,0 +1,259 @@
+"""Corrections to a saved result, for Python and for the review page alike."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from octa_rt.arrays import Array
+from octa_rt.errors import InputError
+from octa_rt.exports import EXPORTS, write_exports
+from octa_rt.io import folder as folders
+from octa_rt.io.summary import read_summary
+from octa_rt.io.tables import read_graph
+from octa_rt.job import Job
+from octa_rt.report.page import write_report
+from octa_rt.result import Result, Writer, load_result
+from octa_rt.review import edits, journal
+from octa_rt.review.journal import REVIEWED, Entry, Journal
+from octa_rt.review.network import Change
+from octa_rt.review.queue import Doubt, doubts
+from octa_rt.review.remake import remake
+from octa_rt.review.routes import Route, drawn_route, join_route
+from octa_rt.review.volumes import Volumes
+from octa_rt.settings import Settings
+
+Places = Sequence[Sequence[float]] | Array
+
+
+class Review:
+    """Opens the result in `directory`, with the edits made so far. Several threads may use it at once.
+
+    Each edit is in the journal when its method returns. `save`, or the end of a `with` block, writes the corrected
+    result to `directory`/reviewed. The automatic result is never changed.
+
+    Segments are named by their `segment_id`, and places are (z, y, x) in µm as in nodes.csv. A segment that an edit
+    cuts or merges is replaced by new ones, whose ids the edit returns.
+    """
+
+    def __init__(self, directory: str | os.PathLike[str], *, threads: int | None = None) -> None:
+        self.folder = Path(directory).resolve()
+        if self.folder.name == REVIEWED and (self.folder.parent / folders.SUMMARY).exists():
+            self.folder = self.folder.parent
+        self.automatic = load_result(self.folder)
+        self.volumes = Volumes(self.automatic, Job(threads))
+        self.network = edits.open_network(self.volumes)
+        self.lock = threading.RLock()
+        self.last_change = Change({}, {})
+        self._saving = threading.Lock()
+        self._done: list[tuple[Entry, Change]] = []
+        self._undone: list[tuple[Entry, Change]] = []
+        self._fingerprint = journal.fingerprint(self.automatic.graph)
+        journal.set_aside_if_stale(self.folder, self.automatic.graph)
+        self.journal = Journal(self.folder)
+        self._replay()
+        self._saved = len(self.journal.entries) if is_remade(self.folder, self.journal) else -1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.is_saved:
+            self.save()
+
+    def delete(self, *segment_ids: int) -> list[int]:
+        """Remove segments. Two others that are left alone at a node become one."""
+        with self.lock:
+            return self._edit({"edit": "delete", "segments": self._known(segment_ids)})
+
+    def join(self, a: int, b: int, *, on: str | None = None) -> list[int]:
+        """Connect two segments across the gap between them. `on` is as for `draw`."""
+        with self.lock:
+            a, b = (self._known([key])[0] for key in (a, b))
+            return self._add("join", join_route(self.network, self.volumes, a, b, self.volumes.layer(on)))
+
+    def draw(self, points_um: Places, *, snap: bool = True, on: str | None = None) -> list[int]:
+        """Add a vessel through two or more places. An end that lies on a segment is connected to it.
+
+        With `snap` it follows the brightest path in `on`: "enhanced" (the default, if there is one), "scan" or "mask".
+        """
+        with self.lock:
+            return self._add("draw", self.route(points_um, snap=snap, on=on))
+
+    def mark_penetrating(self, *segment_ids: int, value: bool = True) -> None:
+        self._mark(segment_ids, "penetrating", value)
+
+    def accept(self, *segment_ids: int, value: bool = True) -> None:
+        """Take segments off the queue as right."""
+        self._mark(segment_ids, "accepted", value)
+
+    def count_order_from(self, vessels: str) -> None:
+        """Let the "surface" or the "penetrating" vessels have branching order 1."""
+        self._edit({"edit": "order_from", "value": vessels})
+
+    def undo(self) -> None:
+        self._edit({"edit": "undo"})
+
+    def redo(self) -> None:
+        self._edit({"edit": "redo"})
+
+    def queue(self) -> list[Doubt]:
+        """The doubtful places that are left, worst first."""
+        with self.lock:
+            return doubts(self.network, self.volumes.origin, None)[0]
+
+    def result(self) -> Result:
+        """The corrected result, measured anew."""
+        with self.lock:
+            segments, settings = dict(self.network.segments), self.settings
+            deleted = [
+                change.removed[key]
+                for entry, change in self._done
+                if entry["edit"] == "delete"
+                for key in entry["segments"]
+            ]
+            record = {
+                "edits": Counter(entry.get("as", entry["edit"]) for entry, _ in self._done),
+                "journal_entries": len(self.journal.entries),
+                "journal_sha256": journal.digest(self.journal.entries),
+                "automatic_graph_sha256": self._fingerprint,
+            }
+        return remake(self.volumes, segments, deleted, settings, record)
+
+    def save(self) -> Result:
+        """Write the corrected result, with its report and the exports that the automatic one has, and return it."""
+        with self._saving:
+            result = self.result()
+            with self.lock:
+                self._check_result_unchanged()
+                self.journal.check_unchanged()
+            # The grey volumes are large, and the same as one folder up.
+            slim = replace(result, enhanced=None, preview=None, more_files=self._writers(result))
+            slim.save(self.folder / REVIEWED, overwrite=True)
+            self._saved = result.summary["review"]["journal_entries"]
+        return result
+
+    @property
+    def settings(self) -> Settings:
+        chosen = [entry["value"] for entry, _ in self._done if entry["edit"] == "order_from"]
+        settings = self.volumes.settings
+        return replace(settings, order_from=chosen[-1], order_points_um=None) if chosen else settings
+
+    @property
+    def n_edits(self) -> int:
+        """How many edits are in force, and so can be undone."""
+        return len(self._done)
+
+    @property
+    def n_undone(self) -> int:
+        return len(self._undone)
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether the corrected result on disk has all the edits."""
+        return len(self.journal.entries) in (0, self._saved)
+
+    def route(self, points_um: Places, *, snap: bool = True, on: str | None = None) -> Route:
+        """What `draw` would add."""
+        lumen, origin = self.volumes.lumen, self.volumes.origin
+        try:
+            places = np.array([(z, y, x) for z, y, x in points_um], float).reshape(-1, 3) - origin
+        except (TypeError, ValueError):
+            places = np.empty((0, 3))
+        if len(places) < 2:
+            raise InputError("A vessel needs two or more points, each (z, y, x) in µm.")
+        if not (np.abs(places - lumen.corner / 2) <= lumen.corner / 2 + lumen.spacing).all():
+            extent = ", ".join(
+                f"{low:g} to {high:g}" for low, high in zip(origin, origin + lumen.corner, strict=True)
+            )
+            raise InputError(f"A point is outside the volume, whose z, y and x run {extent} µm.")
+        image = self.volumes.layer(on) if snap else None
+        with self.lock:
+            return drawn_route(self.network, self.volumes, places.clip(0, lumen.corner), image)
+
+    def _known(self, segment_ids: Sequence[int]) -> list[int]:
+        if not segment_ids:
+            raise InputError("Name at least one segment.")
+        return sorted({int(key) for key in segment_ids if self.network[key]})
+
+    def _mark(self, segment_ids: Sequence[int], flag: str, value: bool) -> None:
+        with self.lock:
+            self._edit(
+                {"edit": "mark", "segments": self._known(segment_ids), "as": flag, "value": bool(value)}
+            )
+
+    def _add(self, kind: str, route: Route) -> list[int]:
+        points = (route.points + self.volumes.origin).round(4).tolist()
+        return self._edit({"edit": kind, "attached": list(route.attached), "points_um": points})
+
+    def _edit(self, entry: Entry) -> list[int]:
+        """The journal comes first, so that the graph never shows an edit that a crash would lose."""
+        with self.lock:
+            change = self._change(entry)
+            if not self.journal.entries:
+                self._check_result_unchanged()
+            self.journal.append({**entry, "added": list(change.added)}, self._fingerprint)
+            self._apply(entry, change)
+            return list(change.added)
+
+    def _replay(self) -> None:
+        for number, entry in enumerate(self.journal.entries, 1):
+            try:
+                change = self._change(entry)
+                if list(change.added) != entry["added"]:
+                    raise InputError(
+                        f"It made the segments {entry['added']}, but now makes {list(change.added)}."
+                    )
+            except (KeyError, TypeError, ValueError, IndexError) as error:
+                raise InputError(
+                    f"Edit {number} in {self.journal.path} cannot be repeated: {error} "
+                    "Restore the file, or remove that line and those after it."
+                ) from error
+            self._apply(entry, change)
+
+    def _change(self, entry: Entry) -> Change:
+        if (kind := entry["edit"]) in ("undo", "redo"):
+            if not (stack := self._done if kind == "undo" else self._undone):
+                raise InputError(f"There is nothing to {kind}.")
+            return stack[-1][1].undone() if kind == "undo" else stack[-1][1]
+        change = edits.change_of(entry, self.network, self.volumes)
+        edits.note_facts(list(change.added.values()), self.volumes)
+        return change
+
+    def _apply(self, entry: Entry, change: Change) -> None:
+        self.network.apply(change)
+        self.last_change = change
+        if entry["edit"] == "undo":
+            self._undone.append(self._done.pop())
+        elif entry["edit"] == "redo":
+            self._done.append(self._undone.pop())
+        else:
+            self._done.append((entry, change))
+            self._undone.clear()
+
+    def _writers(self, result: Result) -> dict[str, Writer]:
+        def export(kind: str, path: Path) -> None:
+            write_exports(result, [kind], path.parent)
+
+        present = {name.partition("/")[0] for name in folders.our_files(self.folder)}
+        names = {entry.file_name or kind: kind for kind, entry in EXPORTS.items()}
+        exports = {name: partial(export, kind) for name, kind in names.items() if name in present}
+        return {"report.html": partial(write_report, result), **exports}
+
+    def _check_result_unchanged(self) -> None:
+        if journal.fingerprint(read_graph(self.folder)) != self._fingerprint:
+            raise InputError(f"{self.folder} has been analysed again since this review began. Open it again.")
+
+
+def is_remade(folder: Path, edited: Journal) -> bool:
+    """Whether the corrected result of `folder` is whole, and has all the entries of its journal."""
+    if not folders.is_whole(folder / REVIEWED):
+        return False
+    record = read_summary(folder / REVIEWED).get("review", {})
+    return bool(record.get("journal_sha256") == journal.digest(edited.entries))

@@ -1,0 +1,122 @@
+"""What each kind of journal entry does to the graph. Saved journals rely on this staying as it is."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from octa_rt.arrays import Array
+from octa_rt.errors import InputError
+from octa_rt.graph.centrelines import Centrelines
+from octa_rt.measure.network import POINT_VALUES, centrelines_of
+from octa_rt.measure.segments import measure_image, measure_sections, segment_measures
+from octa_rt.review.journal import Entry
+from octa_rt.review.network import Change, Draft, Network, Segment, as_lines, as_segments
+from octa_rt.review.volumes import Volumes
+
+# Kept at each point, so that they outlast cuts and merges.
+_FLAGS = ("penetrating", "accepted", "drawn")
+
+
+def automatic_lines(volumes: Volumes) -> Centrelines:
+    """The saved graph, with its own node numbers and all the values that edits carry along."""
+    graph = volumes.result.graph
+    lines = centrelines_of(graph, volumes.tissue)
+    flags = {name: graph.segments.get(name, np.zeros(len(lines), bool))[lines.line] for name in _FLAGS}
+    return replace(lines, ends=graph.nodes["node_id"][lines.ends]).with_values(**flags)
+
+
+def open_network(volumes: Volumes) -> Network:
+    graph = volumes.result.graph
+    segments = as_segments(automatic_lines(volumes))
+    note_facts(segments, volumes)
+    by_id = dict(zip(graph.segments["segment_id"].tolist(), segments, strict=True))
+    return Network(by_id, int(graph.nodes["node_id"].max(initial=-1)) + 1)
+
+
+def note_facts(segments: list[Segment], volumes: Volumes) -> None:
+    """Fill in the measures that the page and the queue need."""
+    if not segments:
+        return
+    lines = as_lines(segments)
+    columns = segment_measures(lines, volumes.tissue.depth_um(lines.points))
+    del columns["dead_end"]  # It depends on the other segments.
+    columns |= flags_of(lines) | {"brightness": lines.mean(volumes.brightness(lines.points))}
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    for segment, row in zip(segments, rows, strict=True):
+        segment.facts.update(zip(columns, row, strict=True))
+
+
+def flags_of(lines: Centrelines) -> dict[str, Array]:
+    """A merged segment is penetrating if most of it was, accepted if all of it was, and drawn if any was."""
+    penetrating, accepted, drawn = (lines.mean(lines.values[name].astype(float)) for name in _FLAGS)
+    return {"penetrating": penetrating > 0.5, "accepted": accepted == 1, "drawn": drawn > 0}
+
+
+def change_of(entry: Entry, network: Network, volumes: Volumes) -> Change:
+    draft = Draft(network)
+    match entry["edit"]:
+        case "delete":
+            for key in entry["segments"]:
+                draft.remove(key)
+        case "draw" | "join":
+            _add_line(draft, np.array(entry["points_um"], float) - volumes.origin, entry["attached"], volumes)
+        case "mark":
+            if (flag := entry["as"]) not in ("penetrating", "accepted"):
+                raise InputError(f"A segment cannot be marked as {flag!r}.")
+            before = {key: network[key] for key in entry["segments"]}
+            return Change(
+                before, {key: old.flagged(flag, bool(entry["value"])) for key, old in before.items()}
+            )
+        case "order_from":
+            replace(volumes.settings, order_from=entry["value"])  # Refuses what is no choice.
+        case other:
+            raise InputError(f"The edit {other!r} is unknown to this version of octa_rt.")
+    return draft.finish()
+
+
+def _add_line(draft: Draft, points: Array, attached: list[int | None], volumes: Volumes) -> None:
+    a, b = attached
+    nodes = []
+    for key, rows in [(a, [0, -1])] if a == b else [(a, [0]), (b, [-1])]:
+        found = (
+            [(draft.new_node(), points[row]) for row in rows] if key is None else draft.cut(key, points[rows])
+        )
+        nodes += [node for node, _ in found]
+        points[rows] = [point for _, point in found]
+    neighbours = list(dict.fromkeys(segment for node in nodes for segment in draft.meeting(node)))
+    line = Segment((nodes[0], nodes[1]), points, {})
+    values = _measured(line, neighbours, volumes)
+    flags = {name: np.full(len(points), name == "drawn") for name in (*_FLAGS, "at_face", "bridged")}
+    flags["at_face"][[0, -1]] = volumes.lumen.on_face(points[[0, -1]]) & [a is None, b is None]
+    draft.add(replace(line, values={name: values[name] for name in POINT_VALUES if name in values} | flags))
+
+
+def _measured(line: Segment, neighbours: list[Segment], volumes: Volumes) -> dict[str, Array]:
+    """In the mask where it has the vessel, and else by the Gaussian fits that pass, or not at all."""
+    lumen, count = volumes.lumen, len(line.points)
+    inside = lumen.contains(line.points)
+    if inside.mean() > 0.8:
+        lines = measure_sections(
+            as_lines([line, *(replace(other, values={}) for other in neighbours)]), lumen
+        )
+        return measure_image(lines.select(np.arange(len(lines)) == 0), lumen, volumes.enhanced).values
+
+    tips = [
+        other.values["radius_um"][row]
+        for other in neighbours
+        for row in (0, -1)
+        if other.ends[row] in line.ends
+    ]
+    radius = min((float(tip) for tip in tips if np.isfinite(tip)), default=np.nan)
+    guess = np.full(count, 2 * lumen.pitch if np.isnan(radius) else radius)
+    lines = as_lines([line]).with_values(radius_um=guess, measured=~inside)
+    values = measure_image(lines, lumen, volumes.enhanced).values
+    passes = np.isfinite(values["fwhm_um"])
+    if passes.sum() < max(0.5 * (~inside).sum(), 3):
+        # As for a bridge, the thinnest vessel that it meets lends its radius to the volume but not to the diameter.
+        empty = np.full(count, np.nan)
+        return values | {"radius_um": np.full(count, radius), "measured": passes & False, "fwhm_um": empty}
+    return values | {
+        "radius_um": np.full(count, np.median(values["fwhm_um"][passes]) / 2),
+        "measured": passes,
+    }

@@ -1,0 +1,95 @@
+"""The doubtful places of a graph, worst first."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from octa_rt.arrays import Array
+from octa_rt.review.network import Network
+
+_GAP_UM = 30.0
+_SHORT_UM = 20.0
+_WEAK_BRIGHTNESS = 0.5  # Of the median segment's.
+_WEAK_CORRELATION = 0.5  # The limit of Stefan and Lee (2020).
+
+
+@dataclass(frozen=True)
+class Doubt:
+    segment_id: int
+
+    kind: str
+    """One of "gap", "fragment", "free end", "bridged" and "weak"."""
+
+    reason: str
+
+    score: float
+    """From 0 to 1. Higher is worse."""
+
+    place_um: tuple[float, ...]
+
+    partner_id: int | None = None
+    """The segment on the other side of a gap."""
+
+
+def doubts(network: Network, origin_um: Array, limit: int | None) -> tuple[list[Doubt], int]:
+    """The first `limit` doubts, and how many there are. A segment has one at most, and none once accepted."""
+    brightness = [segment.facts["brightness"] for segment in network.segments.values()]
+    typical = max(float(np.median(brightness)), 1.0) if brightness else 1.0
+    worst: dict[int, _Candidate] = {}
+    for candidate in sorted((*_at_ends(network), *_along(network, typical)), key=lambda c: (-c[0], c[1])):
+        if not network.segments[candidate[1]].facts["accepted"]:
+            worst.setdefault(candidate[1], candidate)
+    found = [
+        Doubt(key, kind, reason, score, tuple((network[key].points[row] + origin_um).tolist()), partner)
+        for score, key, row, kind, reason, partner in list(worst.values())[:limit]
+    ]
+    return found, len(worst)
+
+
+# The score, the segment, the row of its point, the kind, the reason and the partner.
+_Candidate = tuple[float, int, int, str, str, int | None]
+
+
+def _at_ends(network: Network) -> Iterator[_Candidate]:
+    """A gap splits two segments and misleads every order behind it, so gaps come before other free ends."""
+    ends = [
+        (keys[0], row, segment)
+        for node, keys in network.at_node.items()
+        if len(keys) == 1
+        and not (segment := network.segments[keys[0]]).values["at_face"][row := -(segment.ends[0] != node)]
+    ]
+    if not ends:
+        return
+    places = np.array([segment.points[row] for _, row, segment in ends])
+    distances, nearest = KDTree(places).query(places, k=3, distance_upper_bound=_GAP_UM)
+    for (key, row, segment), gaps, others in zip(ends, distances.tolist(), nearest.tolist(), strict=True):
+        length = segment.facts["length_um"]
+        shortness = _SHORT_UM / (_SHORT_UM + length)
+        for gap, other in zip(gaps, others, strict=True):
+            # The two prongs of a fork are close, but no gap.
+            if other < len(ends) and not set(ends[other][2].ends) & set(segment.ends):
+                partner = ends[other][0]
+                yield 1 - 0.3 * gap / _GAP_UM, key, row, "gap", f"{gap:.0f} µm to segment {partner}", partner
+                break
+        else:
+            if len(network.free_ends(segment)) == 2:
+                yield 0.6 + 0.3 * shortness, key, row, "fragment", f"{length:.0f} µm long, on its own", None
+            else:
+                yield 0.4 + 0.3 * shortness, key, row, "free end", f"of a {length:.0f} µm branch", None
+
+
+def _along(network: Network, typical: float) -> Iterator[_Candidate]:
+    for key, segment in network.segments.items():
+        facts = segment.facts
+        share, middle = min(facts["brightness"] / typical, 1), len(segment.points) // 2
+        if facts["bridged"]:
+            row = int(np.median(np.flatnonzero(segment.values["bridged"])))
+            yield 0.9 - 0.3 * share, key, row, "bridged", "closed across a gap", None
+        if facts["drawn"]:
+            continue
+        if share < _WEAK_BRIGHTNESS:
+            yield 0.9 - share, key, middle, "weak", f"{share:.0%} of the usual brightness", None
+        elif (fit := facts["fit_correlation"]) < _WEAK_CORRELATION:
+            yield 0.6 - 0.6 * fit, key, middle, "weak", f"sections fit a vessel poorly (r = {fit:.2f})", None

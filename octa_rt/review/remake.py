@@ -1,0 +1,124 @@
+"""From edited centrelines to a whole result, measured by the functions that made the automatic one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from octa_rt import boxes
+from octa_rt.arrays import Array
+from octa_rt.graph.centrelines import Centrelines, norms
+from octa_rt.graph.vessel_graph import VesselGraph, positions
+from octa_rt.io.summary import plain
+from octa_rt.measure.network import graph_measures, mask_measures, tabulate, with_centralities
+from octa_rt.result import Result
+from octa_rt.review.edits import automatic_lines, flags_of
+from octa_rt.review.network import Segment, as_lines
+from octa_rt.review.volumes import Volumes
+from octa_rt.settings import Settings
+
+
+def remake(
+    volumes: Volumes,
+    segments: Mapping[int, Segment],
+    deleted: Sequence[Segment],
+    settings: Settings,
+    record: Mapping[str, Any],
+) -> Result:
+    """`record` becomes the summary's "review"."""
+    automatic, tissue, job = volumes.result, volumes.tissue, volumes.job
+    ids = np.array(sorted(segments), np.int64)
+    if segments:
+        lines = as_lines([segments[key] for key in ids.tolist()])
+    else:
+        lines = automatic_lines(volumes)
+        lines = lines.select(np.zeros(len(lines), bool))
+    mask, skeleton = automatic.mask[volumes.box].copy(), automatic.skeleton[volumes.box].copy()
+    if deleted:
+        _erase(mask, skeleton, as_lines(deleted), lines, volumes)
+    _paint(mask, skeleton, lines, volumes)
+
+    graph, of_nodes = with_centralities(_tables(lines, ids, volumes, settings), job)
+    of_mask = mask_measures(mask, tissue, settings, job)
+    of_graph = graph_measures(graph, tissue, settings, of_mask)
+    counts = {"n_segments": len(ids), "n_nodes": len(graph.nodes["node_id"])}
+    summary = {
+        **automatic.summary,
+        **counts,
+        **of_mask,
+        **of_graph,
+        **of_nodes,
+        "settings": {**automatic.summary["settings"], **plain(settings)},
+        "review": record,
+    }
+    whole = boxes.whole(automatic.mask.shape)
+    mask, skeleton = (boxes.pasted(array, volumes.box, whole) for array in (mask, skeleton))
+    return replace(
+        automatic, mask=mask, skeleton=skeleton, graph=graph, summary=plain(summary), more_files={}
+    )
+
+
+def _tables(lines: Centrelines, ids: Array, volumes: Volumes, settings: Settings) -> VesselGraph:
+    """With the ids that the segments and nodes had before."""
+    before, flags = volumes.result.graph, flags_of(lines)
+    alone = before.nodes["degree"] == 0
+    specks = positions(before.nodes)[alone] - volumes.origin
+    graph = tabulate(lines, volumes.tissue, settings, specks=specks, penetrating=flags.pop("penetrating"))
+    node_ids = np.concatenate([np.unique(lines.ends), before.nodes["node_id"][alone]])
+    rising = np.argsort(node_ids)
+    nodes = {name: column[rising] for name, column in (graph.nodes | {"node_id": node_ids}).items()}
+    ends = {"node_a": lines.ends[:, 0], "node_b": lines.ends[:, 1]}
+    segments = graph.segments | {"segment_id": ids} | ends | flags
+    # A pipeline's own columns, such as a retina's plexus, follow the automatic segment that is nearest.
+    if further := [name for name in before.segments if name not in segments and len(before.segments[name])]:
+        middles = positions(graph.points)[lines.tips.sum(axis=1) // 2]
+        nearest = before.points["segment_id"][KDTree(positions(before.points)).query(middles)[1]]
+        source = np.where(np.isin(ids, before.segments["segment_id"]), ids, nearest)
+        rows = np.searchsorted(before.segments["segment_id"], source)
+        segments |= {name: before.segments[name][rows] for name in further}
+    return VesselGraph(nodes, segments, graph.points | {"segment_id": ids[lines.line]})
+
+
+def _erase(mask: Array, skeleton: Array, deleted: Centrelines, kept: Centrelines, volumes: Volumes) -> None:
+    """Clear the voxels round deleted lines that are nearer to their wall than to any other vessel's."""
+    spacing = volumes.lumen.spacing
+    reach = 2 * np.nan_to_num(deleted.values["radius_um"]) + 2 * spacing.max()
+    voxels = _balls(deleted.points, reach, volumes)
+    voxels = voxels[(mask | skeleton)[tuple(voxels.T)]]
+
+    def distances(lines: Centrelines) -> tuple[Array, Array]:
+        """To the nearest centreline, and to its wall."""
+        to_axis, rows = KDTree(lines.points).query(voxels * spacing)
+        return to_axis, to_axis - np.append(np.nan_to_num(lines.values["radius_um"]), 0)[rows]
+
+    (axis, wall), (kept_axis, kept_wall) = distances(deleted), distances(kept)
+    outside = (wall < kept_wall) & (kept_wall > volumes.lumen.pitch / 2)
+    mask[tuple(voxels[outside].T)] = False
+    skeleton[tuple(voxels[outside | ((axis < kept_axis) & (kept_axis > spacing.max()))].T)] = False
+
+
+def _paint(mask: Array, skeleton: Array, lines: Centrelines, volumes: Volumes) -> None:
+    """Add the drawn lines to the skeleton, and as tubes where the mask lacks them."""
+    drawn = lines.values["drawn"]
+    missing = drawn & ~mask[tuple(volumes.voxels(lines.points).T)]
+    radii = np.nan_to_num(lines.values["radius_um"][missing])
+    mask[tuple(_balls(lines.points[missing], radii, volumes).T)] = True
+    voxels = volumes.voxels(lines.points)
+    for row in np.flatnonzero((drawn[:-1] | drawn[1:]) & (lines.place[1:] > 0)):
+        steps = np.abs(voxels[row + 1] - voxels[row]).max()
+        line = tuple(np.rint(np.linspace(voxels[row], voxels[row + 1], steps + 1)).astype(int).T)
+        mask[line] = skeleton[line] = True
+
+
+def _balls(centres: Array, radii: Array, volumes: Volumes) -> Array:
+    """(n, 3) the voxels within any of these balls."""
+    shape = volumes.lumen.mask.shape
+    found = [np.empty(0, np.int64)]
+    for centre, radius in zip(centres, radii, strict=True):
+        low, high = volumes.voxels(np.array([centre - radius, centre + radius]))
+        voxels = np.indices(high - low + 1).reshape(3, -1).T + low
+        inside = norms(voxels * volumes.lumen.spacing - centre) <= radius
+        found.append(np.ravel_multi_index(tuple(voxels[inside].T), shape))
+    return np.column_stack(np.unravel_index(np.unique(np.concatenate(found)), shape))

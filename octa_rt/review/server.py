@@ -1,0 +1,225 @@
+"""The review page's server: on loopback, behind a token, and with no route that takes a file's name."""
+
+import hmac
+import json
+import secrets
+import socketserver
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import numpy as np
+
+from octa_rt.errors import InputError
+from octa_rt.report import document
+from octa_rt.report.packing import LABELS, pack_graph
+from octa_rt.review import bright_path
+from octa_rt.review.editor import Review
+from octa_rt.review.journal import REVIEWED
+from octa_rt.review.network import Segment
+from octa_rt.review.queue import doubts
+
+_ASSETS = Path(__file__).with_name("assets")
+_HOST = "127.0.0.1"
+_MOST_REQUEST_BYTES = 2**20
+_QUEUE_LENGTH = 200
+_COLUMNS = (
+    "diameter_um",
+    "length_um",
+    "tortuosity",
+    "depth_um",
+    "fwhm_um",
+    "penetrating",
+    "drawn",
+    "accepted",
+)
+_EDITS = ("delete", "join", "draw", "mark_penetrating", "accept", "count_order_from", "undo", "redo")
+
+Request = dict[str, Any]
+Reply = bytes | dict[str, Any]
+
+
+class ReviewServer(socketserver.ThreadingTCPServer):
+    """Listens from its making. `serve_forever` answers; `address` is what to open in a browser."""
+
+    daemon_threads = True
+    # On Windows this option would let another program take over the port.
+    allow_reuse_address = sys.platform != "win32"
+
+    def __init__(self, review: Review, port: int = 0) -> None:
+        self.review, self.token = review, secrets.token_urlsafe(24)
+        bright_path.warm_up()
+        try:
+            super().__init__((_HOST, port), _Handler)
+        except (OSError, OverflowError) as error:
+            raise InputError(
+                f"Port {port} cannot be used ({error}). Leave out --port to take a free one."
+            ) from None
+        self.address = f"http://{_HOST}:{self.server_address[1]}/?token={self.token}"
+        self.routes: dict[tuple[str, str], Callable[[Request], Reply]] = {
+            ("GET", "/"): self._page,
+            ("GET", "/report"): self._report,
+            ("GET", "/slab"): self._slab,
+            ("GET", "/queue"): self._queue,
+            ("POST", "/locate"): self._locate,
+            ("POST", "/route"): self._route,
+            ("POST", "/edit"): self._edit,
+            ("POST", "/save"): self._save,
+        }
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # A closed tab is no fault.
+            super().handle_error(request, client_address)
+
+    def _page(self, _: Request) -> Reply:
+        review, volumes = self.review, self.review.volumes
+        with review.lock:
+            data = {
+                "graph": self._packed(review.network.segments),
+                "state": self._state(),
+                "shape": volumes.lumen.mask.shape,
+                "spacing": volumes.lumen.spacing.tolist(),
+                "origin": volumes.origin.tolist(),
+                "layers": sorted(volumes.layers, key=("scan", "enhanced", "mask").index),
+                "labels": LABELS,
+            }
+        own = (document.asset(name, _ASSETS) for name in ("slices.js", "review.js"))
+        body = document.asset("review.html", _ASSETS).format(name=review.folder.name) + document.scripts(
+            data, *own
+        )
+        return document.document(
+            f"{review.folder.name} · Review", body, document.asset("review.css", _ASSETS)
+        )
+
+    def _report(self, request: Request) -> Reply:
+        self._save(request)
+        folder = self.review.folder
+        path = (folder / REVIEWED if self.review.journal.entries else folder) / "report.html"
+        if not (path.is_file() and path.resolve().is_relative_to(folder)):
+            raise InputError("This result has no report.")
+        return path.read_bytes()
+
+    def _slab(self, request: Request) -> Reply:
+        """The bytes of a projection of each of the `layers`, one after the other."""
+        slab = [int(request[name]) for name in ("axis", "start", "stop")]
+        layers = request["layers"].split(",")[:2]
+        return b"".join(self.review.volumes.projection(layer, *slab).tobytes() for layer in layers)
+
+    def _queue(self, _: Request) -> Reply:
+        with self.review.lock:
+            first, count = doubts(self.review.network, self.review.volumes.origin, _QUEUE_LENGTH)
+        return {"doubts": list(map(asdict, first)), "count": count}
+
+    def _locate(self, request: Request) -> Reply:
+        volumes = self.review.volumes
+        point = np.array(request.pop("point"), float) - volumes.origin
+        return {"point": (volumes.brightest(point=point, **request) + volumes.origin).tolist()}
+
+    def _route(self, request: Request) -> Reply:
+        return {"points": (self.review.route(**request).points + self.review.volumes.origin).ravel().tolist()}
+
+    def _edit(self, request: Request) -> Reply:
+        if request["edit"] not in _EDITS:
+            raise InputError(f"There is no edit {request['edit']!r}.")
+        with self.review.lock:
+            if request["revision"] != len(self.review.journal.entries):
+                raise InputError("The graph has been edited in another tab. Reload this page.")
+            getattr(self.review, request["edit"])(*request.get("arguments", ()), **request.get("options", {}))
+            change = self.review.last_change
+            return {
+                "removed": list(change.removed),
+                "added": self._packed(change.added),
+                "state": self._state(),
+            }
+
+    def _save(self, _: Request) -> Reply:
+        if not self.review.is_saved:
+            self.review.save()
+        return {"state": self._state()}
+
+    def _state(self) -> dict[str, Any]:
+        review = self.review
+        return {
+            "revision": len(review.journal.entries),
+            "edits": review.n_edits,
+            "undone": review.n_undone,
+            "saved": review.is_saved,
+            "order_from": "points" if review.settings.order_points_um else review.settings.order_from,
+        }
+
+    def _packed(self, segments: Mapping[int, Segment]) -> dict[str, Any]:
+        lines = list(segments.values())
+        points = (
+            np.concatenate([np.empty((0, 3)), *(line.points for line in lines)]) + self.review.volumes.origin
+        )
+        ends = np.array([line.ends for line in lines]).reshape(-1, 2)
+        faces = np.array([line.values["at_face"][[0, -1]] for line in lines]).reshape(-1, 2)
+        columns = {
+            "segment_id": np.array(list(segments)),
+            **dict(zip(("node_a", "node_b", "face_a", "face_b"), (*ends.T, *faces.T), strict=True)),
+            **{name: np.array([line.facts[name] for line in lines]) for name in _COLUMNS},
+        }
+        return pack_graph(points, np.array([len(line.points) for line in lines], np.int64), columns, 2)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: ReviewServer
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True  # It would hold each reply back for 40 ms.
+
+    def do_GET(self) -> None:
+        self._send(*self._answer())
+
+    do_POST = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Nothing, since each line would hold the token."""
+
+    def _answer(self) -> tuple[HTTPStatus, Reply]:
+        try:
+            address = urlsplit(self.path)
+            request: Request = dict(parse_qsl(address.query))
+            # Another site's name that resolves to this computer must not count as ours.
+            local = urlsplit(f"//{self.headers['Host']}").hostname in (_HOST, "localhost")
+            if not (
+                local and hmac.compare_digest(request.pop("token", "").encode(), self.server.token.encode())
+            ):
+                return HTTPStatus.FORBIDDEN, {"error": "Open the whole address that octa-rt review printed."}
+            if not (route := self.server.routes.get((self.command, address.path))):
+                return HTTPStatus.NOT_FOUND, {"error": "There is no such page."}
+            if not 0 <= (size := int(self.headers.get("Content-Length", 0))) <= _MOST_REQUEST_BYTES:
+                return HTTPStatus.REQUEST_ENTITY_TOO_LARGE, {"error": "The request is too large."}
+            return HTTPStatus.OK, route(request | dict(json.loads(self.rfile.read(size) or "{}")))
+        except InputError as error:
+            # An ordinary outcome of a click, which browsers would log as a fault under any other status.
+            return HTTPStatus.OK if self.command == "POST" else HTTPStatus.BAD_REQUEST, {"error": str(error)}
+        except (KeyError, TypeError, ValueError, IndexError) as error:
+            return HTTPStatus.BAD_REQUEST, {"error": f"The request was not understood: {error!r}"}
+        except OSError as error:
+            return HTTPStatus.INTERNAL_SERVER_ERROR, {"error": f"That could not be saved: {error}"}
+
+    def _send(self, status: HTTPStatus, reply: Reply) -> None:
+        if isinstance(reply, dict):
+            content, kind = json.dumps(reply).encode(), "application/json"
+        else:
+            is_slab = urlsplit(self.path).path == "/slab"
+            content, kind = reply, "application/octet-stream" if is_slab else "text/html; charset=utf-8"
+        self.send_response(status)
+        headers = {
+            "Content-Type": kind,
+            "Content-Length": str(len(content)),
+            "Cache-Control": "no-store",
+            "X-Content-Type-Options": "nosniff",
+            "X-Frame-Options": "DENY",
+            # A refused request's body has not been read, and would be taken for the next request.
+            "Connection": "keep-alive" if status == HTTPStatus.OK else "close",
+        }
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)

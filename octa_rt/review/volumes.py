@@ -1,0 +1,82 @@
+"""The automatic result's volumes, cut to the box that was measured. Points are in µm from its first voxel."""
+
+import dataclasses
+from functools import cached_property
+
+import numpy as np
+
+from octa_rt import boxes
+from octa_rt.arrays import Array
+from octa_rt.errors import InputError
+from octa_rt.graph.lumen import Lumen
+from octa_rt.job import Job
+from octa_rt.measure.tissue import Tissue
+from octa_rt.report.preview import make_preview
+from octa_rt.result import Result
+from octa_rt.settings import Settings
+
+
+class Volumes:
+    def __init__(self, result: Result, job: Job) -> None:
+        summary = result.summary
+        self.result, self.job = result, job
+        self.box = boxes.roi_box(summary.get("measured_box"), result.mask.shape)
+        spacing = tuple(summary["spacing_um"])
+        self.origin = np.add(summary["origin_um"], np.multiply(boxes.corner(self.box), spacing))
+        self.lumen = Lumen(result.mask[self.box], spacing, job)
+        self.tissue = Tissue(self.lumen.mask.shape, spacing, result.tissue, tuple(self.origin.tolist()))
+        self.enhanced = None
+        if result.enhanced is not None:
+            self.enhanced = np.ascontiguousarray(result.enhanced[self.box], np.float32)
+        names = {field.name for field in dataclasses.fields(Settings)}
+        self.settings = Settings(
+            **{name: value for name, value in summary["settings"].items() if name in names}
+        )
+
+    @cached_property
+    def layers(self) -> dict[str, Array]:
+        """What there is to look at and to draw on, as uint8. The first shows the vessels best."""
+        layers = {}
+        if self.enhanced is not None:
+            layers["enhanced"] = make_preview(self.enhanced, "log", self.job)
+        if self.result.preview is not None:
+            layers["scan"] = self.result.preview[self.box]
+        layers["mask"] = self.lumen.mask * np.uint8(255)
+        return layers
+
+    def layer(self, name: str | None = None) -> Array:
+        if name is not None and name not in self.layers:
+            raise InputError(f"This result has no {name!r} to draw on, only {', '.join(self.layers)}.")
+        return self.layers[name or next(iter(self.layers))]
+
+    def voxels(self, points: Array) -> Array:
+        """(n, 3) the voxel nearest to each point."""
+        return np.asarray(np.rint(np.clip(points, 0, self.lumen.corner) / self.lumen.spacing), np.int64)
+
+    def brightness(self, points: Array) -> Array:
+        return np.asarray(self.layer()[tuple(self.voxels(points).T)], float)
+
+    def projection(self, layer: str, axis: int, start: int, stop: int) -> Array:
+        """The maximum of the slices from `start` to `stop` along `axis`."""
+        slab = self._slab(layer, axis, start, stop)
+        if axis < 2:
+            return np.asarray(slab.max(axis=0))
+        # NumPy is slow to reduce short rows. In blocks that fit the cache, columns are several times faster.
+        return np.concatenate([slab[:, z : z + 2].copy().max(axis=0) for z in range(0, slab.shape[1], 2)])
+
+    def brightest(self, layer: str, axis: int, start: int, stop: int, point: Array) -> Array:
+        """`point`, moved along `axis` to the vessel that a projection of those slices shows there."""
+        row, column = np.delete(self.voxels(point), axis)
+        slab = self._slab(layer, axis, start, stop)
+        ray = slab[:, max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2].mean(axis=(1, 2))
+        # The middle of the peak, since a mask and a wide vessel are flat on top.
+        peak, dim = np.argmax(ray), np.flatnonzero(ray < 0.8 * ray.max())
+        middle = (dim[dim < peak].max(initial=-1) + dim[dim > peak].min(initial=len(ray))) / 2
+        moved = np.clip(point, 0, self.lumen.corner)
+        moved[axis] = (start + middle) * self.lumen.spacing[axis]
+        return moved
+
+    def _slab(self, layer: str, axis: int, start: int, stop: int) -> Array:
+        if axis not in range(3) or not 0 <= start < stop <= self.lumen.mask.shape[axis]:
+            raise InputError(f"There are no slices {start} to {stop} along axis {axis}.")
+        return np.moveaxis(self.layer(layer), axis, 0)[start:stop]
