@@ -8,7 +8,7 @@ The real vessel shapes and the real scans are read from the folder that OCTA_RT_
 import argparse
 import os
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -51,7 +51,7 @@ class Bench:
 
     @property
     def held_out(self) -> list[Case]:
-        return [case for case in self.scans if case.scanner != "training's kind"]
+        return [case for case in self.scans if case.held_out]
 
     @property
     def pipelines(self) -> dict[str, Pipeline]:
@@ -117,12 +117,22 @@ def gaps(bench: Bench) -> Iterator[Row]:
         channels = np.stack([(images | {"mask": mask})[name] for name in network.inputs])
         return np.asarray(mask | (pipeline.run_network("convess", channels) > (network.threshold or 0.5)))
 
+    crowded = [case for case in cases(bench.data, PAPER_SPACING, crowded=True) if case.held_out]
     for name, pipeline in bench.pipelines.items():
-        counts: Counter[str] = Counter()
-        for seed, case in enumerate(bench.held_out):
-            mend = partial(repair, pipeline, network_outputs(pipeline, case.truth.scan))
-            counts.update(metrics.gap_counts(case.truth, mend, np.random.default_rng(seed)))
-        yield {"ConVess": name, **counts, "closed %": 100 * counts["closed"] / counts["gaps"]}
+        rng, outcomes = np.random.default_rng(0), []
+        for test, scans in ((metrics.closed_gaps, bench.held_out), (metrics.false_joins, crowded)):
+            mends = (partial(repair, pipeline, network_outputs(pipeline, case.truth.scan)) for case in scans)
+            outcomes.append(
+                np.concatenate([test(c.truth, mend, rng) for c, mend in zip(scans, mends, strict=True)])
+            )
+        closed, joined = outcomes
+        yield {
+            "ConVess": name,
+            "Gaps": len(closed),
+            "Closed %": 100 * closed.mean(),
+            "Near misses": len(joined),
+            "Falsely joined %": 100 * joined.mean(),
+        }
 
 
 def graphs(bench: Bench) -> Iterator[Row]:
@@ -250,7 +260,7 @@ def main() -> None:
     parser.add_argument(
         "--unet", type=Path, metavar="CHECKPOINT", help="train a U-Net into this file, or reuse it"
     )
-    parser.add_argument("--unet-steps", type=int, default=1500)
+    parser.add_argument("--unet-steps", type=int, default=1000)
     args = parser.parse_args()
     if unknown := set(args.tables) - TABLES.keys():
         parser.error(f"there is no table {unknown.pop()}")

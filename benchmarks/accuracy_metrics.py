@@ -74,11 +74,16 @@ def diameter_errors(graph: VesselGraph, truth: Simulation) -> dict[str, float]:
     return errors
 
 
-def _joined(mask: Array, a: Array, b: Array) -> bool:
-    """Whether the voxels `a` and `b` are connected near the point between them."""
+def _components(mask: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """Near the point between the voxels `a` and `b`, what is connected to each."""
     low = ((a + b) // 2 - _REACH).clip(0)
     labels = ndimage.label(mask[*map(slice, low, low + 2 * _REACH + 1)], np.ones((3, 3, 3)))[0]
-    return bool(labels[*(a - low)] == labels[*(b - low)] != 0)
+    first, second = ((labels == labels[*(end - low)]) & (labels > 0) for end in (a, b))
+    return first, second
+
+
+def _joined(mask: Array, a: Array, b: Array) -> bool:
+    return bool(np.logical_and(*_components(mask, a, b)).any())
 
 
 def _spread_out(places: Array, rng: Generator, distance: float) -> list[int]:
@@ -89,47 +94,45 @@ def _spread_out(places: Array, rng: Generator, distance: float) -> list[int]:
     return kept
 
 
-def gap_counts(truth: Simulation, repair: Callable[[Array], Array], rng: Generator) -> dict[str, int]:
-    """Cut capillaries of the true mask right through, 1 to 4 voxels long, and see what `repair` joins.
-
-    A false join is one between two vessels that pass within 4 voxels of each other without meeting.
-    """
+def _capillary_pieces(truth: Simulation) -> tuple[Array, Array, Array]:
+    """The middles, radii and directions of the thin edges away from the faces, in cubic voxels."""
     network, step = truth.network, truth.spacing_um[0]
-    middles, radii = (
-        network.points_um[network.edges].mean(1) / step,
-        network.radii_um[network.edges].mean(1) / step,
-    )
-    headings = network.edge_vectors_um / network.edge_lengths_um[:, None]
-    usable = np.flatnonzero(((middles > _REACH) & (middles < np.array(truth.mask.shape) - _REACH - 1)).all(1))
-    thin = usable[radii[usable] < 3.5]
+    middles, radii = network.points_um[network.edges].mean(1), network.radii_um[network.edges].mean(1)
+    inner = (middles / step > _REACH) & (middles / step < np.array(truth.mask.shape) - _REACH - 1)
+    keep = inner.all(1) & (radii < 5)
+    headings = network.edge_vectors_um[keep] / network.edge_lengths_um[keep, None]
+    return middles[keep] / step, radii[keep] / step, headings
+
+
+def closed_gaps(truth: Simulation, repair: Callable[[Array], Array], rng: Generator) -> list[bool]:
+    """Cut capillaries of the true mask right through, 1 to 4 voxels long. Which cuts does `repair` close?"""
+    middles, radii, headings = _capillary_pieces(truth)
     cut, gaps = truth.mask.copy(), []
-    for number, edge in enumerate(thin[_spread_out(middles[thin], rng, 2 * _REACH)]):
-        centre, length = np.rint(middles[edge]).astype(int), number % 4 + 1
+    for number, piece in enumerate(_spread_out(middles, rng, 2 * _REACH)):
+        middle, heading, half = middles[piece], headings[piece], (number % 4 + 1) / 2
+        centre = np.rint(middle).astype(int)
         box = tuple(map(slice, centre - _REACH, centre + _REACH + 1))
-        offsets = np.moveaxis(np.mgrid[box], 0, -1) - middles[edge]
-        slab = (np.abs(offsets @ headings[edge]) <= length / 2) & (
-            np.linalg.norm(offsets, axis=-1) < radii[edge] + 3
-        )
-        cut[box] &= ~slab
-        a, b = (
-            np.rint(middles[edge] + side * (length / 2 + 1.5) * headings[edge]).astype(int)
-            for side in (-1, 1)
-        )
+        offsets = np.moveaxis(np.mgrid[box], 0, -1) - middle
+        cut[box] &= (np.abs(offsets @ heading) > half) | (np.linalg.norm(offsets, axis=-1) > radii[piece] + 3)
+        a, b = (np.rint(middle + side * (half + 1.5) * heading).astype(int) for side in (-1, 1))
         if cut[*a] and cut[*b] and _joined(truth.mask, a, b) and not _joined(cut, a, b):
             gaps.append((a, b))
         else:
             cut[box] = truth.mask[box]
-
-    pairs = usable[KDTree(middles[usable]).query_pairs(2 * _REACH - 4, output_type="ndarray")]
-    pairs = pairs[np.linalg.norm(np.diff(middles[pairs], axis=1)[:, 0], axis=1) - radii[pairs].sum(1) <= 4]
-    segment = network.segment_of_edge()
-    pairs = pairs[segment[pairs[:, 0]] != segment[pairs[:, 1]]]
-    apart = np.array([ends for ends in np.rint(middles[pairs]).astype(int) if not _joined(truth.mask, *ends)])
-    near_misses = apart[_spread_out(apart.mean(1), rng, _REACH)] if len(apart) else apart
     repaired = repair(cut)
-    return {
-        "gaps": len(gaps),
-        "closed": sum(_joined(repaired, *ends) for ends in gaps),
-        "near misses": len(near_misses),
-        "false joins": sum(_joined(repaired, *ends) for ends in near_misses),
-    }
+    return [_joined(repaired, *ends) for ends in gaps]
+
+
+def false_joins(truth: Simulation, repair: Callable[[Array], Array], rng: Generator) -> list[bool]:
+    """Where two capillaries of the true mask pass with 2 to 4 voxels between them, does `repair` join them?"""
+    middles, radii, _ = _capillary_pieces(truth)
+    pairs = KDTree(middles).query_pairs(2 * _REACH - 4, output_type="ndarray")
+    clearance = np.linalg.norm(middles[pairs[:, 0]] - middles[pairs[:, 1]], axis=1) - radii[pairs].sum(1)
+    near_misses = []
+    for a, b in np.rint(middles[pairs[(clearance >= 2) & (clearance <= 4)]]).astype(int):
+        first, second = _components(truth.mask, a, b)
+        if first.any() and second.any() and not (ndimage.maximum_filter(first, 5) & second).any():
+            near_misses.append((a, b))
+    repaired = repair(truth.mask)
+    apart = _spread_out(np.reshape(near_misses, (-1, 2, 3)).mean(1), rng, _REACH)
+    return [_joined(repaired, *near_misses[index]) for index in apart]

@@ -98,6 +98,10 @@ class Case:
     shapes: str
     truth: Simulation
 
+    @property
+    def held_out(self) -> bool:
+        return self.scanner != "training's kind"
+
 
 def vessel_shapes(data: Path | None) -> dict[str, VesselNetwork]:
     """A grown network, and the real graph that training leaves out if the public data is at hand."""
@@ -108,10 +112,12 @@ def vessel_shapes(data: Path | None) -> dict[str, VesselNetwork]:
     return shapes
 
 
-def cases(data: Path | None, spacing_um: Spacing, size_um: float = SIZE_UM) -> Iterator[Case]:
-    """A cube of `size_um` from each scanner and each source of shapes."""
-    shape = tuple(round(size_um / step) for step in spacing_um)
+def cases(data: Path | None, spacing_um: Spacing, *, crowded: bool = False) -> Iterator[Case]:
+    """A cube from each scanner and each source of shapes. `crowded` lays a second network through the first."""
+    shape = tuple(round(SIZE_UM / step) for step in spacing_um)
     for name, network in vessel_shapes(data).items():
+        if crowded:
+            network = network.beside(network.moved(np.array([9.0, 14, 17])))
         drawing, inside = draw(network, shape, spacing_um), network.inside(shape, spacing_um)
         for scanner, render in SCANNERS.items():
             scan = render(drawing, np.random.default_rng(2020))

@@ -36,7 +36,6 @@ class Crops:
 
     def _stacked(self, example: Example) -> Array:
         channels = [example.scan, example.enhanced, example.centrelines, *self._annotate(example.scan)]
-        # Half precision would round a voxel just outside the wall up to 0.5, which is lumen.
         return np.stack(channels, dtype=np.float32)
 
     def _volume(self, step: int, rng: Generator) -> Array:
@@ -71,14 +70,14 @@ def _crop(volume: Array, start: Array) -> Array:
     return np.concatenate([np.pad(inside, margins, mode="symmetric"), weight])
 
 
-def cut_gaps(centrelines: Array, rng: Generator, per_voxel: float = 0.02) -> Array:
+def cut_gaps(centrelines: Array, rng: Generator, per_voxel: float = 0.025) -> Array:
     """Boxes and slabs centred on centrelines: the (z, y, x) voxels to clear from a mask."""
     gaps = np.zeros(centrelines.shape, bool)
     places = np.argwhere(centrelines)
     for place in places[rng.random(len(places)) < per_voxel]:
         size = np.full(3, rng.integers(1, 7))
         if rng.random() < 0.5:
-            size = np.where(np.arange(3) == rng.integers(3), size, rng.integers(6, 12))
+            size = np.where(np.arange(3) == rng.integers(3), size, rng.integers(6, 14))
         low = place - (size - rng.integers(2, size=3)) // 2
         gaps[*map(slice, low.clip(0), low + size)] = True
     return gaps

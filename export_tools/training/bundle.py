@@ -11,11 +11,17 @@ from export_tools.training.onnx_export import ALIGNMENT, to_onnx
 from octa_rt.inference.model_set import ModelSet
 
 WEIGHTS = "weights.npz"
+_BYTES_PER_VOXEL = 48
 
 
-def _export(network: Network, tile: tuple[int, int, int], memory: float, **masking: Any) -> Export:
+def _export(network: Network, tile: tuple[int, int, int], **masking: Any) -> Export:
     model, halo = to_onnx(network)
-    return Export({"cpu": Form(model, tile, memory)}, network.inputs, halo, (ALIGNMENT,) * 3, **masking)
+    # A CPU is quickest on tiles that nearly fit its cache, and a GPU on those with the least halo.
+    forms = {
+        "cpu": Form(model, tile, _BYTES_PER_VOXEL),
+        "cuda": Form(model, (512,) * 3, 2 * _BYTES_PER_VOXEL),
+    }
+    return Export(forms, network.inputs, halo, (ALIGNMENT,) * 3, **masking)
 
 
 def export_model_set(networks: Networks, folder: Path, origin: Mapping[str, Any]) -> ModelSet:
@@ -23,12 +29,11 @@ def export_model_set(networks: Networks, folder: Path, origin: Mapping[str, Any]
     folder.mkdir(parents=True, exist_ok=True)
     networks.save(folder / WEIGHTS)
     exports = {
-        "enhvess": _export(networks.enhvess, (352, 128, 128), 40),
-        "segvess": _export(networks.segvess, (64, 128, 128), 48, threshold=0.5),
+        "enhvess": _export(networks.enhvess, (176, 128, 128)),
+        "segvess": _export(networks.segvess, (48, 64, 128), threshold=0.5),
         "convess": _export(
             networks.convess,
-            (128, 128, 128),
-            40,
+            (88, 88, 128),
             threshold=0.5,
             mask_steps=[{"step": "remove_small", "voxels": 50}],
         ),

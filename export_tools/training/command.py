@@ -8,7 +8,7 @@ from pathlib import Path
 
 from octa_rt.errors import InputError
 
-STEPS, GAP_STEPS = 20000, 5000
+STEPS, GAP_STEPS = 16000, 7000
 FINE_TUNING_STEPS, FINE_TUNING_GAP_STEPS = 2000, 500
 
 

@@ -70,12 +70,11 @@ def _stray_vessels(rng: Generator, size_um: Array, count: int) -> VesselNetwork:
     return VesselNetwork(np.concatenate(points), np.concatenate(radii), np.column_stack([starts, starts + 1]))
 
 
-def _joined(a: VesselNetwork, b: VesselNetwork) -> VesselNetwork:
-    return VesselNetwork(
-        np.concatenate([a.points_um, b.points_um]),
-        np.concatenate([a.radii_um, b.radii_um]),
-        np.concatenate([a.edges, b.edges + len(a.points_um)]),
-    )
+def _companions(network: VesselNetwork, rng: Generator) -> VesselNetwork:
+    """Copies of some capillaries that run close beside them, and must not be merged with them."""
+    segment, offset = network.segment_of_edge(), rng.normal(size=3)
+    chosen = (rng.random(len(segment)) < 0.4)[segment] & (network.radii_um[network.edges].max(1) < 6)
+    return network.with_edges(chosen).moved(offset / np.linalg.norm(offset) * rng.uniform(9, 16))
 
 
 class Simulator:
@@ -123,7 +122,9 @@ class Simulator:
         elif kind < 0.1:
             network = _stray_vessels(rng, size_um, int(rng.choice([1, 3, 12, 30])))
         elif kind < 0.4:
-            network = _joined(network, _stray_vessels(rng, size_um, int(rng.choice([1, 2, 3, 10]))))
+            network = network.beside(_stray_vessels(rng, size_um, int(rng.choice([1, 2, 3, 10]))))
+        elif kind < 0.52:
+            network = network.beside(_companions(network, rng))
         return network, air_um
 
     def example(self, index: int) -> Example:

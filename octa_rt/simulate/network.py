@@ -40,6 +40,14 @@ class VesselNetwork:
         """The network shifted by one (3,) offset, or by an (n, 3) offset for each point."""
         return replace(self, points_um=self.points_um + offset_um)
 
+    def beside(self, other: "VesselNetwork") -> "VesselNetwork":
+        """Both networks as one, with no edge between them."""
+        return VesselNetwork(
+            np.concatenate([self.points_um, other.points_um]),
+            np.concatenate([self.radii_um, other.radii_um]),
+            np.concatenate([self.edges, other.edges + len(self.points_um)]),
+        )
+
     def with_edges(self, keep: Array) -> "VesselNetwork":
         """The edges that `keep` selects, without the points that they do not use."""
         used, edges = np.unique(self.edges[keep], return_inverse=True)
