@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from octa_rt import boxes
-from octa_rt.arrays import Array, Spacing, read_only
+from octa_rt.arrays import Array, Spacing
 from octa_rt.errors import InputError
 from octa_rt.filters.components import fill_cavities, remove_small
 from octa_rt.filters.morphology import close
 from octa_rt.graph.bridging import bridge_gaps
+from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.centring import centre_lines
 from octa_rt.graph.lumen import Lumen
-from octa_rt.graph.pruning import prune_short, prune_unseen
+from octa_rt.graph.pruning import prune_short, prune_spurs, prune_unseen
 from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.graph.voxels import trace_skeleton, voxels_of, with_bridge_voxels
 from octa_rt.io.layout import shape_text
@@ -30,6 +31,7 @@ from octa_rt.report.preview import make_preview
 from octa_rt.result import Result, make_result
 from octa_rt.settings import Settings
 from octa_rt.skeleton.bits import draw_voxels
+from octa_rt.skeleton.orientation import Mirror
 from octa_rt.skeleton.recentring import recentre
 from octa_rt.skeleton.thinning import face_anchors, thin
 
@@ -141,35 +143,53 @@ def build_graph(
     `tissue` and `origin_um` are the `bounds` and `origin_um` of `Tissue`.
     """
     with job.stage("thinning"):
-        lumen = Lumen(mask, spacing_um, job, fill_cavities(mask, job))
+        mirror = Mirror.picked_by(mask)
+        turned = np.ascontiguousarray(mirror.volume(mask))
+        lumen = Lumen(turned, spacing_um, job, fill_cavities(turned, job))
         voxels = thin(lumen.filled, spacing_um, job, face_anchors(lumen.filled, spacing_um, job))
-    with job.stage("tracing"):
-        traced, specks = trace_skeleton(voxels, lumen, settings.prune_radii)
-    if image is not None:
-        with job.stage("recentring"):
-            image = read_only(np.asarray(image, np.float32))
-            voxels = recentre(voxels_of(traced, specks, lumen), lumen.filled, image, job)
-            traced, specks = trace_skeleton(voxels, lumen, settings.prune_radii)
-    with job.stage("centrelines"):
-        lines = centre_lines(traced, lumen).merged()
-        lines = measure_sections(lines, lumen).with_values(bridged=np.zeros(len(lines.points), bool))
-    with job.stage("fitting"):
-        lines = measure_image(lines, lumen, image)
-    with job.stage("pruning"):
-        before = lines.values["source"]
-        if image is not None and settings.prune_by_fit:
-            lines = prune_unseen(lines, lumen.pitch)
-        lines = prune_short(lines, lumen, settings.min_branch_um)
-        kept = traced.select(~np.isin(np.arange(len(traced)), np.setdiff1d(before, lines.values["source"])))
-        voxels = voxels_of(kept, specks, lumen)
-        if settings.bridge_gap_um:
-            lines = bridge_gaps(lines, lumen, image, settings.bridge_gap_um)
-            voxels = with_bridge_voxels(voxels, lines, lumen)
-    del lumen
+        image = None if image is None else mirror.volume(np.ascontiguousarray(image, np.float32))
+    lines, specks, voxels = _measured_lines(voxels, lumen, image, settings)
+    del lumen, turned, image
     with job.stage("measuring"):
+        lines = replace(lines, points=mirror.points(lines.points, np.array(spacing_um)))
+        specks = mirror.points(specks, np.array(spacing_um))
         extent = Tissue(mask.shape, spacing_um, tissue, origin_um)
         graph, of_nodes = with_centralities(tabulate(lines, extent, settings, specks=specks), job)
         of_mask = mask_measures(mask, extent, settings, job)
         of_graph = graph_measures(graph, extent, settings, of_mask)
-        skeleton = draw_voxels(voxels, mask.shape)
+        skeleton = draw_voxels(mirror.points(voxels), mask.shape)
     return skeleton, graph, {**of_graph, **of_mask, **of_nodes, "by_depth": of_graph["by_depth"]}
+
+
+def _measured_lines(
+    voxels: Array, lumen: Lumen, image: Array | None, settings: Settings
+) -> tuple[Centrelines, Array, Array]:
+    """From a thinned mask's voxels: the centrelines, the places of single voxels, and the skeleton that is left."""
+    job = lumen.job
+    with job.stage("tracing"):
+        traced, specks = trace_skeleton(voxels, lumen, settings.prune_radii)
+    with job.stage("centrelines"):
+        # Each point remembers its traced line, so that the voxels of a pruned one can leave the skeleton.
+        first = centre_lines(traced.with_values(source=traced.line), lumen, from_voxels=True)
+        # Only now do the spurs of a wide vessel come to lie along its axis.
+        lines = prune_spurs(first.merged(), lumen, settings.prune_radii)
+        gone = np.setdiff1d(first.values["source"], lines.values["source"])
+        lines = centre_lines(lines, lumen, from_voxels=False).merged()
+        lines = measure_sections(lines, lumen).with_values(bridged=np.zeros(len(lines.points), bool))
+    with job.stage("fitting"):
+        lines = fitted = measure_image(lines, lumen, image)
+    with job.stage("pruning"):
+        if image is not None and settings.prune_by_fit:
+            lines = prune_unseen(lines, lumen.pitch)
+        lines = prune_short(lines, lumen, settings.min_branch_um)
+        gone = np.union1d(gone, np.setdiff1d(fitted.values["source"], lines.values["source"]))
+        voxels = voxels_of(traced.without(gone), specks, lumen)
+    if image is not None:
+        # Last, since a path along the ridge of a wide or saturated vessel wanders, and the lengths would with it.
+        with job.stage("recentring"):
+            voxels = recentre(voxels, lumen.filled, image, job)
+    if settings.bridge_gap_um:
+        with job.stage("bridging"):
+            lines = bridge_gaps(lines, lumen, image, settings.bridge_gap_um)
+            voxels = with_bridge_voxels(voxels, lines, lumen)
+    return lines, specks, voxels

@@ -76,7 +76,7 @@ class Centrelines:
     @cached_property
     def shares(self) -> Array:
         """(n,) the length that each point stands for."""
-        return np.asarray(self.steps + np.roll(self.steps, -1)) / 2
+        return np.asarray((self.steps + np.roll(self.steps, -1)) / 2)
 
     @cached_property
     def arc(self) -> Array:
@@ -166,50 +166,51 @@ class Centrelines:
         )
 
     def resampled(self, pitch_um: float) -> "Centrelines":
-        """With three or more evenly spaced points a line, about `pitch_um` apart, and with no values."""
+        """With three or more evenly spaced points a line, about `pitch_um` apart, with the nearest old values."""
         # Whole and half numbers of voxels are common lengths, which rounding errors must not decide.
         intervals = np.maximum(np.floor(self.lengths / pitch_um + 0.537), 2).astype(np.int64)
         starts = offsets(intervals + 1)
-        return Centrelines(_interpolate(self.points, self.starts, self.arc, starts), starts, self.ends)
+        points, nearest = _interpolate(self.points, self.starts, self.arc, starts)
+        return Centrelines(
+            points, starts, self.ends, {name: column[nearest] for name, column in self.values.items()}
+        )
 
-    def smoothed(self, scale_um: Array, weights: Array | None = None, order: int = 3) -> "Centrelines":
+    def smoothed(
+        self, scale_um: Array, towards: tuple[Array, Array] | None = None, order: int = 3
+    ) -> "Centrelines":
         """Evenly spaced lines without their wiggles below each line's `scale_um`.
 
         This is Whittaker's smoother, which unlike a moving average hardly shrinks a bend. The ends stay where
-        they are, unless the (n,) `weights` say how much each point counts. Where points count for little, a line
-        runs on straight with `order` 2, and keeps its curvature with 3.
+        they are, unless `towards` gives (n, 3) targets for the points and (n,) weights. Where the weights are low, a
+        line runs on straight with `order` 2, and keeps its curvature with 3.
         """
         pitch = np.maximum(self.lengths / (np.diff(self.starts) - 1), scale_um / 20)
         stiffness, difference = (scale_um / pitch) ** (2 * order), np.diff(np.eye(order + 1), order)[:, 0]
         pinned = np.ones(len(self.points))
         pinned[self.tips] = 1e12
-        counts = pinned if weights is None else weights
-        points = _whittaker(self.points, self.starts, counts, stiffness, difference)
-        if weights is None:
+        targets, weights = towards or (self.points, pinned)
+        points = _whittaker(targets, self.starts, weights, stiffness, difference)
+        if towards is None:
             points[self.tips] = self.points[self.tips]
         return replace(self, points=points)
 
 
 @kernel
-def _interpolate(points: Array, starts: Array, arc: Array, new_starts: Array) -> Array:
-    result = np.empty((new_starts[-1], 3))
+def _interpolate(points: Array, starts: Array, arc: Array, new_starts: Array) -> tuple[Array, Array]:
+    result, nearest = np.empty((new_starts[-1], 3)), np.empty(new_starts[-1], np.int64)
     for line in range(len(starts) - 1):
         before, last = starts[line], starts[line + 1] - 1
         intervals = new_starts[line + 1] - new_starts[line] - 1
         for place in range(intervals + 1):
-            wanted = arc[last] * place / intervals
+            wanted, new = arc[last] * place / intervals, new_starts[line] + place
             while before < last - 1 and (arc[before + 1] < wanted or place == intervals):
                 before += 1
-            part = (
-                1.0
-                if place == intervals
-                else (wanted - arc[before]) / max(arc[before + 1] - arc[before], 1e-12)
-            )
+            step = max(arc[before + 1] - arc[before], 1e-12)
+            part = 1.0 if place == intervals else (wanted - arc[before]) / step
+            nearest[new] = before + (part > 0.5)
             for k in range(3):
-                result[new_starts[line] + place, k] = (1 - part) * points[before, k] + part * points[
-                    before + 1, k
-                ]
-    return result
+                result[new, k] = (1 - part) * points[before, k] + part * points[before + 1, k]
+    return result, nearest
 
 
 @kernel

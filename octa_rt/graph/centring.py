@@ -15,40 +15,36 @@ from octa_rt.graph.nodes import Stubs, place_free_ends, place_junctions
 from octa_rt.graph.tracing import components, offsets
 from octa_rt.graph.tubes import end_radii, plain_span, typical_radius
 
-_ROUNDS = 2
-
 # In radii of the node: how near to it the sections are used, and how near two junctions are one.
-_FREE_MARGIN, _JUNCTION_MARGIN, _SAME_JUNCTION = 0.7, 0.3, 0.6
+_FREE_MARGIN, _JUNCTION_MARGIN, _SAME_JUNCTION = 0.7, 0.3, 0.5
 
 
-def centre_lines(traced: Centrelines, lumen: Lumen) -> Centrelines:
-    """Centre and smooth `traced`, and make one node of junctions that coincide.
+def centre_lines(lines: Centrelines, lumen: Lumen, *, from_voxels: bool) -> Centrelines:
+    """One round of centring and smoothing, in which junctions that coincide become one node.
 
-    The result has the values `at_face`, which is set on ends that a face of the volume cuts, and `source`, the
-    number of the line in `traced`.
+    Adds the value `at_face`, which is set on the ends that a face of the volume cuts.
     """
-    source = np.arange(len(traced))
-    radius = typical_radius(traced, lumen)
-    lines = traced.resampled(lumen.pitch).smoothed(np.maximum(1.5 * lumen.spacing.max(), radius))
-    for _ in range(_ROUNDS):
-        lumen.job.check()
-        sections, node_radius = lumen.sections(lines, radius), end_radii(lines, lumen, radius)
-        centred, radius, scale, at_face = _centred(lines, lumen, sections, node_radius)
-        merged, keep = _merge_junctions(centred, node_radius)
-        source, radius, at_face = source[keep], radius[keep], at_face[keep]
-        lines = merged.resampled(lumen.pitch).smoothed(scale[keep])
-        lines = replace(lines, points=np.clip(lines.points, 0, lumen.corner))
+    radius = typical_radius(lines, lumen)
+    if from_voxels:  # This round only finds the way, so fewer sections will do.
+        lines = lines.resampled(1.7 * lumen.pitch).smoothed(np.maximum(1.5 * lumen.spacing.max(), radius))
+    node_radius = end_radii(lines, lumen, radius)
+    centred, radius, at_face = _centred(lines, lumen, lumen.sections(lines, radius), node_radius)
+    lines, keep = _merge_junctions(centred, node_radius)
+    # Just enough smoothing to hide the voxels, so that real bends keep their length.
+    coarsest = lumen.spacing.max()
+    scale = np.maximum(np.clip(1.35 * coarsest - 0.6 * radius, 0.6 * coarsest, coarsest), 0.2 * radius)
+    lines = lines.resampled(lumen.pitch).smoothed(scale[keep])
     flags = np.zeros(len(lines.points), bool)
-    flags[lines.tips] = at_face
-    return lines.with_values(at_face=flags, source=source[lines.line])
+    flags[lines.tips] = at_face[keep]
+    return replace(lines, points=np.clip(lines.points, 0, lumen.corner)).with_values(at_face=flags)
 
 
 def _centred(
     lines: Centrelines, lumen: Lumen, sections: Sections, node_radius: Array
-) -> tuple[Centrelines, Array, Array, Array]:
+) -> tuple[Centrelines, Array, Array]:
     """The sections' centroids between newly placed nodes.
 
-    Also returns each line's radius, the scale at which to smooth it, and (lines, 2) which ends a face cuts.
+    Also returns each line's radius, and (lines, 2) which ends a face cuts.
     """
     free = lines.degrees == 1
     ring = (lines.degrees == 2) & (lines.ends == lines.ends[:, ::-1])
@@ -62,24 +58,33 @@ def _centred(
     plain = lines.within(span)
 
     radius = np.maximum(lines.mean(sections.radius, plain), lumen.spacing.min() / 2)
-    blob = sections.width > 1.5 * lines.mean(sections.width, plain)[lines.line] + lumen.pitch
-    trusted = plain & ~blob & ~bare[lines.line]
-    centres = replace(lines, points=np.where(trusted[:, None], sections.centre, lines.points))
-    weights = np.where(trusted, 1, np.where(plain, 0.05, 1e-4))
+    trusted = plain & ~bare[lines.line]
+    # A line of single voxels is its own axis; sections through their corners would only shake it.
+    wide = (radius > lumen.single_voxel_radius)[lines.line]
+    centres = np.where((trusted & wide)[:, None], sections.centre, lines.points)
+    noise = _noise_scale(lines, lumen, sections, plain)
+    least = 0.3 * lumen.pitch
+    weights = np.where(trusted, 1, 1e-4)
+    calm = lines.smoothed(
+        np.full(len(lines), least), (centres, weights * (least / np.maximum(noise, least)) ** 4), 2
+    )
     steady = np.maximum(2 * lumen.spacing.max(), radius / 2)
     # Towards a junction the curvature is mostly that of the other branches pulling at the centroids.
-    straight, curved = (centres.smoothed(steady, weights, order) for order in (2, 3))
+    straight, curved = (lines.smoothed(steady, (calm.points, weights), order) for order in (2, 3))
 
     def stubs(axes: Centrelines, chosen: Array) -> Stubs:
         row, side = np.nonzero(chosen)
         at, extent = span[row, side], np.diff(lines.arc[span[row]])[:, 0] + lumen.pitch
+        # A short or tangled stretch can point anywhere, even backwards.
+        heading, own = axes.tangents[at], lines.tangents[at]
+        heading = np.where((np.einsum("nk,nk->n", heading, own) > 0.7)[:, None], heading, own)
         # One section of a vessel a few voxels wide says little about its size.
         local = radius[row] / (radius[row] + 3 * lumen.spacing.max())
         return Stubs(
             node=lines.ends[chosen],
             tip=lines.points[lines.tips[chosen]],
             point=axes.points[at],
-            direction=axes.tangents[at] * (2 * side - 1)[:, None],
+            direction=heading * (2 * side - 1)[:, None],
             radius=local * sections.radius[at] + (1 - local) * radius[row],
             node_radius=node_radius[chosen],
             trust=np.minimum(extent / (2 * radius[row] + 2 * lumen.pitch), 1) * ~bare[row],
@@ -92,29 +97,24 @@ def _centred(
     at_face |= free & sections.cut[lines.tips]
 
     keep = lines.within(np.where(placed, span, lines.tips)) & ~(bare & link)[lines.line]
-    path = replace(lines, points=np.where((plain & blob)[:, None], curved.points, centres.points))
-    return (
-        _between(path, keep, tips),
-        radius,
-        _smoothing_scale(lines, lumen, sections, plain, radius),
-        at_face,
-    )
+    path = replace(lines, points=np.where(trusted[:, None], calm.points, lines.points))
+    return _between(path, keep, tips), radius, at_face
 
 
-def _smoothing_scale(
-    lines: Centrelines, lumen: Lumen, sections: Sections, plain: Array, radius: Array
-) -> Array:
-    """Just enough to hide the voxels, so that real bends keep their length; more where the wall is rough.
+def _noise_scale(lines: Centrelines, lumen: Lumen, sections: Sections, plain: Array) -> Array:
+    """(n,) the length over which the centroids must be averaged, since their shaking would add length.
 
-    A rough wall shakes the centroids, which would add length. It shows in the sections' radii, as bends do not.
+    They shake where the wall is rough, which shows in the sections' radii as real bends do not, and where the
+    section is a ribbon or a blob, whose centroid swings with the slightest turn of the plane.
     """
     coarsest = lumen.spacing.max()
     inner = plain & np.roll(plain, 2) & np.roll(plain, -2)
     wobble = sections.radius - (np.roll(sections.radius, 2) + np.roll(sections.radius, -2)) / 2
-    roughness = np.nan_to_num(lines.mean(np.abs(wobble), inner))
-    for_roughness = np.minimum(8 * roughness - 1.5 * coarsest, np.maximum(radius, 2 * coarsest))
-    for_voxels = np.maximum(np.clip(1.35 * coarsest - 0.6 * radius, 0.62 * coarsest, coarsest), 0.2 * radius)
-    return np.asarray(np.maximum(for_voxels, for_roughness))
+    roughness = np.nan_to_num(lines.mean(np.abs(wobble), inner))[lines.line]
+    oblong = sections.width / 2 - sections.radius
+    return np.asarray(
+        np.maximum(np.minimum(8 * roughness - 1.5 * coarsest, sections.width), 2 * (oblong - coarsest))
+    )
 
 
 def _between(lines: Centrelines, keep: Array, tips: Array) -> Centrelines:

@@ -12,7 +12,9 @@ from octa_rt.graph.tracing import incidence
 from octa_rt.jit import inline, kernel
 
 _LINES_PER_PIECE = 2048
-_LONGEST_IN_CIRCLES = 3.0
+_MOST_NODES = 300  # For one search, which keeps the time in proportion on a mask like a sponge.
+_LONGEST_IN_CIRCLES = 4.0
+_VESSEL_PER_JUNCTION = 0.8  # The ratio of their radii.
 
 
 def open_tiny_loops(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
@@ -21,19 +23,20 @@ def open_tiny_loops(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelin
     A loop's width is twice its area over its length: the radius of a circle, or the gap between two long strands.
     A ring on its own is kept.
     """
-    inner = lines.select((lines.degrees > 2).all(axis=1))
+    between_junctions = lines.degrees.min(axis=1) > 2
+    inner = lines.select(between_junctions)
     if not len(inner) or not radii:
         return lines
     nodes, first, links = np.unique(inner.ends.ravel(), return_index=True, return_inverse=True)
     radius = lumen.local_radius(inner.points[inner.tips.ravel()[first]])
-    widths = radii * radius[links].reshape(-1, 2).max(axis=1)
+    widths = radii * _VESSEL_PER_JUNCTION * radius[links].reshape(-1, 2).max(axis=1)
     clearance = lumen.clearance(inner.points[inner.tips.sum(axis=1) // 2]).round(6)
     graph = (inner.points, inner.starts, inner.lengths.round(6), links, *incidence(links))
     present, distance = np.ones(len(inner), bool), np.full(len(nodes), np.inf)
     for start in range(0, len(inner), _LINES_PER_PIECE):
         lumen.job.check()
         _open(*graph, clearance, widths, start, min(start + _LINES_PER_PIECE, len(inner)), present, distance)
-    return lines.without(np.flatnonzero((lines.degrees > 2).all(axis=1))[~present])
+    return lines.without(np.flatnonzero(between_junctions)[~present])
 
 
 @kernel
@@ -62,7 +65,7 @@ def _open(
             continue
         distance[source] = lengths[line]
         queue, visited = [(lengths[line], source)], [source]
-        while queue and queue[0][1] != target:
+        while queue and queue[0][1] != target and len(visited) < _MOST_NODES:
             so_far, node = heapq.heappop(queue)
             for end in ends[first[node] : first[node + 1]]:
                 other, further = vertices[end ^ 1], so_far + lengths[end // 2]
@@ -70,13 +73,14 @@ def _open(
                     distance[other], came_by[other] = further, end
                     visited.append(other)
                     heapq.heappush(queue, (further, other))
+        closed = len(queue) > 0 and queue[0][1] == target
         weakest, node, area = line, target, _fan_area(points, starts, line, starts[line])
-        while queue and node != source:
+        while closed and node != source:
             other = came_by[node] // 2
             weakest = other if clearance[other] < clearance[weakest] else weakest
             area += _fan_area(points, starts, other, starts[line])
             node = vertices[came_by[node]]
-        if queue and 2 * area < widths[line] * distance[target]:
+        if closed and 2 * area < widths[line] * distance[target]:
             present[weakest] = False
         else:
             line += 1

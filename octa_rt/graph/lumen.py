@@ -16,6 +16,7 @@ from octa_rt.jit import inline, kernel
 from octa_rt.job import Job
 
 _RAYS_PER_SECTION = 12
+_RING = np.arange(16) * np.pi / 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _POINTS_PER_PIECE = 4096
 _ALL_ROUND = unit(np.array([d for d in product((-1.0, 0.0, 1.0), repeat=3) if np.count_nonzero(d) in (1, 3)]))
@@ -55,6 +56,8 @@ class Lumen:
         self.spacing = np.array(spacing_um, float)
         self.pitch = float(np.cbrt(self.spacing.prod()))
         """The edge of a cube as large as a voxel."""
+        self.single_voxel_radius = 0.66 * float(self.spacing.min())
+        """A line of single cubic voxels has no wider sections, even along a diagonal."""
         self.corner = (np.array(mask.shape) - 1) * self.spacing
         """The centre of the last voxel."""
         self.job = job
@@ -72,6 +75,17 @@ class Lumen:
     def reach(self, points: Array, directions: Array, limits: Array) -> tuple[Array, Array]:
         """How far each ray stays in the vessel, and the axis through whose face it leaves the volume, or -1."""
         return _reach(self.filled, self.spacing, *map(np.ascontiguousarray, (points, directions, limits)))
+
+    def reach_beside(self, points: Array, directions: Array, aside: Array, limits: Array) -> Array:
+        """How far two parallel rays, `aside` from each ray on opposite sides, can both get within a vessel."""
+        first, second = section_axes(directions)
+        ring = first[:, None] * np.cos(_RING)[:, None] + second[:, None] * np.sin(_RING)[:, None]
+        origins = (points[:, None] + aside[:, None, None] * ring).reshape(-1, 3)
+        inside = np.flatnonzero(self.contains(origins))
+        row = inside // len(_RING)
+        reach = np.zeros(len(origins))
+        reach[inside] = self.reach(origins[inside], directions[row], limits[row])[0]
+        return np.asarray(reach.reshape(len(points), 2, len(_RING) // 2).min(axis=1).max(axis=1))
 
     def local_radius(self, points: Array) -> Array:
         """The vessel's radius round each point, from the median of rays all round.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from octa_rt.arrays import Array
-from octa_rt.graph.centrelines import norms
+from octa_rt.graph.centrelines import norms, unit
 from octa_rt.graph.lumen import Lumen
 from octa_rt.jit import kernel
 
@@ -46,10 +46,9 @@ def place_junctions(stubs: Stubs, lumen: Lumen) -> Array:
     np.add.at(normal, node, across)
     np.add.at(pull, node, across @ (stubs.point - stubs.tip)[:, :, None])
     shift = np.linalg.solve(normal, pull)[:, :, 0]
-    tip, most = stubs.tip[first], 3 * stubs.node_radius[first]
-    shift *= (most / np.maximum(norms(shift), most))[:, None]
-    for _ in range(3):
-        shift[~lumen.contains(tip + shift)] /= 2
+    tip, heading = stubs.tip[first], unit(shift)
+    in_sight = 0.9 * lumen.reach(tip, heading, 3 * stubs.node_radius[first])[0]
+    shift = np.minimum(norms(shift), in_sight)[:, None] * heading
     return np.asarray((tip + shift)[node])
 
 
@@ -71,6 +70,7 @@ def place_free_ends(stubs: Stubs, lumen: Lumen) -> tuple[Array, Array, Array]:
     length[cut] = reach[cut] - np.minimum(0.5 / voxels_per_um[cut, face[cut]], reach[cut])
 
     single_file = np.pi * radius**2 < 1.1 * lumen.spacing.prod() * voxels_per_um.max(axis=1)
+    single_file |= radius < lumen.single_voxel_radius
     on_face = lumen.on_face(stubs.tip)
     placed = ~single_file & (cut | (~on_face & (length > to_tip - 2 * radius - lumen.spacing.max())))
     ends = stubs.point + length[:, None] * direction
@@ -79,7 +79,8 @@ def place_free_ends(stubs: Stubs, lumen: Lumen) -> tuple[Array, Array, Array]:
 
 def _length_to_cap(stubs: Stubs, lumen: Lumen, search: Array) -> Array:
     def piece(start: int, stop: int) -> Array:
-        rays = (column[start:stop] for column in (stubs.point, stubs.direction, stubs.radius, search))
+        part = slice(start, stop)
+        rays = (stubs.point[part], stubs.direction[part], stubs.radius[part], search[part])
         return _fit_caps(lumen.filled, lumen.spacing, *rays, lumen.pitch)
 
     dome, flat = np.concatenate([np.empty((2, 3, 0)), *lumen.job.map_range(piece, len(search), 256)], axis=2)
@@ -87,8 +88,9 @@ def _length_to_cap(stubs: Stubs, lumen: Lumen, search: Array) -> Array:
     # round unless the voxels clearly say that it is flat.
     along = np.abs(stubs.direction)
     bar = (along.max(axis=1) > 0.995) & (lumen.spacing[along.argmax(axis=1)] < 1.1 * lumen.pitch)
-    is_flat = np.where(bar & (flat[0] == 0), True, flat[0] + _VESSEL_VOTE < 0.6 * dome[0])
-    return np.where(is_flat, np.where(bar, flat[1], flat[1:].mean(axis=0)), dome[1:].mean(axis=0))
+    is_flat = bar & (flat[0] == 0) | (flat[0] + _VESSEL_VOTE < 0.6 * dome[0])
+    to_flat = np.where(bar, flat[1], flat[1:].mean(axis=0))
+    return np.asarray(np.where(is_flat, to_flat, dome[1:].mean(axis=0)))
 
 
 @kernel

@@ -16,19 +16,24 @@ _BRIGHT = 0.75
 
 
 def prune_spurs(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
-    """Remove free branches that never get further from their parent's axis than `radii` times its radius.
+    """Remove free branches that never reach further from their parent's axis than `radii` times its radius.
 
-    One and a half voxels are allowed on top of that. A branch that runs along inside its parent goes too.
+    Two voxels are allowed on top of that. A branch that runs along inside its parent goes too.
     """
 
     def is_spur(lines: Centrelines, root: Array) -> Array:
-        offset, beside = _furthest_out(
-            lines.points, lines.starts, lines.ends.ravel(), *incidence(lines.ends), root
-        )
-        places = np.concatenate([lines.points[lines.tips.ravel()[root]], lines.points[beside]])
-        radius = lumen.local_radius(places).reshape(2, -1).max(axis=0)
-        voxel = 1 / norms(unit(offset) / lumen.spacing)
-        return np.asarray(norms(offset) < radii * radius + 1.5 * voxel + 1e-6)
+        graph = (lines.points, lines.starts, lines.ends.ravel(), *incidence(lines.ends))
+        furthest, beside = (lines.points[index] for index in _furthest_out(*graph, root))
+        distance, outwards = norms(furthest - beside), unit(furthest - beside)
+        places = np.concatenate([lines.points[lines.tips.ravel()[root]], beside, furthest])
+        at_root, at_parent, own = lumen.local_radius(places).reshape(3, -1)
+        # A flat parent is wider in some directions than its radius says, on either side of the branch alike.
+        clear_of_branch = np.maximum(0.7 * distance, 1.5 * own + lumen.pitch)
+        extent = lumen.reach_beside(beside, outwards, clear_of_branch, 2 * distance)
+        voxel = 1 / norms(outwards / lumen.spacing)
+        allowed = radii * np.max([at_root, at_parent, extent - voxel], axis=0) + 2 * voxel + 1e-6
+        # The skeleton stops short of the wall, by more the wider the branch.
+        return np.asarray(distance + lumen.reach(furthest, outwards, distance)[0] < allowed)
 
     return _prune_branches(lines, lumen, is_spur) if radii else lines
 
@@ -64,8 +69,8 @@ def _prune_branches(
 def _furthest_out(
     points: Array, starts: Array, vertices: Array, ends: Array, first: Array, roots: Array
 ) -> tuple[Array, Array]:
-    """Of three points on each branch, the longest offset from the other lines at its root, and their point there."""
-    offsets, beside = np.zeros((len(roots), 3)), np.zeros(len(roots), np.int64)
+    """Which of three points on each branch is furthest from the other lines at its root, and their nearest point."""
+    furthest, beside = np.zeros(len(roots), np.int64), np.zeros(len(roots), np.int64)
     for i, root in enumerate(roots):
         count, longest = starts[root // 2 + 1] - starts[root // 2], -1.0
         for third in range(1, 4):
@@ -80,10 +85,8 @@ def _furthest_out(
                     if square < least - 1e-6:
                         least, nearest = square, other
             if least > longest + 1e-6:
-                longest, beside[i] = least, nearest
-                for k in range(3):
-                    offsets[i, k] = points[point, k] - points[nearest, k]
-    return offsets, beside
+                longest, furthest[i], beside[i] = least, point, nearest
+    return furthest, beside
 
 
 @inline
@@ -106,8 +109,13 @@ def prune_unseen(lines: Centrelines, pitch_um: float) -> Centrelines:
     vessel = np.median(brightness[good])
     tissue = np.median(lines.mean(lines.values["background"])[good])
     wide = lines.mean(lines.values["radius_um"]) > _WIDE_VOXELS * pitch_um
+    # The few sections of a short link between two junctions cut through those.
+    judged = (lines.sum(lines.values["measured"]) >= 3) | (lines.degrees == 1).any(axis=1)
     doubtful = np.flatnonzero(
-        (correlation < _MIN_CORRELATION) & (brightness < tissue + _BRIGHT * (vessel - tissue)) & ~wide
+        (correlation < _MIN_CORRELATION)
+        & (brightness < tissue + _BRIGHT * (vessel - tissue))
+        & judged
+        & ~wide
     )
     degree, keep = np.bincount(lines.ends.ravel()), np.ones(len(lines), bool)
     for row in doubtful[np.argsort(correlation[doubtful], kind="stable")]:

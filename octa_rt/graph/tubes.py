@@ -7,7 +7,7 @@ from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.lumen import Lumen, Sections
 
 _NEAR_RADII = 6.0
-_TOO_WIDE = 1.25
+_TOO_WIDE = 1.15
 
 
 def typical_radius(lines: Centrelines, lumen: Lumen) -> Array:
@@ -23,7 +23,7 @@ def end_radii(lines: Centrelines, lumen: Lumen, radius: Array) -> Array:
     junction = lines.degrees > 2
     _, first, node = np.unique(lines.ends[junction], return_index=True, return_inverse=True)
     radii[junction] = lumen.local_radius(lines.points[lines.tips[junction][first]])[node]
-    return np.maximum(radii, lumen.spacing.min() / 2)
+    return np.asarray(np.maximum(radii, lumen.spacing.min() / 2))
 
 
 def plain_span(
@@ -44,5 +44,6 @@ def plain_span(
     # The mean of the narrower half, since most sections of a short line are too wide.
     usual = lines.mean(sections.width, whole)[lines.line]
     usual = lines.mean(sections.width, whole & (sections.width <= usual + 1e-9))[lines.line]
-    odd = (sections.width > _TOO_WIDE * usual + pitch_um / 2) | sections.cut & ~np.isnan(usual)
-    return lines.span(inner & (~odd | beyond(_NEAR_RADII * (end_radius + pitch_um / 2))))
+    near = _NEAR_RADII * (end_radius + pitch_um / 2)
+    shared = (sections.width > _TOO_WIDE * usual + pitch_um / 2) & ~beyond(near * (lines.degrees > 1))
+    return lines.span(inner & ~shared & ~(sections.cut & ~np.isnan(usual) & ~beyond(near)))

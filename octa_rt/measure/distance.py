@@ -30,7 +30,7 @@ def vessel_distances(mask: Array, tissue: Tissue, job: Job) -> Array:
     job.map_slabs(slab, mask.shape)
     squares = np.array(job.map(lambda plane: _nearest(plane, z, dz), in_slice))
     first, stop = tissue.inside[:, y[None, :], x[:, None], None]
-    return np.sqrt(squares[(z >= first) & (z < stop) & (squares > 0) & np.isfinite(squares)])
+    return np.asarray(np.sqrt(squares[(z >= first) & (z < stop) & (squares > 0) & np.isfinite(squares)]))
 
 
 @kernel

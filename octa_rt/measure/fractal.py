@@ -11,7 +11,7 @@ def fractal_dimension(mask: Array, spacing_um: Spacing) -> float:
     Boxes are as cubic as the voxels allow. They start at the corner of the mask's bounding box and double from the
     voxel's longest edge to a quarter of the box's.
     """
-    slices, footprint = np.flatnonzero(mask.any(axis=(1, 2))), mask.any(axis=0)
+    slices, footprint = np.flatnonzero(mask.any(axis=(1, 2))), np.asarray(mask.any(axis=0))
     if not len(slices):
         return np.nan
     used = (slices, np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0)))

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from octa_rt.arrays import Array, read_only
+from octa_rt.arrays import Array
 from octa_rt.graph.lumen import section_axes
 from octa_rt.jit import inline, vector_kernel
 from octa_rt.job import Job
+from octa_rt.skeleton.orientation import flattened
 
 SAMPLES = 11
 """Along each side of a section. Its size follows the vessel's, so that none is too wide for it."""
@@ -67,14 +68,15 @@ def sample_sections(
     """The (n, SAMPLES, SAMPLES) sections by linear interpolation, and the distance between samples in each."""
     pitch = (1.7 * radius + np.cbrt(spacing.prod())) / _MIDDLE
     first, second = (axis * pitch[:, None] / spacing for axis in section_axes(tangents))
-    return _sample(read_only(image), points / spacing, first, second), pitch
+    return _sample(*flattened(image), image.shape, points / spacing, first, second), pitch
 
 
 @inline
-def _between(position: float, size: int) -> tuple[np.uint64, np.uint64, np.float32]:
+def _between(position: float, size: int, step: int) -> tuple[int, int, np.float32]:
+    """Along one axis: the offset of the voxel below, the step to the one above, and the latter's weight."""
     position = min(max(position, 0.0), size - 1.0)
     low = int(position)
-    return np.uint64(low), np.uint64(min(low + 1, size - 1)), np.float32(position - low)
+    return low * step, step * (low + 1 < size), np.float32(position - low)
 
 
 @inline
@@ -82,26 +84,37 @@ def _mix(low: np.float32, high: np.float32, part: np.float32) -> np.float32:
     return low + part * (high - low)
 
 
+@inline
+def _along_x(image: Array, index: int, step: int, part: np.float32) -> np.float32:
+    return _mix(image[np.uint64(index)], image[np.uint64(index + step)], part)
+
+
 @vector_kernel
-def _sample(image: Array, centres: Array, first: Array, second: Array) -> Array:
+def _sample(
+    image: Array,
+    layout: tuple[int, int, int, int],
+    shape: tuple[int, ...],
+    centres: Array,
+    first: Array,
+    second: Array,
+) -> Array:
     sections = np.empty((len(centres), SAMPLES, SAMPLES), np.float32)
     for n in range(len(centres)):
         for i in range(SAMPLES):
             for j in range(SAMPLES):
                 u, v = i - _MIDDLE, j - _MIDDLE
-                z0, z1, z = _between(centres[n, 0] + u * first[n, 0] + v * second[n, 0], image.shape[0])
-                y0, y1, y = _between(centres[n, 1] + u * first[n, 1] + v * second[n, 1], image.shape[1])
-                x0, x1, x = _between(centres[n, 2] + u * first[n, 2] + v * second[n, 2], image.shape[2])
-                upper = _mix(
-                    _mix(image[z0, y0, x0], image[z0, y0, x1], x),
-                    _mix(image[z0, y1, x0], image[z0, y1, x1], x),
-                    y,
+                at_z, dz, z = _between(
+                    centres[n, 0] + u * first[n, 0] + v * second[n, 0], shape[0], layout[1]
                 )
-                lower = _mix(
-                    _mix(image[z1, y0, x0], image[z1, y0, x1], x),
-                    _mix(image[z1, y1, x0], image[z1, y1, x1], x),
-                    y,
+                at_y, dy, y = _between(
+                    centres[n, 1] + u * first[n, 1] + v * second[n, 1], shape[1], layout[2]
                 )
+                at_x, dx, x = _between(
+                    centres[n, 2] + u * first[n, 2] + v * second[n, 2], shape[2], layout[3]
+                )
+                at = layout[0] + at_z + at_y + at_x
+                upper = _mix(_along_x(image, at, dx, x), _along_x(image, at + dy, dx, x), y)
+                lower = _mix(_along_x(image, at + dz, dx, x), _along_x(image, at + dz + dy, dx, x), y)
                 sections[n, i, j] = _mix(upper, lower, z)
     return sections
 

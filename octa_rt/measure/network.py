@@ -111,6 +111,7 @@ def graph_measures(
     """The summary's entries that follow from the graph. `of_mask` holds those of `mask_measures`."""
     segments, nodes, lines = graph.segments, graph.nodes, centrelines_of(graph, tissue)
     length, junction = segments["length_um"], nodes["degree"] > 2
+    is_open = np.isfinite(segments["tortuosity"])
     roots, closes = components(len(junction), graph.end_rows)
     volumes = np.array(of_mask["by_depth"]["tissue_volume_mm3"], float)
 
@@ -131,7 +132,11 @@ def graph_measures(
         "n_loops": np.count_nonzero(closes),
         "n_bridged": np.count_nonzero(segments["bridged"]),
         "mean_length_um": float(_ratio(length.sum(), len(length))),
-        **{f"mean_{column}": mean(column) for column in ("diameter_um", "fwhm_um", "tortuosity")},
+        **{f"mean_{column}": mean(column) for column in ("diameter_um", "fwhm_um")},
+        # As a ratio of sums, so that one nearly closed segment does not rule it.
+        "mean_tortuosity": float(
+            _ratio(length[is_open].sum(), (length / segments["tortuosity"])[is_open].sum())
+        ),
         "length_density_mm_per_mm3": float(_ratio(length.sum() / 1000, volumes.sum())),
         "junction_density_per_mm3": float(_ratio(junction.sum(), volumes.sum())),
         "by_depth": {

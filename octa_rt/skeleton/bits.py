@@ -47,13 +47,18 @@ class BitGrid:
         return bits
 
     def addresses(self, voxels: Array) -> Array:
-        return (voxels.astype(np.int64) + np.array([1, 1, 8])) @ np.array([self.plane, self.row, 1])
+        return np.asarray(
+            (voxels[:, 0] + 1) * self.plane + (voxels[:, 1] + 1) * self.row + voxels[:, 2] + 8, np.int64
+        )
 
     def voxels(self, bits: Array) -> Array:
         """The (n, 3) voxels that are set, in C order."""
         used = np.flatnonzero(bits != 0)
         byte, bit = np.nonzero(np.unpackbits(bits[used, None], axis=1, bitorder="little"))
-        z, rest = np.divmod(8 * used[byte] + bit, self.plane)
+        return self.voxels_at(8 * used[byte] + bit)
+
+    def voxels_at(self, addresses: Array) -> Array:
+        z, rest = np.divmod(addresses, self.plane)
         y, x = np.divmod(rest, self.row)
         return np.stack([z - 1, y - 1, x - 8], axis=1)
 

@@ -67,6 +67,7 @@ def _peel_layers(
     grid: BitGrid, bits: Array, loose: Array, spacing_um: Spacing, job: Job, *, keep_curves: bool
 ) -> None:
     active, memo, original = np.flatnonzero(loose != 0), new_memo(), bits.copy()
+    staying = bits.copy()
     peeled_um = np.array(spacing_um) / 2
     idle: set[int] = set()
     while len(idle) < 3 and len(active):
@@ -78,7 +79,7 @@ def _peel_layers(
             job.check()
             step = sign * (grid.plane, grid.row, 1)[axis]
             cleared, remaining = peel(
-                bits, loose, active, step, grid.plane, grid.row, original, keep_curves, memo
+                bits, staying, loose, active, step, grid.plane, grid.row, original, keep_curves, memo
             )
             active = active[:remaining]
             if cleared:
@@ -92,14 +93,17 @@ def trim_corners(voxels: Array, shape: tuple[int, ...], job: Job) -> Array:
     """
     grid, memo = BitGrid(shape), new_memo()
     bits = grid.pack_voxels(voxels)
+    addresses, staying = grid.addresses(grid.voxels(bits)), bits.copy()
     while True:
-        voxels = grid.voxels(bits)
-        simple, end = classify(bits, grid.addresses(voxels), grid.plane, grid.row)
-        spare = voxels[simple & ~end]
+        simple, end = classify(bits, addresses, grid.plane, grid.row)
+        spare = addresses[simple & ~end]
         if not len(spare):
-            return voxels
-        loose, active = grid.pack_voxels(spare), np.unique(grid.addresses(spare) >> 3)
+            return grid.voxels_at(addresses)
+        loose, active = grid.pack_voxels(grid.voxels_at(spare)), np.unique(spare >> 3)
         for dz, dy, dx in _DIRECTIONS:
             job.check()
             step = dz * grid.plane + dy * grid.row + dx
-            active = active[: peel(bits, loose, active, step, grid.plane, grid.row, bits, True, memo)[1]]
+            active = active[
+                : peel(bits, staying, loose, active, step, grid.plane, grid.row, bits, True, memo)[1]
+            ]
+        addresses = addresses[bits[addresses >> 3] >> (addresses & 7) & 1 > 0]

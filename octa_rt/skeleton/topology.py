@@ -72,7 +72,7 @@ def _kind(cube: int) -> int:
 
 
 def new_memo() -> Array:
-    """Room for `peel` to remember the kinds of recent cubes, of which a mask has few."""
+    """Room for a kernel to remember the kinds of recent cubes, of which a mask has few."""
     return np.full(1 << _MEMO_BITS, -1, np.int32)
 
 
@@ -92,6 +92,7 @@ def _is_end(cube: int) -> bool:
 @kernel
 def peel(
     bits: Array,
+    staying: Array,
     loose: Array,
     active: Array,
     step: int,
@@ -105,9 +106,9 @@ def peel(
 
     Only voxels set in `loose` may go, and `active` lists the bytes that hold any. With `keep_curves`, a voxel
     leaves `loose` for good once it is part of a curve, and so does one that is an end in `ends_from`.
+    `staying` is a copy of `bits` to work in, and is one again afterwards.
     Returns how many voxels went, and how many entries of `active`, moved to its front, still count.
     """
-    staying = bits.copy()
     for byte in active:
         exposed = loose[byte] & ~_eight(bits, 8 * byte + step)
         while exposed:
@@ -125,7 +126,7 @@ def peel(
 
     cleared = remaining = 0
     for byte in active:
-        chosen = np.int64(bits[byte] ^ staying[byte])
+        chosen: int = np.int64(bits[byte] ^ staying[byte])  # type: ignore[assignment]
         while chosen:
             lowest = chosen & -chosen
             chosen ^= lowest
@@ -138,6 +139,8 @@ def peel(
                 bits[byte] ^= lowest
                 loose[byte] ^= lowest
                 cleared += 1
+    for byte in active:
+        staying[byte] = bits[byte]
         active[remaining] = byte
         remaining += loose[byte] != 0
     return cleared, remaining
@@ -161,42 +164,58 @@ def classify(bits: Array, addresses: Array, plane: int, row: int) -> tuple[Array
 
 @kernel
 def climb(
-    bits: Array, unused: Array, voxels: Array, addresses: Array, image: Array, plane: int, row: int
-) -> int:
-    """Apply the first of delete, move and activate that fits to each of the (n, 3) `voxels` in turn.
+    bits: Array,
+    unused: Array,
+    addresses: Array,
+    plane: int,
+    row: int,
+    image: Array,
+    indices: Array,
+    steps: tuple[int, int, int],
+    memo: Array,
+) -> tuple[Array, Array]:
+    """Apply the first of delete, move and activate that fits to each voxel in turn.
 
-    Only voxels set in `unused` may join the skeleton `bits`, and they leave `unused` when they do.
-    Returns the number of changes.
+    The voxels are at `addresses` in the skeleton `bits`, and at `indices` in the flat `image`. Only voxels set in
+    `unused` may join the skeleton, and they leave `unused` when they do. Returns for each voxel whether it left, and
+    the address of the one that joined for it, or 0.
     """
-    changes = 0
+    left, joined = np.zeros(len(addresses), np.bool_), np.zeros(len(addresses), np.int64)
     for i, address in enumerate(addresses):
-        if _kind(_cube(bits, address, plane, row)) == _SIMPLE:
-            _flip(bits, address)
-            changes += 1
-            continue
-        z, y, x = voxels[i, 0], voxels[i, 1], voxels[i, 2]
-        free = _cube(unused, address, plane, row)
-        move = activate = 0
-        move_value = activate_value = image[z, y, x]
+        own = _cube(bits, address, plane, row)
+        left[i] = _remembered_kind(own, memo) == _SIMPLE
+        free = 0 if left[i] else _cube(unused, address, plane, row)
+        to_move = to_activate = image[indices[i]]
         for place in range(27):
             if not free >> place & 1:
                 continue
             dz, dy, dx = place // 9 - 1, place // 3 % 3 - 1, place % 3 - 1
-            value = image[z + dz, y + dy, x + dx]
-            if not value > move_value:
+            value = image[indices[i] + dz * steps[0] + dy * steps[1] + dx * steps[2]]
+            if not value > to_move:
                 continue
             other = address + dz * plane + dy * row + dx
             cube = _cube(bits, other, plane, row)
-            if _is_end(cube) or _kind(cube) != _SIMPLE:
+            if _is_end(cube) or _remembered_kind(cube, memo) != _SIMPLE:
                 continue
-            if _kind(_cube(bits, address, plane, row) | 1 << place) == _SIMPLE:
-                move, move_value = other, value
-            elif value > activate_value:
-                activate, activate_value = other, value
-        if move or activate:
-            _flip(bits, move or activate)
-            _flip(unused, move or activate)
-            changes += 1
-        if move:
+            if _remembered_kind(own | 1 << place, memo) == _SIMPLE:
+                left[i], joined[i], to_move = True, other, value
+            elif not left[i] and value > to_activate:
+                joined[i], to_activate = other, value
+        if joined[i]:
+            _flip(bits, joined[i])
+            _flip(unused, joined[i])
+        if left[i]:
             _flip(bits, address)
-    return changes
+    return left, joined
+
+
+@kernel
+def neighbours(bits: Array, addresses: Array, plane: int, row: int) -> Array:
+    """The addresses of the set voxels beside each of `addresses`, with repeats."""
+    found, count = np.empty(26 * len(addresses) + 1, np.int64), 0
+    for address in addresses:
+        cube = _cube(bits, address, plane, row)
+        for place in range(27):
+            found[count] = address + (place // 9 - 1) * plane + (place // 3 % 3 - 1) * row + place % 3 - 1
+            count += cube >> place & 1
+    return found[:count].copy()

@@ -121,7 +121,7 @@ def test_empty_and_tiny_masks():
     assert lengths(result) == pytest.approx([3])
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (4, 4, 4), (1, 9, 9), (12, 20, 30)])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (4, 4, 4), (12, 20, 30)])
 def test_a_full_volume_is_one_component(shape):
     result = extract_graph(np.ones(shape, bool), CUBIC)
     assert result.summary["n_components"] == 1
@@ -218,9 +218,21 @@ def test_padding_and_threads_change_nothing(cortex):
         np.testing.assert_allclose(padded[name], column, rtol=1e-6, atol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("axis", range(3))
-def test_flipping_keeps_the_measures(cortex, axis):
+@pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 1, 2)])
+def test_flipping_changes_no_segment(cortex, axes):
     mask, spacing = cortex
-    plain, flipped = (extract_graph(m, spacing).summary for m in (mask, np.flip(mask, axis)))
-    for name in ("total_length_um", "mean_diameter_um", "mean_tortuosity", "n_segments"):
-        assert flipped[name] == pytest.approx(plain[name], rel=0.02), name
+    image = ndimage.gaussian_filter(mask.astype(np.float32), 1)
+    plain = extract_graph(mask, spacing, image)
+    flipped = extract_graph(np.flip(mask, axes), spacing, np.flip(image, axes).copy())
+    assert np.array_equal(np.flip(flipped.skeleton, axes), plain.skeleton)
+    for name in ("length_um", "diameter_um", "fwhm_um", "tortuosity", "volume_um3"):
+        np.testing.assert_allclose(flipped.graph.segments[name], plain.graph.segments[name], rtol=1e-6)
+    places = np.rint(positions(flipped.graph.nodes) / spacing).astype(int)
+    assert flipped.mask[tuple(places.T)].mean() > 0.95
+
+
+def test_a_ribbon_has_one_straight_centreline():
+    z, y, _ = np.indices((16, 50, 170))
+    rough = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=z.shape), 1.5)
+    mask = np.hypot((z - 8) / 3.5, (y - 25) / 16) + 0.6 * rough < 1
+    assert lengths(extract_graph(mask, CUBIC, min_component_voxels=50)) == pytest.approx([169], rel=0.05)

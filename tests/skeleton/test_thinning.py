@@ -7,7 +7,6 @@ from skimage.measure import euler_number
 
 import octa_rt
 from benchmarks.shapes import framed_mask, tube
-from octa_rt.arrays import read_only
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.tracing import link_voxels
 from octa_rt.job import Job
@@ -72,7 +71,7 @@ def test_spacing_and_anchors_keep_the_topology(mask):
 def test_recentring_keeps_topology_and_ends_inside_the_mask(mask, levels):
     image = np.random.default_rng(levels).integers(0, levels, mask.shape).astype(np.float32)
     skeleton = octa_rt.skeletonize(mask)
-    moved = draw_voxels(recentre(np.argwhere(skeleton), mask, read_only(image), Job(1)), mask.shape)
+    moved = draw_voxels(recentre(np.argwhere(skeleton), mask, image, Job(1)), mask.shape)
     assert topology(moved) == topology(mask)
     assert not (moved & ~mask).any()
     assert moved[skeleton][neighbour_counts(skeleton) == 1].all()
@@ -82,7 +81,7 @@ def test_recentring_finds_the_bright_ridge():
     z, y, _ = np.indices((15, 15, 50))
     mask, line = np.hypot(z - 7, y - 7) <= 6, (z == 7) & (y == 7)
     image = np.exp(-((z - 4) ** 2 + (y - 9) ** 2) / 20).astype(np.float32)
-    voxels = recentre(np.argwhere(line), mask, read_only(image), Job(1))
+    voxels = recentre(np.argwhere(line), mask, image, Job(1))
     assert (voxels[(voxels[:, 2] > 5) & (voxels[:, 2] < 44), :2] == (4, 9)).all()
 
 

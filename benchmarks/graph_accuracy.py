@@ -1,0 +1,129 @@
+"""Errors of the graph's measures on known shapes and on real graphs, beside scikit-image with skan.
+
+    python -m benchmarks.graph_accuracy [--data DIR]
+
+DIR holds cortex_graphs/ (default: $OCTA_RT_DATA). Without it only the tubes are measured.
+"""
+
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.shapes import KINDS, framed_mask, tube
+from octa_rt.arrays import Array, Spacing
+from octa_rt.extract import extract_graph
+from octa_rt.simulate import VesselNetwork, load_cortex_graph
+
+Measures = dict[str, float]
+
+# The spacing, and the radii in µm. With 3:1 voxels the thinnest vessels are less than two slices thick.
+GRIDS: dict[str, tuple[Spacing, tuple[float, ...]]] = {
+    "1×1×1 µm, radii 1.5–12 µm": ((1.0, 1.0, 1.0), (1.5, 2, 3, 5, 8, 12)),
+    "3×1×1 µm, radii 4.5–12 µm": ((3.0, 1.0, 1.0), (4.5, 6, 8, 12)),
+    "3×1×1 µm, radii 1.5–3 µm": ((3.0, 1.0, 1.0), (1.5, 2, 3)),
+}
+
+
+def ours(mask: Array, spacing_um: Spacing) -> Measures:
+    summary = extract_graph(mask, spacing_um).summary
+    names = ("total_length_um", "mean_tortuosity", "mean_diameter_um", "n_segments", "n_junctions")
+    return {name: summary[name] for name in names}
+
+
+def peer(mask: Array, spacing_um: Spacing, *, diameters: bool = True) -> Measures:
+    """The usual recipe: `skeletonize`, skan's branches, and twice the distance transform along them."""
+    import skan
+    from scipy.ndimage import distance_transform_edt
+    from skimage.morphology import skeletonize
+
+    thinned = skeletonize(mask)
+    if np.count_nonzero(thinned) < 2:
+        return {
+            "total_length_um": 0,
+            "mean_tortuosity": 0,
+            "mean_diameter_um": 0,
+            "n_segments": 0,
+            "n_junctions": 0,
+        }
+    skeleton = skan.Skeleton(thinned, spacing=spacing_um)
+    branches = skan.summarize(skeleton, separator="_")
+    return {
+        "total_length_um": branches["branch_distance"].sum(),
+        "mean_tortuosity": branches["branch_distance"].sum() / branches["euclidean_distance"].sum(),
+        "mean_diameter_um": 2 * distance_transform_edt(mask, spacing_um)[thinned].mean()
+        if diameters
+        else np.nan,
+        "n_segments": len(branches),
+        "n_junctions": int(np.count_nonzero(skeleton.degrees > 2)),
+    }
+
+
+def tube_errors(found: Measures, vessel: VesselNetwork) -> list[float]:
+    """The relative errors of length, tortuosity and diameter."""
+    length = vessel.edge_lengths_um.sum()
+    truth = (
+        length,
+        length / np.linalg.norm(vessel.points_um[-1] - vessel.points_um[0]),
+        2 * vessel.radii_um[0],
+    )
+    names = ("total_length_um", "mean_tortuosity", "mean_diameter_um")
+    return [float(found[name] / true - 1) for name, true in zip(names, truth, strict=True)]
+
+
+def report_tubes(repeats: int) -> None:
+    from scipy.ndimage import label
+
+    print("| Voxels | Method | One segment | Length | Tortuosity | Diameter |\n|---|---|---|---|---|---|")
+    methods: dict[str, Callable[[Array, Spacing], Measures]] = {"octa_rt": ours, "scikit-image, skan": peer}
+    for title, (spacing, radii) in GRIDS.items():
+        rng = np.random.default_rng(2020)
+        rows: dict[str, list[list[float]]] = {name: [] for name in methods}
+        for radius in radii:
+            for kind in KINDS * (repeats if radius < 8 else 1):
+                vessel = tube(kind, radius, rng)
+                mask = framed_mask(vessel, spacing, rng.random(3) * spacing)
+                if label(mask, np.ones((3, 3, 3)))[1] != 1:  # It fell between two slices.
+                    continue
+                for name, method in methods.items():
+                    found = method(mask, spacing)
+                    rows[name].append([found["n_segments"] == 1, *tube_errors(found, vessel)])
+        for name, table in rows.items():
+            single, *errors = np.abs(table).T
+            cells = " | ".join(f"{error.mean():.1%}, {error.max():.1%}" for error in errors)
+            print(f"| {title} | {name} | {single.sum():.0f} of {len(single)} | {cells} |", flush=True)
+    print("\nEach cell is the mean and the largest absolute error.\n")
+
+
+def report_real_graphs(folder: Path, voxel_um: float) -> None:
+    print("| Graph | Length | Junctions | octa_rt: length | junctions | skan: length | junctions |")
+    print("|---|---|---|---|---|---|---|")
+    spacing = (voxel_um, voxel_um, voxel_um)
+    for path in sorted(folder.glob("*.mat")):
+        network = load_cortex_graph(path)
+        mask, truth = framed_mask(network, spacing), network.measures()
+        cells = " | ".join(
+            f"{found[name] / truth[name] - 1:+.1%}"
+            for found in (ours(mask, spacing), peer(mask, spacing, diameters=False))
+            for name in ("total_length_um", "n_junctions")
+        )
+        print(
+            f"| {path.stem} | {truth['total_length_um'] / 1000:.1f} mm | {truth['n_junctions']} | {cells} |"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=os.environ.get("OCTA_RT_DATA"))
+    parser.add_argument("--repeats", type=int, default=5, help="tubes of each kind and radius")
+    parser.add_argument("--voxel", type=float, default=2.0, help="the voxel size for the real graphs, in µm")
+    args = parser.parse_args()
+    report_tubes(args.repeats)
+    if args.data:
+        report_real_graphs(args.data / "cortex_graphs", args.voxel)
+
+
+if __name__ == "__main__":
+    main()

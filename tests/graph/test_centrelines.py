@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from octa_rt.graph.centrelines import Centrelines
+
+
+@pytest.fixture
+def lines():
+    points = np.cumsum(np.random.default_rng(0).normal(1, 0.4, (45, 3)), axis=0)
+    return Centrelines(points, np.array([0, 3, 15, 45]), np.arange(6).reshape(3, 2), {"n": np.arange(45)})
+
+
+@pytest.mark.parametrize("order", [2, 3])
+def test_smoothing_solves_its_least_squares_problem(lines, order):
+    weights = np.random.default_rng(1).random(45) + 0.01
+    smooth = lines.smoothed(np.full(3, 4.0), (lines.points, weights), order)
+    for line in range(3):
+        at = lines.line == line
+        difference = np.diff(np.eye(at.sum()), order, axis=0)
+        stiffness = (4 / (lines.lengths[line] / (at.sum() - 1))) ** (2 * order)
+        matrix = np.diag(weights[at]) + stiffness * difference.T @ difference
+        assert np.allclose(smooth.points[at], np.linalg.solve(matrix, weights[at, None] * lines.points[at]))
+
+
+def test_resampling_and_smoothing_keep_the_ends(lines):
+    even = lines.resampled(0.1)
+    assert even.lengths == pytest.approx(lines.lengths, rel=0.005)
+    for other in (even, even.smoothed(np.ones(3))):
+        assert np.array_equal(other.points[other.tips], lines.points[lines.tips])
+        assert np.array_equal(other.values["n"][other.tips], lines.tips)
+
+
+def test_merging_undoes_splitting(lines):
+    cut, nodes = lines.split(np.array([20, 3, 30, 20]))
+    assert nodes.tolist() == [6, 2, 7, 6]
+    assert cut.ends.tolist() == [[0, 1], [2, 3], [4, 6], [6, 7], [7, 5]]
+    whole = cut.merged()
+    assert np.array_equal(whole.points, lines.points)
+    assert np.array_equal(whole.values["n"], lines.values["n"])
+    assert np.array_equal(whole.ends, lines.ends)
