@@ -16,7 +16,15 @@ _TENSOR = (None,) * 5
 
 
 def glue_models() -> dict[str, onnx.ModelProto]:
-    return {model.__name__[1:]: model() for model in (_cut, _join, _above, _widen, _probe, _int8_probe)}
+    return {
+        "cut": _cut(),
+        "join": _join(),
+        "above": _above(),
+        "from_bool": _to_float(TensorProto.BOOL),
+        "from_uint16": _to_float(TensorProto.UINT16),
+        "probe": _probe(),
+        "int8_probe": _int8_probe(),
+    }
 
 
 def _cut() -> onnx.ModelProto:
@@ -43,9 +51,10 @@ def _above() -> onnx.ModelProto:
     )
 
 
-def _widen() -> onnx.ModelProto:
+def _to_float(kind: int) -> onnx.ModelProto:
     b = Builder()
-    return b.model(b.op("Cast", b.input("mask", _TENSOR, TensorProto.BOOL), to=TensorProto.FLOAT), _TENSOR)
+    floats = b.op("Cast", b.input("tensor", _TENSOR, kind), to=TensorProto.FLOAT)
+    return b.model(b.op("Mul", floats, b.input("unit", [1])), _TENSOR)
 
 
 def _probe() -> onnx.ModelProto:

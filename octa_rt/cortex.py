@@ -12,18 +12,15 @@ from octa_rt import boxes, segmentation
 from octa_rt.arrays import Array, Spacing
 from octa_rt.errors import InputError
 from octa_rt.extract import build_graph
-from octa_rt.filters.normalise import looks_logarithmic
-from octa_rt.filters.padding import unpadded_box
 from octa_rt.filters.resample import source_box
-from octa_rt.filters.tissue import find_tissue
 from octa_rt.inference.engine import Engine
-from octa_rt.inference.model_set import default_name, load_model_set
+from octa_rt.inference.model_set import load_model_set
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import split_keywords
 from octa_rt.io.scan import Source, load_scan
 from octa_rt.job import Event, Job, Progress, thread_count
 from octa_rt.memory import spare_bytes
-from octa_rt.report.preview import make_preview
+from octa_rt.preparation import prepare
 from octa_rt.result import Result, make_result
 from octa_rt.settings import Settings
 
@@ -54,7 +51,7 @@ class Pipeline:
         self._threads, self._memory_gib = thread_count(threads), memory_gib
         if memory_gib is not None and not memory_gib > 0:
             raise InputError(f"The memory budget must be a positive number of GiB, not {memory_gib}.")
-        self.models = load_model_set(models or default_name())
+        self.models = load_model_set(models or "bundled")
         segmentation.check_recipe(self.models)
         self._engine: Engine | None = Engine(self.models, device, precision, tile)
         self.device, self.why_not_cuda = self._engine.device, self._engine.why_not_cuda
@@ -96,37 +93,28 @@ class Pipeline:
         spacing = volume.spacing_um
         assert spacing is not None
         with job.stage("preprocess"):
-            # Padding is cut off first, so that it changes neither the statistics nor the networks' alignment.
-            roi, content = boxes.roi_box(settings.roi, volume.data.shape), unpadded_box(volume.data)
-            part = boxes.overlap(roi, content)
-            if min(boxes.extent(part)) <= 0:
-                raise InputError("The ROI holds nothing but the zeros around the scan.")
-            region = boxes.within(part, content)
-            scan = np.ascontiguousarray(volume.data[content])
-            volume = replace(
-                volume, data=np.empty(0)
-            )  # From here on, each volume is freed once it has served.
-            tissue = find_tissue(scan, spacing, job)
-            surface = min(int(np.median(tissue[0])), len(scan) - 1)
-            scale = settings.scale or ("log" if looks_logarithmic(scan[surface:]) else "linear")
-            preview = make_preview(scan[region], scale, job)
-            scan, facts = segmentation.preprocess(scan, spacing, scale, self.models, job)
+            scan, prepared = prepare(volume.data, spacing, settings, self.models, job, lasting=source)
+        volume = replace(volume, data=np.empty(0))  # Each large array is freed once it has served.
 
-        needed = source_box(region, boxes.extent(content), scan.shape)
-        runner = engine.runner(scan.shape, workspace, job)
+        part, roi, shape = prepared.part, prepared.roi, boxes.extent(prepared.content)
+        region, runner = boxes.within(part, prepared.content), engine.runner(scan.shape, workspace, job)
+        needed = source_box(region, shape, scan.shape)
         enhanced, mask = segmentation.segment(scan, needed, self.models, runner, job)
         del scan
-        enhanced, mask = segmentation.map_back(enhanced, mask, region, boxes.extent(content), job)
-        tissue = tissue[:, *region[1:]] - region[0].start
+        enhanced, mask = segmentation.map_back(enhanced, mask, region, shape, job)
+
+        z, y, x = np.multiply(boxes.corner(part), spacing).tolist()
         skeleton, graph, measures = build_graph(
             mask,
             spacing,
             image=enhanced,
             settings=settings,
             job=job,
-            tissue=tissue,
-            origin_um=(part[0].start * spacing[0], part[1].start * spacing[1], part[2].start * spacing[2]),
+            tissue=prepared.tissue,
+            origin_um=(z, y, x),
         )
+        with job.stage("preview"):
+            preview = boxes.pasted(prepared.preview(), part, roi)
         enhanced, mask, skeleton = (boxes.pasted(array, part, roi) for array in (enhanced, mask, skeleton))
         return make_result(
             volume,
@@ -137,15 +125,11 @@ class Pipeline:
             settings=settings,
             job=job,
             enhanced=enhanced,
-            preview=boxes.pasted(preview, part, roi),
-            tissue=tissue,
+            preview=preview,
+            tissue=prepared.tissue,
             start=boxes.corner(roi),
             measured_box=[(side.start, side.stop) for side in boxes.within(part, roi)],
-            preprocessing={
-                **facts,
-                "scale": scale,
-                "scale_source": "given" if settings.scale else "detected",
-            },
+            preprocessing=prepared.facts,
             **engine.describe(),
         )
 
@@ -177,7 +161,7 @@ class Pipeline:
         return self._engine
 
     def _workspace(self, shape: Sequence[int], working: Sequence[int]) -> float:
-        """The bytes left for tiles beside two float volumes and five of bytes, and the results if resampled."""
+        """The bytes left for tiles beside the volumes that are alive at once, and the results if resampled."""
         volumes = 13 * math.prod(working) + (0 if working == shape else 9 * math.prod(shape))
         what = f"A scan of {shape_text(tuple(shape))} voxels"
         if working != shape:

@@ -9,7 +9,7 @@ import numpy as np
 from octa_rt.arrays import Array, Box
 from octa_rt.boxes import corner, extent
 from octa_rt.inference import tiling
-from octa_rt.inference.host import Loaded
+from octa_rt.inference.host import Loaded, unit
 from octa_rt.inference.sessions import Session, cancellable, glue_model, open_session, ort
 from octa_rt.job import Job
 
@@ -36,11 +36,16 @@ class CardRunner:
 
     @staticmethod
     def open_glue(device: str) -> dict[str, Session]:
-        return {name: open_session(glue_model(name), device) for name in ("cut", "join", "above", "widen")}
+        return {
+            name: open_session(glue_model(name), device)
+            for name in ("cut", "join", "above", "from_bool", "from_uint16")
+        }
 
     def place(self, volume: Array) -> Tensor:
         placed = ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(volume)[None, None], self._device, 0)
-        return self._run(self._glue["widen"], placed) if volume.dtype == bool else placed
+        if volume.dtype == np.float32:
+            return placed
+        return self._run(self._glue[f"from_{volume.dtype}"], placed, np.array([unit(volume)]))
 
     def fetch(self, placed: Tensor) -> Array:
         return np.asarray(placed.numpy()[0, 0])

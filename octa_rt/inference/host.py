@@ -12,10 +12,38 @@ from octa_rt.errors import InputError
 from octa_rt.inference import tiling
 from octa_rt.inference.model_set import ModelFile, Network
 from octa_rt.inference.sessions import Session, cancellable
+from octa_rt.jit import vector_kernel
 from octa_rt.job import Job
 
 # Below this many voxels the halo takes over, and fewer threads with larger tiles are faster.
 _WORTHWHILE_TILE = 64**3
+
+
+_PACKED_UNIT = np.float32(2**-14)
+
+
+def packed(volume: Array, job: Job) -> Array:
+    """A preprocessed scan, from 0 to 4, in half the memory. Its rounding is far below any scanner's noise."""
+    out = np.empty(volume.shape, np.uint16)
+
+    def pack(z0: int, z1: int) -> None:
+        _pack(read_only(volume[z0:z1]).ravel(), out[z0:z1].ravel())
+
+    job.map_slabs(pack, volume.shape)
+    return out
+
+
+@vector_kernel
+def _pack(values: Array, out: Array) -> None:
+    for i in range(len(values)):
+        out[i] = np.int32(
+            min(max(values[i] / _PACKED_UNIT + np.float32(0.5), np.float32(0)), np.float32(65535))
+        )
+
+
+def unit(volume: Array) -> np.float32:
+    """What a 1 in the volume is to a network."""
+    return _PACKED_UNIT if volume.dtype == np.uint16 else np.float32(1)
 
 
 @dataclass(frozen=True)
@@ -44,7 +72,7 @@ class Runner(Protocol):
     """One job's access to the networks. A *placed* volume is wherever the runner keeps its volumes."""
 
     def place(self, volume: Array) -> Any:
-        """A (z, y, x) volume of float32 or bool, placed."""
+        """A (z, y, x) volume of float32 or bool, or a `packed` one, placed."""
 
     def fetch(self, placed: Any) -> Array:
         """A placed volume as an array."""
@@ -87,7 +115,7 @@ class HostRunner:
             batch = np.empty((len(tiles), len(channels), *map(len, indices[0])), np.float32)
             for n, c in np.ndindex(batch.shape[:2]):
                 z, y, x = indices[n]
-                tiling.cut(read_only(channels[c]), z, y, x, batch[n, c])
+                tiling.cut(read_only(channels[c]), unit(channels[c]), z, y, x, batch[n, c])
             result = loaded.session.run(None, {loaded.input_name: batch}, options)[0]
             core = loaded.core(result.shape, extent(tiles[0]))
             for tile, values in zip(tiles, result, strict=True):

@@ -82,10 +82,6 @@ def installed_folder(name: str) -> Path:
     return Path(home) / "models" / name
 
 
-def default_name() -> str:  # TEMPORARY
-    return "bundled" if (resources.files("exported_models") / "bundled" / MANIFEST).is_file() else "published"
-
-
 def load_model_set(models: str | os.PathLike[str]) -> ModelSet:
     """The set that ships or is installed under this name, or the one in this folder."""
     folder = _find(models)

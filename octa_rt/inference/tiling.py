@@ -95,7 +95,9 @@ def source_indices(tile: Box, network: Network, shape: Sequence[int]) -> list[Ar
 
 
 @kernel
-def cut(volume: Array, z_indices: Array, y_indices: Array, x_indices: Array, out: Array) -> None:
+def cut(
+    volume: Array, step: np.float32, z_indices: Array, y_indices: Array, x_indices: Array, out: Array
+) -> None:
     columns = x_indices.astype(np.uint32)  # Unsigned indices need no check for wrapping around.
     straight = x_indices[-1] - x_indices[0] == len(x_indices) - 1
     for z in range(len(z_indices)):
@@ -104,7 +106,7 @@ def cut(volume: Array, z_indices: Array, y_indices: Array, x_indices: Array, out
             if straight:
                 source = source[x_indices[0] :]
                 for x in range(len(columns)):
-                    target[x] = source[x]
+                    target[x] = step * np.float32(source[x])
             else:
                 for x in range(len(columns)):
-                    target[x] = source[columns[x]]
+                    target[x] = step * np.float32(source[columns[x]])

@@ -12,6 +12,7 @@ from octa_rt.boxes import extent, whole
 from octa_rt.inference import tiling
 from octa_rt.inference.card import CardRunner
 from octa_rt.inference.engine import Engine
+from octa_rt.inference.host import packed
 from octa_rt.inference.model_set import Network, load_model_set
 from octa_rt.inference.sessions import glue_model
 from octa_rt.job import Job
@@ -55,7 +56,7 @@ def test_a_tile_is_the_padded_volume(shape, halo, mirror):
         whole(shape), Network(("scan",), halo, (1, 1, 1), {}, None, (), mirror=mirror), shape
     )
     tile = np.empty([len(i) for i in indices], np.float32)
-    tiling.cut(volume, *indices, tile)
+    tiling.cut(volume, np.float32(1), *indices, tile)
     np.testing.assert_array_equal(
         tile, np.pad(volume, [(n, n) for n in halo], "symmetric" if mirror else "edge")
     )
@@ -84,7 +85,7 @@ def test_tensors_on_the_device_give_the_hosts_result(tiny_models, workspace, reg
     scan, enhanced, mask = blobs(3, (21, 30, 33))
     results = []
     for runner in (card, engine.runner(scan.shape, workspace, Job())):
-        placed = [runner.place(volume) for volume in (scan, enhanced, mask > 0.3)]
+        placed = [runner.place(volume) for volume in (packed(scan, Job()), enhanced, mask > 0.3)]
         outputs = runner.apply("enhvess", placed[:1], region), runner.apply("convess", placed, region, 0.5)
         results.append([runner.fetch(output)[region] for output in outputs])
     np.testing.assert_allclose(results[0][0], results[1][0], atol=1e-6)
