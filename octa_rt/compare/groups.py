@@ -20,6 +20,7 @@ _HEADINGS = {
     "subject": ("subject", "animal", "mouse", "rat", "patient", "participant"),
 }
 _MOST_BYTES = 2**24
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\xad\u200b\u200e\u200f\u2060\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,7 @@ def read_groups(path: Path) -> Groups:
 
 def tidy(text: str) -> str:
     """Without the differences that nobody sees: kinds and runs of space, and how accents are composed."""
-    visible = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
-    return " ".join(unicodedata.normalize("NFC", visible).split())
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
 def _table(path: Path) -> tuple[list[str], dict[str, int], list[tuple[int, list[str]]]]:

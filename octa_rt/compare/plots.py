@@ -40,6 +40,7 @@ def plot_regression(comparison: Comparison, path: Path) -> None:
                 )[0]
                 for place, group in enumerate(comparison.groups)
             ]
+            axes.locator_params(nbins=5)
             axes.legend(dots, comparison.groups, frameon=False)
             for row in comparison.regression:
                 if (row["y"], row["group"]) == (y, "") and np.isfinite(row["slope"]):

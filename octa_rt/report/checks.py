@@ -10,8 +10,8 @@ from octa_rt.graph.tracing import components
 from octa_rt.report.words import counted
 from octa_rt.result import Result
 
-_LEAST_CONTRAST = 1.5
-_STRIPE_DEVIATIONS, _STRIPE_SHARE_OF_NOISE = 6.0, 0.5
+_LEAST_CONTRAST = 0.9
+_STRIPE_DEVIATIONS, _STRIPE_SHARE_OF_NOISE = 5.0, 0.35
 _VOLUME_FRACTION = (0.005, 0.12)
 _LEAST_CONNECTED = 0.5
 _MOST_DEAD_ENDS_PER_MM = 12.0
@@ -39,18 +39,26 @@ def contrast_to_noise(scan: Array, mask: Array) -> float:
 
 def striped_b_scans(scan: Array) -> Array:
     """The B-scans that are brighter or darker than their neighbours over most of their width and depth."""
-    sample = scan[:: max(len(scan) // 24, 1), :, :: max(scan.shape[2] // 32, 1)]
-    if len(scan) < 8 or scan.shape[1] < 16:  # In a thin volume, a straight vessel looks the same.
+    sample = scan[:: max(len(scan) // 24, 1), :, :: max(scan.shape[2] // 32, 1)].astype(np.float32)
+    filled = np.flatnonzero(sample.any(axis=(0, 2)))
+    if len(scan) < 8 or min(len(filled), scan.shape[2]) < 16:  # In a thin volume, a vessel looks the same.
         return np.empty(0, int)
-    # The lower quartile, since a vessel that runs along the B-scan brightens only some of its A-lines.
-    level = np.sort(sample.mean(axis=0), axis=1)[:, sample.shape[2] // 4]
-    around = np.sort(sliding_window_view(np.pad(level, 12, "reflect"), 25), axis=1)[:, 12]
-    excess = np.abs(level - around)
-    noise = np.abs(np.diff(sample.astype(np.int16), axis=2)).mean() if sample.shape[2] > 1 else np.inf
-    limit = max(
-        _STRIPE_DEVIATIONS * _MAD_TO_SD * np.sort(excess)[len(excess) // 2], _STRIPE_SHARE_OF_NOISE * noise
-    )
-    return np.flatnonzero((excess > limit) & (around > 0))
+    sample = sample[:, filled[0] : filled[-1] + 1]  # Padding is no stripe.
+    noise = np.abs(np.diff(sample, axis=2)).mean()
+
+    def stands_out(profiles: Array) -> Array:
+        """Of (n, y) profiles, in what most of them show. A vessel along the B-scan shows in few of one kind."""
+        around = np.sort(sliding_window_view(np.pad(profiles, ((0, 0), (12, 12)), "edge"), 25, axis=1))[
+            ..., 12
+        ]
+        excess = np.abs(np.sort(profiles - around, axis=0)[len(profiles) // 2])
+        spread = _MAD_TO_SD * np.sort(excess)[len(excess) // 2]
+        return np.asarray(excess > max(_STRIPE_DEVIATIONS * spread, _STRIPE_SHARE_OF_NOISE * noise))
+
+    by_depth = sample.mean(axis=2)
+    brighter_half = np.argsort(by_depth.mean(axis=1))[len(by_depth) // 2 :]  # Motion does not brighten air.
+    striped = stands_out(by_depth[brighter_half]) & stands_out(sample.mean(axis=0).T)
+    return np.flatnonzero(striped) + int(filled[0])
 
 
 def _of_scan(result: Result) -> Iterator[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patheffects import withStroke
-from mpl_toolkits.mplot3d.art3d import Line3DCollection
+from mpl_toolkits.mplot3d.art3d import Line3DCollection  # type: ignore[import-untyped]
 
 from octa_rt.graph.vessel_graph import positions
 from octa_rt.report import numbers
@@ -87,7 +87,7 @@ def _graph(result: Result, path: Path) -> None:
         array=diameters[order],
         cmap=ListedColormap(ramp(256) / 255).with_extremes(bad="grey"),
         clim=numbers.colour_range(diameters),
-        linewidths=np.nan_to_num(diameters[order], nan=2) * 260 / max(high - low for low, high in box),
+        linewidths=np.nan_to_num(diameters[order], nan=2) * 180 / max(high - low for low, high in box),
         capstyle="round",
         rasterized=len(order) > _MOST_VECTOR_SEGMENTS,
     )

@@ -54,7 +54,7 @@ def _mask(summary: Mapping[str, Any]) -> Iterator[str]:
         "rescaled" if is_median else "normalised to the tissue's background at each depth",
         prepared.get("brightness_matched") and "matched in brightness to the networks' training data",
     ]
-    yield f"Each volume was {listed(filter(None, steps))}."
+    yield f"Each volume was {listed(step for step in steps if step)}."
     origin = {
         "published": "the published EnhVess, SegVess and ConVess (Stefan and Lee, 2020)",
         "bundled": "octa_rt's own, which were trained on simulated angiograms and follow the three steps of an "

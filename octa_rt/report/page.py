@@ -21,7 +21,7 @@ from octa_rt.report.words import counted, label, times
 from octa_rt.result import Result
 
 # These two keep the file under 15 MB and the 3D view smooth, whatever the graph's size.
-_MOST_SEGMENTS = 50_000
+_MOST_SEGMENTS = 40_000
 _POINTS_BETWEEN_ENDS = 50_000
 
 _COLOURINGS = ("diameter_um", "length_um", "tortuosity", "branch_order", "depth_um")
@@ -55,7 +55,7 @@ def _subtitle(summary: Mapping[str, Any]) -> str:
     size = times(round(n * step) for n, step in zip(summary["shape"], summary["spacing_um"], strict=True))
     return (
         f"{size} µm in voxels of {times(summary['spacing_um'])} µm (z, y, x) · "
-        f"analysed in {sum(summary['timings_s'].values()):.1f} s on the {'GPU' if summary['device'] == 'cuda' else 'CPU'}"
+        f"analysed in {sum(summary['timings_s'].values()):.1f} s on {summary['device'].upper()}"
     )
 
 

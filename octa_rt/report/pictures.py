@@ -33,7 +33,7 @@ def _figure(picture: Picture) -> Markup:
     pixels = np.ascontiguousarray(picture.pixels)
     height_um, width_um = np.multiply(pixels.shape[:2], picture.pixel_um)
     if pixels.shape[0] * pixels.shape[1] > _MOST_LOSSLESS_PIXELS:
-        address = data_address(bytes(jpeg8_encode(pixels, level=90, subsampling="444")), "image/jpeg")
+        address = data_address(bytes(jpeg8_encode(pixels, level=85)), "image/jpeg")
     else:
         address = data_address(bytes(png_encode(pixels, level=1)), "image/png")
     bar_um, length = scale_bar(picture)

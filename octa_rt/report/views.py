@@ -18,7 +18,7 @@ _RAMP = ((78, 84, 200), (43, 142, 196), (34, 176, 138), (134, 213, 73), (253, 23
 _THINNEST_SLAB_UM = 60
 _MOST_SLABS = 4
 _B_SCAN_UM = 24  # Thick enough to catch several vessels, thin enough to keep their tails apart.
-_MOST_PIXELS = 1024
+_MOST_PIXELS = 768
 
 
 def ramp(steps: int) -> Array:
@@ -80,7 +80,7 @@ def _b_scans(result: Result, window: tuple[float, float]) -> Panel:
         slab = slice(start, start + thickness)
         rows[_named(1, slab, result.summary)] = [
             *(_grey(title, data[:, slab].max(1), window, (dz, dx)) for title, data in _greys(result).items()),
-            _picture("Mask", result.mask[:, slab].any(1) * np.uint8(255), (dz, dx)),
+            _picture("Mask", result.mask[:, slab].max(1) * np.uint8(255), (dz, dx)),
         ]
     text = "Maximum projections across neighbouring B-scans, with depth downwards."
     if result.preview is not None:

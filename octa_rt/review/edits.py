@@ -7,6 +7,7 @@ import numpy as np
 from octa_rt.arrays import Array
 from octa_rt.errors import InputError
 from octa_rt.graph.centrelines import Centrelines
+from octa_rt.graph.lumen import Lumen
 from octa_rt.measure.network import POINT_VALUES, centrelines_of
 from octa_rt.measure.segments import measure_image, measure_sections, segment_measures
 from octa_rt.review.journal import Entry
@@ -92,31 +93,40 @@ def _add_line(draft: Draft, points: Array, attached: list[int | None], volumes: 
 
 
 def _measured(line: Segment, neighbours: list[Segment], volumes: Volumes) -> dict[str, Array]:
-    """In the mask where it has the vessel, and else by the Gaussian fits that pass, or not at all."""
-    lumen, count = volumes.lumen, len(line.points)
+    """In the mask where that has the vessel, else at half its height in the enhanced volume, or else not at all."""
+    lumen, image, count = volumes.lumen, volumes.enhanced, len(line.points)
+    # With its neighbours, so that the sections within junctions are left out.
+    lines = as_lines([line, *(replace(other, values={}) for other in neighbours)])
+
+    def measured_in(vessels: Lumen, corner_um: Array) -> dict[str, Array]:
+        sections = measure_sections(replace(lines, points=lines.points - corner_um), vessels)
+        own = replace(sections, points=lines.points).select(np.arange(len(lines)) == 0)
+        return measure_image(own, lumen, image).values
+
     inside = lumen.contains(line.points)
     if inside.mean() > 0.8:
-        lines = measure_sections(
-            as_lines([line, *(replace(other, values={}) for other in neighbours)]), lumen
-        )
-        return measure_image(lines.select(np.arange(len(lines)) == 0), lumen, volumes.enhanced).values
+        return measured_in(lumen, np.zeros(3))
 
     tips = [
-        other.values["radius_um"][row]
+        float(other.values["radius_um"][row])
         for other in neighbours
         for row in (0, -1)
         if other.ends[row] in line.ends
     ]
-    radius = min((float(tip) for tip in tips if np.isfinite(tip)), default=np.nan)
+    radius = min(filter(np.isfinite, tips), default=np.nan)
     guess = np.full(count, 2 * lumen.pitch if np.isnan(radius) else radius)
-    lines = as_lines([line]).with_values(radius_um=guess, measured=~inside)
-    values = measure_image(lines, lumen, volumes.enhanced).values
-    passes = np.isfinite(values["fwhm_um"])
-    if passes.sum() < max(0.5 * (~inside).sum(), 3):
+    fits = measure_image(as_lines([line]).with_values(radius_um=guess, measured=~inside), lumen, image).values
+    passes = np.isfinite(fits["fwhm_um"])
+    if image is None or passes.sum() < max(0.5 * (~inside).sum(), 3):
         # As for a bridge, the thinnest vessel that it meets lends its radius to the volume but not to the diameter.
         empty = np.full(count, np.nan)
-        return values | {"radius_um": np.full(count, radius), "measured": passes & False, "fwhm_um": empty}
-    return values | {
-        "radius_um": np.full(count, np.median(values["fwhm_um"][passes]) / 2),
-        "measured": passes,
-    }
+        return fits | {
+            "radius_um": np.full(count, radius),
+            "measured": np.zeros(count, bool),
+            "fwhm_um": empty,
+        }
+    half = np.median((fits["brightness"] + fits["background"])[passes]) / 2
+    room = 4 * np.median(fits["fwhm_um"][passes])
+    low, high = volumes.voxels(np.array([line.points.min(axis=0) - room, line.points.max(axis=0) + room]))
+    bright = image[tuple(map(slice, low, high + 1))] > np.float32(half)
+    return measured_in(Lumen(bright, volumes.tissue.spacing_um, volumes.job), low * lumen.spacing)

@@ -7,9 +7,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from octa_rt.arrays import Array
+from octa_rt.graph.centrelines import unit
 from octa_rt.review.network import Network
 
 _GAP_UM = 30.0
+_LEAST_FACING = 0.3  # The cosine between each end's heading and the way across the gap.
+_HEADING_POINTS = 6
 _SHORT_UM = 20.0
 _WEAK_BRIGHTNESS = 0.5  # Of the median segment's.
 _WEAK_CORRELATION = 0.5  # The limit of Stefan and Lee (2020).
@@ -39,8 +42,10 @@ def doubts(network: Network, origin_um: Array, limit: int | None) -> tuple[list[
     typical = max(float(np.median(brightness)), 1.0) if brightness else 1.0
     worst: dict[int, _Candidate] = {}
     for candidate in sorted((*_at_ends(network), *_along(network, typical)), key=lambda c: (-c[0], c[1])):
-        if not network.segments[candidate[1]].facts["accepted"]:
-            worst.setdefault(candidate[1], candidate)
+        key, partner = candidate[1], candidate[5]
+        is_listed = partner is not None and partner in worst and worst[partner][5] == key
+        if not (is_listed or network.segments[key].facts["accepted"]):
+            worst.setdefault(key, candidate)
     found = [
         Doubt(key, kind, reason, score, tuple((network[key].points[row] + origin_um).tolist()), partner)
         for score, key, row, kind, reason, partner in list(worst.values())[:limit]
@@ -63,21 +68,27 @@ def _at_ends(network: Network) -> Iterator[_Candidate]:
     if not ends:
         return
     places = np.array([segment.points[row] for _, row, segment in ends])
-    distances, nearest = KDTree(places).query(places, k=3, distance_upper_bound=_GAP_UM)
-    for (key, row, segment), gaps, others in zip(ends, distances.tolist(), nearest.tolist(), strict=True):
-        length = segment.facts["length_um"]
+    behind = np.array([segment.points[:: -1 if row else 1][:_HEADING_POINTS][-1] for _, row, segment in ends])
+    headings = unit(places - behind)
+    gaps, others = KDTree(places).query(places, k=5, distance_upper_bound=_GAP_UM)
+    others = np.minimum(others, len(ends) - 1)
+    across = (places[others] - places[:, None]) / np.maximum(gaps, 1e-9)[..., None]
+    facing = np.minimum((across * headings[:, None]).sum(axis=2), -(across * headings[others]).sum(axis=2))
+    scores = np.where(facing > _LEAST_FACING, 0.85 + 0.15 * facing - 0.25 * np.minimum(gaps / _GAP_UM, 1), 0)
+    best = np.arange(len(ends)), scores.argmax(axis=1)
+    for (key, row, segment), score, gap, other in zip(
+        ends, scores[best].tolist(), gaps[best].tolist(), others[best].tolist(), strict=True
+    ):
+        length, partner = segment.facts["length_um"], ends[other][0]
         shortness = _SHORT_UM / (_SHORT_UM + length)
-        for gap, other in zip(gaps, others, strict=True):
-            # The two prongs of a fork are close, but no gap.
-            if other < len(ends) and not set(ends[other][2].ends) & set(segment.ends):
-                partner = ends[other][0]
-                yield 1 - 0.3 * gap / _GAP_UM, key, row, "gap", f"{gap:.0f} µm to segment {partner}", partner
-                break
+        if score:
+            yield score, key, row, "gap", f"{gap:.0f} µm to segment {partner}", partner
+        elif segment.facts["at_face"]:  # Most likely a vessel that only grazes the volume.
+            yield 0.3, key, row, "free end", f"of {length:.0f} µm from a face", None
+        elif len(network.free_ends(segment)) == 2:
+            yield 0.55 + 0.2 * shortness, key, row, "fragment", f"{length:.0f} µm long, on its own", None
         else:
-            if len(network.free_ends(segment)) == 2:
-                yield 0.6 + 0.3 * shortness, key, row, "fragment", f"{length:.0f} µm long, on its own", None
-            else:
-                yield 0.4 + 0.3 * shortness, key, row, "free end", f"of a {length:.0f} µm branch", None
+            yield 0.35 + 0.3 * shortness, key, row, "free end", f"of a {length:.0f} µm branch", None
 
 
 def _along(network: Network, typical: float) -> Iterator[_Candidate]:

@@ -95,8 +95,12 @@ def _erase(mask: Array, skeleton: Array, deleted: Centrelines, kept: Centrelines
 
     (axis, wall), (kept_axis, kept_wall) = distances(deleted), distances(kept)
     outside = (wall < kept_wall) & (kept_wall > volumes.lumen.pitch / 2)
-    mask[tuple(voxels[outside].T)] = False
-    skeleton[tuple(voxels[outside | ((axis < kept_axis) & (kept_axis > spacing.max()))].T)] = False
+    mask[tuple(voxels[outside].T)] = skeleton[tuple(voxels[outside].T)] = False
+    # Within the vessel that stays, the stump is eaten from its tip, which cannot break that vessel's own line.
+    stump = skeleton[tuple(voxels.T)] & (axis < kept_axis)
+    for voxel in voxels[stump][np.argsort(-kept_axis[stump])]:
+        around = tuple(slice(max(at - 1, 0), at + 2) for at in voxel)
+        skeleton[tuple(voxel)] = np.count_nonzero(skeleton[around]) > 2
 
 
 def _paint(mask: Array, skeleton: Array, lines: Centrelines, volumes: Volumes) -> None:
@@ -106,9 +110,19 @@ def _paint(mask: Array, skeleton: Array, lines: Centrelines, volumes: Volumes) -
     radii = np.nan_to_num(lines.values["radius_um"][missing])
     mask[tuple(_balls(lines.points[missing], radii, volumes).T)] = True
     voxels = volumes.voxels(lines.points)
-    for row in np.flatnonzero((drawn[:-1] | drawn[1:]) & (lines.place[1:] > 0)):
-        steps = np.abs(voxels[row + 1] - voxels[row]).max()
-        line = tuple(np.rint(np.linspace(voxels[row], voxels[row + 1], steps + 1)).astype(int).T)
+    rows = np.flatnonzero((drawn[:-1] | drawn[1:]) & (lines.place[1:] > 0))
+    links = list(zip(voxels[rows], voxels[rows + 1], strict=True))
+    # A smooth centreline lies a little off the skeleton, and runs on beyond it to the vessel's tip.
+    handovers = rows[drawn[rows] != drawn[rows + 1]]
+    for row in (*handovers, *lines.tips[drawn[lines.tips] & (lines.degrees > 1)]):
+        reach = 2 * np.nan_to_num(lines.values["radius_um"][[row]]) + 3 * volumes.lumen.spacing.max()
+        near = _balls(lines.points[[row]], reach, volumes)
+        if len(near := near[skeleton[tuple(near.T)]]):
+            links.append(
+                (voxels[row], near[np.argmin(norms(near * volumes.lumen.spacing - lines.points[row]))])
+            )
+    for start, stop in links:
+        line = tuple(np.rint(np.linspace(start, stop, np.abs(stop - start).max() + 1)).astype(int).T)
         mask[line] = skeleton[line] = True
 
 

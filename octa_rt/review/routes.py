@@ -31,6 +31,8 @@ def join_route(network: Network, volumes: Volumes, a: int, b: int, image: Array)
     first, second = network[a], network[b]
     free_a, free_b = network.free_ends(first), network.free_ends(second)
     pairs = [(first.points[i], second.points[j]) for i in free_a for j in free_b if (a, i) != (b, j)]
+    if a == b:  # Only a ring with a gap.
+        pairs = [pair for pair in pairs if math.dist(*pair) < first.facts["length_um"] / 2]
     if not set(first.ends) & set(second.ends):
         to_sides = [(first.points[i], _landing(second, first.points[i], volumes)) for i in free_a]
         to_sides += [(_landing(first, second.points[j], volumes), second.points[j]) for j in free_b]
@@ -38,7 +40,7 @@ def join_route(network: Network, volumes: Volumes, a: int, b: int, image: Array)
         start, stop = first.points[np.argmin(distances)], second.points[rows[np.argmin(distances)]]
         nearest = (_landing(first, start, volumes), _landing(second, stop, volumes))
         # An end is worth a detour, but not one across the volume.
-        limit = 2 * distances.min() + 6 * volumes.lumen.pitch
+        limit = 1.4 * distances.min() + 6 * volumes.lumen.pitch
         pairs = next(
             near
             for kind in (pairs, to_sides, [nearest])
@@ -48,7 +50,7 @@ def join_route(network: Network, volumes: Volumes, a: int, b: int, image: Array)
         raise InputError(
             f"Segments {a} and {b} meet already. To connect them in a second place, draw the connection."
             if a != b
-            else f"Segment {a} cannot be joined to itself, since it does not have two free ends."
+            else f"Segment {a} cannot be joined to itself, since it is not a ring with a gap."
         )
     start, stop = min(pairs, key=lambda pair: math.dist(*pair))
     way = bright_path(image, volumes.lumen.spacing, start, stop)

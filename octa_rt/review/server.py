@@ -6,6 +6,7 @@ import secrets
 import socketserver
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -18,7 +19,7 @@ import numpy as np
 from octa_rt.errors import InputError
 from octa_rt.report import document
 from octa_rt.report.packing import LABELS, pack_graph
-from octa_rt.review import bright_path
+from octa_rt.review import edits
 from octa_rt.review.editor import Review
 from octa_rt.review.journal import REVIEWED
 from octa_rt.review.network import Segment
@@ -53,7 +54,7 @@ class ReviewServer(socketserver.ThreadingTCPServer):
 
     def __init__(self, review: Review, port: int = 0) -> None:
         self.review, self.token = review, secrets.token_urlsafe(24)
-        bright_path.warm_up()
+        _rehearse(review)
         try:
             super().__init__((_HOST, port), _Handler)
         except (OSError, OverflowError) as error:
@@ -165,6 +166,17 @@ class ReviewServer(socketserver.ThreadingTCPServer):
             **{name: np.array([line.facts[name] for line in lines]) for name in _COLUMNS},
         }
         return pack_graph(points, np.array([len(line.points) for line in lines], np.int64), columns, 2)
+
+
+def _rehearse(review: Review) -> None:
+    """Work out an edit without making it, so that the user's first one does not wait for kernels to load."""
+    volumes = review.volumes
+    corner = np.minimum(volumes.lumen.corner, 10 * volumes.lumen.spacing)
+    with suppress(InputError):
+        points = review.route([volumes.origin, volumes.origin + corner]).points + volumes.origin
+        edits.change_of(
+            {"edit": "draw", "attached": [None, None], "points_um": points}, review.network, volumes
+        )
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -47,7 +47,8 @@ function colouring(name, segments) {
     Number.isFinite(value) ? Math.max(0, Math.min(steps - 1, Math.floor(steps * (value - low) / (high - low)))) : steps;
   const colours = name === "depth_um" ? [...DATA.ramp].reverse() : DATA.ramp;  // Shallow is light, as in the pictures.
   const ramp = element("span", { className: "ramp", style: `background:linear-gradient(90deg,${colours})` });
-  const legend = [element("div", {}, unit ? `${label} (${unit})` : label), shown(low), ramp, shown(high)];
+  const beyond = (side, end, sign) => (segments.some((segment) => side * (segment[name] - end) > 1e-3) ? sign : "") + shown(end);
+  const legend = [element("div", {}, unit ? `${label} (${unit})` : label), beyond(-1, low, "≤ "), ramp, beyond(1, high, "≥ ")];
   if (segments.some((segment) => shade(segment) === steps)) legend.push(key(NO_VALUE, "no value"));
   return [[...colours, NO_VALUE], shade, legend];
 }

@@ -51,12 +51,12 @@ class Scene {
   }
 
   /** `shade(segment)` is an index into `palette`. `box` holds the [low, high] of z, y and x. */
-  async draw(segments, palette, shade, box, { eye = 1, marker, tubeLinks = 12000 } = {}) {
+  async draw(segments, palette, shade, box, { eye = 1.1, marker, tubeLinks = 12000 } = {}) {
     if (!this.works) return;
     const tubes = [], lines = palette.map(() => []);
     let links = 0;
     for (const segment of [...segments].sort((a, b) => (b.diameter_um || 0) - (a.diameter_um || 0))) {
-      links += segment.points.length / 3 - 1;
+      links += segment.points.length / 3;
       (links <= tubeLinks ? tubes : lines[shade(segment)]).push(segment);
     }
     const parts = lines.flatMap((group, index) => group.length ? [Scene.lines(group, palette[index])] : []);
@@ -139,7 +139,7 @@ class Scene {
     const zyx = [[], [], []], i = [], j = [], k = [], intensity = [], owners = [], n = Scene.SIDES;
     for (const segment of segments) {
       const p = segment.points, radius = segment.diameter_um / 2 || 1;
-      const level = (shade(segment) + 0.5) / palette.length;
+      const level = (shade(segment) + 0.5) / palette.length, first = owners.length, tips = [];
       let u = [0.53, 0.31, 0.79];  // Carried from ring to ring, so that the tube does not twist.
       for (let at = 0; at < p.length; at += 3) {
         const before = Math.max(at - 3, 0), after = Math.min(at + 3, p.length - 3);
@@ -153,10 +153,21 @@ class Scene {
           owners.push(segment);
           if (at) { i.push(here - n, next - n); j.push(here, here); k.push(next - n, next); }
         }
+        if (at > 0 && at < p.length - 3) continue;
+        for (let c = 0; c < 3; c++) tips.push(p[at + c] + (at ? 0.7 : -0.7) * radius * along[c]);
+      }
+      // A blunt cone closes each end, and rounds off the junctions.
+      for (const [end, ring] of [first, owners.length - n].entries()) {
+        for (let c = 0; c < 3; c++) zyx[c].push(tips[3 * end + c]);
+        for (let side = 0; side < n; side++) {
+          i.push(ring + (side + end) % n); j.push(ring + (side + 1 - end) % n); k.push(owners.length);
+        }
+        intensity.push(level);
+        owners.push(segment);
       }
     }
     const colorscale = [[0, palette[0]], ...palette.map((colour, at) => [(at + 0.5) / palette.length, colour]), [1, palette.at(-1)]];
-    const lighting = { ambient: 0.5, diffuse: 0.75, specular: 0.25, roughness: 0.45, fresnel: 0.1, facenormalsepsilon: 0, vertexnormalsepsilon: 0 };
+    const lighting = { ambient: 0.55, diffuse: 0.65, specular: 0.15, roughness: 0.45, fresnel: 0.1, facenormalsepsilon: 0, vertexnormalsepsilon: 0 };
     const [z, y, x] = zyx;
     return {
       owners,

@@ -4,7 +4,7 @@
 const COLOURS = { vessel: "#2fd0b0", penetrating: "#e879f9", drawn: "#6aa9ff", selected: "#ffe14d", "dead end": "#ff7a45" };
 const PALETTE = Object.values(COLOURS), [VESSEL, PENETRATING, DRAWN, SELECTED, DEAD_END] = PALETTE.keys();
 const THICKNESSES_UM = [0, 10, 20, 30, 50, 75, 100, 150];
-const NEIGHBOURHOOD_UM = 55 * Math.cbrt(DATA.spacing.reduce((a, b) => a * b));
+const NEIGHBOURHOOD_UM = 42 * Math.cbrt(DATA.spacing.reduce((a, b) => a * b));
 const IDLE_MS = 10000;
 const HINTS = {
   select: "",
@@ -141,14 +141,15 @@ function showView() {
   pressOnly("#layers", slices.layer);
   if (!isPressed("#whole") && slices.middle.some((value, own) => !(Math.abs(value - sceneCentre?.[own]) < NEIGHBOURHOOD_UM / 2))) {
     showScene(slices.middle);
-  }
+  } else if (sceneTimer) showScene();
 }
 
-/** A little later, since the slice must never wait for it. */
+/** Once the user pauses, since the slice must never wait for it. */
 function showScene(centre) {
   sceneCentre = centre ?? sceneCentre;
   clearTimeout(sceneTimer);
   sceneTimer = setTimeout(() => {
+    sceneTimer = undefined;
     const reach = isPressed("#whole") ? Infinity : NEIGHBOURHOOD_UM;
     const box = slices.box.map(([low, high], axis) => {
       const start = Math.max(low, Math.min(sceneCentre[axis] - reach, high - 2 * reach));
@@ -162,7 +163,7 @@ function showScene(centre) {
 
 function lookAt(point) {
   showScene(Array.from(point));
-  return slices.set({ centre: Array.from(point), zoom: Math.max(slices.scale, slices.canvas.clientHeight / (1.8 * NEIGHBOURHOOD_UM)) });
+  return slices.set({ centre: Array.from(point), zoom: Math.max(slices.scale, slices.canvas.clientHeight / (2.2 * NEIGHBOURHOOD_UM)) });
 }
 
 // The queue.
@@ -207,11 +208,13 @@ async function step(direction) {
 
 function chooseTool(name) {
   tool = name;
+  if (tool === "join") selected = [];  // Or the first click would join to whatever the last edit left selected.
   sketch = { places: [], route: [] };
   pressOnly("#tools", tool);
   slices.canvas.style.cursor = tool === "select" ? "" : "crosshair";
   say();
   slices.paint();
+  showState();
 }
 
 async function clickSegment(segment, adding) {

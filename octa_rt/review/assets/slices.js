@@ -3,6 +3,8 @@
 
 // The volume's axes that run down and across the screen, when looking along z, y or x.
 const SCREEN_AXES = [[1, 2], [0, 2], [0, 1]];
+// Keeps a canvas off the graphics card, where it would wait for the 3D view.
+const IN_MEMORY = { willReadFrequently: true };
 
 class Slices {
   /** `load(query)` fetches a slab's bytes, and `overlay(context)` draws on top of it. */
@@ -105,20 +107,23 @@ class Slices {
   develop() {
     const { axis, bytes, tint } = this.loaded, [height, width] = SCREEN_AXES[axis].map((own) => DATA.shape[own]);
     const image = new ImageData(width, height), pixels = image.data, count = width * height;
+    // A maximum over speckle is grey even where there is no vessel, so the darkest few per cent become black.
+    const sample = Uint8Array.from({ length: 2000 }, (_, i) => bytes[Math.floor(i * 0.6180339887 % 1 * count)]).sort();
+    const black = Math.min(sample[40], 128), gain = this.gain * 255 / (255 - black);
     for (let i = 0; i < count; i++) {
-      const grey = bytes[i] * this.gain, inMask = tint && bytes[count + i];
+      const grey = Math.max(bytes[i] - black, 0) * gain, inMask = tint && bytes[count + i];
       pixels[4 * i] = inMask ? 0.7 * grey + 90 : grey;
       pixels[4 * i + 1] = pixels[4 * i + 2] = inMask ? 0.6 * grey : grey;
       pixels[4 * i + 3] = 255;
     }
-    Object.assign(this.picture, { width, height }).getContext("2d").putImageData(image, 0, 0);
+    Object.assign(this.picture, { width, height }).getContext("2d", IN_MEMORY).putImageData(image, 0, 0);
     this.loaded.gain = this.gain;
     this.paint();
   }
 
   paint() {
     if (this.loaded?.axis !== this.axis) return;
-    const { canvas } = this, context = canvas.getContext("2d"), project = this.projector;
+    const { canvas } = this, context = canvas.getContext("2d", IN_MEMORY), project = this.projector;
     Object.assign(canvas, { width: canvas.clientWidth * devicePixelRatio, height: canvas.clientHeight * devicePixelRatio });
     context.scale(devicePixelRatio, devicePixelRatio);
     const [[left, top], [right, bottom]] = [0, 1].map((side) => project(this.box.map((range) => range[side])));
