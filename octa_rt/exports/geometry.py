@@ -50,20 +50,30 @@ def write_surface(result: Result, path: Path) -> None:
     write_mesh(result.mask, result.summary["spacing_um"], result.summary["origin_um"], path)
 
 
-def write_mesh(mask: Array, spacing_um: Sequence[float], origin_um: Sequence[float], path: Path) -> None:
+def write_mesh(
+    mask: Array,
+    spacing_um: Sequence[float],
+    origin_um: Sequence[float],
+    path: Path,
+    colour: tuple[int, int, int] | None = None,
+) -> None:
     """The closed surface of a (z, y, x) bool mask as binary PLY, with the normals pointing out."""
-    vertices, triangles = _surface(mask)
+    places, triangles = _surface(mask)
+    channels = ("red", "green", "blue") if colour else ()
+    vertices = np.empty(len(places), [("place", "<f4", 3), ("colour", "u1", (len(channels),))])
+    vertices["place"], vertices["colour"] = (places * np.array(spacing_um) + origin_um)[:, ::-1], colour or ()
     faces = np.empty(len(triangles), [("count", "u1"), ("vertices", "<i4", 3)])
     faces["count"], faces["vertices"] = 3, triangles
-    header = (
-        f"ply\nformat binary_little_endian 1.0\nelement vertex {len(vertices)}\n"
-        "property float x\nproperty float y\nproperty float z\n"
-        f"element face {len(faces)}\nproperty list uchar int vertex_indices\nend_header\n"
-    )
+    header = [
+        "ply\nformat binary_little_endian 1.0",
+        f"element vertex {len(vertices)}",
+        *(f"property float {axis}" for axis in "xyz"),
+        *(f"property uchar {channel}" for channel in channels),
+        f"element face {len(faces)}",
+        "property list uchar int vertex_indices\nend_header\n",
+    ]
     with path.open("wb") as file:
-        file.write(header.encode())
-        file.write((vertices * np.array(spacing_um) + origin_um)[:, ::-1].astype("<f4").tobytes())
-        file.write(faces.tobytes())
+        file.writelines(["\n".join(header).encode(), vertices.tobytes(), faces.tobytes()])
 
 
 def _surface(mask: Array) -> tuple[Array, Array]:

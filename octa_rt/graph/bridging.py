@@ -33,7 +33,7 @@ def bridge_gaps(lines: Centrelines, lumen: Lumen, image: Array | None, gap_um: f
     distance, direction = norms(offset), unit(offset)
     scale = gap_um + radius[voter] + radius[receiver]
     to_end = heading[receiver].any(axis=1)
-    cone = np.where(to_end, _CONE, _SIDE_CONE)
+    cone = _SIDE_CONE + (_CONE - _SIDE_CONE) * np.asarray(to_end)
     vote = _stick_vote(heading[voter], direction, distance / scale, cone)
     vote *= np.where(to_end, _stick_vote(heading[receiver], -direction, distance / scale, _CONE), 1)
     # A vessel that runs on the same way is this one's other half: its end is the place to join it.

@@ -16,7 +16,7 @@ from octa_rt.graph.tracing import components, offsets
 from octa_rt.graph.tubes import end_radii, plain_span, typical_radius
 
 # In radii of the node: how near to it the sections are used, and how near two junctions are one.
-_FREE_MARGIN, _JUNCTION_MARGIN, _SAME_JUNCTION = 0.7, 0.3, 0.5
+_FREE_MARGIN, _JUNCTION_MARGIN, _SAME_JUNCTION = 0.45, 0.3, 0.5
 
 
 def centre_lines(lines: Centrelines, lumen: Lumen, *, from_voxels: bool) -> Centrelines:

@@ -68,6 +68,7 @@ def _peel_layers(
 ) -> None:
     active, memo, original = np.flatnonzero(loose != 0), new_memo(), bits.copy()
     staying = bits.copy()
+    at_first = len(active)
     peeled_um = np.array(spacing_um) / 2
     idle: set[int] = set()
     while len(idle) < 3 and len(active):
@@ -76,7 +77,7 @@ def _peel_layers(
         peeled_um[axis] += spacing_um[axis]
         idle.add(axis)
         for sign in (-1, 1):
-            job.check()
+            job.report(1 - len(active) / at_first if keep_curves else 0.0)
             step = sign * (grid.plane, grid.row, 1)[axis]
             cleared, remaining = peel(
                 bits, staying, loose, active, step, grid.plane, grid.row, original, keep_curves, memo

@@ -90,6 +90,13 @@ def test_the_mesh_is_closed_and_overlays_the_mask(result, folder, tmp_path, monk
         assert mesh.center_mass == pytest.approx(centre[::-1], abs=0.3)
 
 
+def test_a_mesh_with_a_colour(result, tmp_path):
+    geometry.write_mesh(result.mask, SPACING, (0, 0, 0), tmp_path / "purple.ply", (120, 40, 200))
+    mesh = trimesh.load(tmp_path / "purple.ply", process=False)
+    assert mesh.is_volume
+    assert (mesh.visual.vertex_colors[:, :3] == (120, 40, 200)).all()
+
+
 def test_an_empty_result_has_every_export(tmp_path):
     empty = extract_graph(np.zeros((4, 4, 4), bool), SPACING)
     write_exports(empty, KINDS, tmp_path)
