@@ -1,5 +1,6 @@
 """A comparison's folder: its tables, its plots and a page."""
 
+import codecs
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -29,7 +30,8 @@ def write_comparison(comparison: Comparison, directory: Path, overwrite: bool) -
         for name, rows in tables.items():
             if rows:
                 columns = {key: np.array([row[key] for row in rows]) for key in rows[0]}
-                write_csv(columns, folder / f"{name}.csv")
+                write_csv(columns, path := folder / f"{name}.csv")
+                path.write_bytes(codecs.BOM_UTF8 + path.read_bytes())  # For Excel, and the groups' names.
         plot_measures(comparison, folder / "figures" / "measures")
         if comparison.regression:
             plot_regression(comparison, folder / "figures" / "regression")

@@ -15,6 +15,10 @@ from octa_rt.version import __version__
 
 _ASSETS = Path(__file__).with_name("assets")
 
+# Stands in for plotly.js until a page is bytes, since each copy of its 5 MB as text costs milliseconds.
+# Escaped text cannot contain it.
+_PLOTLY = Markup("<plotly.js>")
+
 _DOCUMENT = Markup("""<!doctype html>
 <html lang="en">
 <head>
@@ -42,7 +46,9 @@ def asset(name: str, folder: Path = _ASSETS) -> Markup:
 def document(title: str, body: Markup, style: Markup) -> bytes:
     """A page that needs no other file, and that the browser keeps from reaching other hosts."""
     page = _DOCUMENT.format(title=title, style=asset("base.css") + style, body=body)
-    return page.encode(errors="replace")  # A file's name need not be valid Unicode.
+    # A file's name need not be valid Unicode.
+    before, wanted, after = page.encode(errors="replace").partition(_PLOTLY.encode())
+    return b"".join((before, *(_plotly() if wanted else ()), after))
 
 
 def sheet(kind: str, title: str, subtitle: str, body: Markup) -> bytes:
@@ -85,13 +91,14 @@ def scripts(data: Any, *own: Markup) -> Markup:
     """`data` as the constant DATA, plotly.js, the 3D view that is built on it, and a page's `own` scripts."""
     literal = Markup(json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c"))
     constant = Markup("const DATA = {};").format(literal)
-    return each("<script>{}</script>", (constant, _plotly(), asset("scene.js"), *own))
+    return each("<script>{}</script>", (constant, _PLOTLY, asset("scene.js"), *own))
 
 
-def _plotly() -> Markup:
+def _plotly() -> tuple[bytes, bytes]:
     """From the plotly package, with its licence. Importing that would take longer than making the report."""
     spec = util.find_spec("plotly")
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError("The report needs the package plotly. Install octa_rt again.")
     licence = metadata.distribution("plotly").read_text("licenses/LICENSE.txt") or "MIT licence"
-    return Markup(f"/* {licence} */\n") + asset("package_data/plotly.min.js", Path(spec.origin).parent)
+    script = Path(spec.origin).parent / "package_data" / "plotly.min.js"
+    return f"/* {licence} */\n".encode(), script.read_bytes()

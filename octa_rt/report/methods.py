@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from octa_rt.report.content import Extras
-from octa_rt.report.words import counted, listed, times
+from octa_rt.report.words import counted, listed, times, voxel_size
 
 # Each is listed if the paragraph cites it.
 _REFERENCES = {
@@ -28,10 +28,8 @@ def methods(summary: Mapping[str, Any], extras: Extras) -> tuple[str, list[str]]
 
 def _input(summary: Mapping[str, Any]) -> Iterator[str]:
     what = "Angiograms" if "models" in summary else "Vessel masks"
-    yield (
-        f"{what} with voxels of {times(summary['spacing_um'])} µm (depth × slow axis × fast axis) were analysed with "
-        f"octa_rt {summary['versions']['octa_rt']}."
-    )
+    axes = " (depth first)" if summary["shape"][0] > 1 else ""
+    yield f"{what} with {voxel_size(summary)}{axes} were analysed with octa_rt {summary['versions']['octa_rt']}."
     if index := summary.get("refractive_index"):
         yield f"The depth spacing, stated in air, had been divided by a refractive index of {index:g}."
     if summary.get("roi"):
@@ -45,6 +43,9 @@ def _mask(summary: Mapping[str, Any]) -> Iterator[str]:
     if (voxels := settings.get("min_component_voxels")) and "models" not in summary:
         yield f"Components of fewer than {voxels} voxels were removed."
     if not (models := summary.get("models")):
+        return
+    if "retina" in summary.get("kind", ""):  # Only a fresh result has the pipeline's own sentences.
+        yield "Vessels were segmented by a 2D network, as the report of the automatic result describes."
         return
     is_median = prepared.get("method") == "median_log"
     steps = [
@@ -65,7 +66,7 @@ def _mask(summary: Mapping[str, Any]) -> Iterator[str]:
     )
     yield (
         "Three 3D convolutional networks then suppressed noise and projection artefacts, segmented the vessels and "
-        f"closed gaps. The networks were {origin}, run by ONNX Runtime in {arithmetic}."
+        f"closed gaps. They were {origin}. ONNX Runtime ran them in {arithmetic}."
     )
 
 
@@ -82,7 +83,7 @@ def _graph(summary: Mapping[str, Any]) -> Iterator[str]:
         has_image and settings.get("prune_by_fit") and "dim segments whose cross-sections were not Gaussian",
     ]
     if any(pruned):
-        yield f"Pruning removed {listed(filter(None, pruned))}."
+        yield f"Pruning removed {listed(kind for kind in pruned if kind)}."
     if gap := settings.get("bridge_gap_um"):
         yield f"Gaps of up to {gap:g} µm were bridged by tensor voting (Risser, Plouraboué and Descombes, 2008)."
     if summary["shape"][0] > 1:

@@ -17,7 +17,7 @@ from octa_rt.report.overview import Overview, overview_of
 from octa_rt.report.packing import LABELS, box_um, pack_graph
 from octa_rt.report.pictures import figures
 from octa_rt.report.views import ACCENT, depth_slabs, ramp
-from octa_rt.report.words import counted, label, times
+from octa_rt.report.words import counted, label, times, voxel_size
 from octa_rt.result import Result
 
 # These two keep the file under 15 MB and the 3D view smooth, whatever the graph's size.
@@ -52,11 +52,10 @@ def write_report(result: Result, path: Path) -> None:
 
 
 def _subtitle(summary: Mapping[str, Any]) -> str:
-    size = times(round(n * step) for n, step in zip(summary["shape"], summary["spacing_um"], strict=True))
-    return (
-        f"{size} µm in voxels of {times(summary['spacing_um'])} µm (z, y, x) · "
-        f"analysed in {sum(summary['timings_s'].values()):.1f} s on {summary['device'].upper()}"
-    )
+    sizes = [round(n * step) for n, step in zip(summary["shape"], summary["spacing_um"], strict=True)]
+    sizes, axes = (sizes, "z, y, x") if summary["shape"][0] > 1 else (sizes[1:], "y, x")
+    seconds, device = sum(summary["timings_s"].values()), summary["device"].upper()
+    return f"{times(sizes)} µm in {voxel_size(summary)} ({axes}) · analysed in {seconds:.1f} s on {device}"
 
 
 def _headlines(overview: Overview, summary: Mapping[str, Any]) -> Markup:

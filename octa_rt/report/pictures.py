@@ -13,7 +13,7 @@ from octa_rt.report.views import scale_bar
 # Speckle does not compress. Past this size a picture is not magnified, and JPEG's traces do not show.
 _MOST_LOSSLESS_PIXELS = 2**16
 
-_FIGURE = Markup("""<figure style="flex:1;margin:0">
+_FIGURE = Markup("""<figure class="{shape}" style="flex:1;margin:0">
 <div class="picture" style="position:relative;max-width:calc({aspect:.5f} * var(--tallest, 560px))">
 <img alt="{title}" src="{address}"
  style="display:block;width:100%;height:auto;margin:0;aspect-ratio:{aspect:.5f};border-radius:6px">
@@ -38,6 +38,7 @@ def _figure(picture: Picture) -> Markup:
         address = data_address(bytes(png_encode(pixels, level=1)), "image/png")
     bar_um, length = scale_bar(picture)
     return _FIGURE.format(
+        shape="wide" if width_um > 2.5 * height_um else "",
         title=picture.title,
         caption=picture.caption,
         address=address,

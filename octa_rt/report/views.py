@@ -68,6 +68,8 @@ def _en_face(result: Result, window: tuple[float, float]) -> Panel:
             *(_grey(title, projections[i], window, pixel_um) for title, projections in greys.items()),
             _picture("Mask", colours.take(tops[i], axis=0), pixel_um, caption),
         ]
+    if "retina" in result.summary.get("kind", ""):  # It is curved, so a level slab shows only a part of it.
+        rows = dict([rows.popitem()])
     return Panel("En face", rows, "Maximum projections along the beam, with x to the right and y downwards.")
 
 

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 _UNITS = {
     "_mm_per_mm3": "mm/mm³",
@@ -56,6 +57,13 @@ def shown(value: object, digits: int = 3) -> str:
 
 def times(values: Iterable[float]) -> str:
     return " × ".join(f"{value:.5g}" for value in values)
+
+
+def voxel_size(summary: Mapping[str, Any]) -> str:
+    """A single image has no depth spacing to speak of."""
+    if summary["shape"][0] == 1:
+        return f"pixels of {times(summary['spacing_um'][1:])} µm"
+    return f"voxels of {times(summary['spacing_um'])} µm"
 
 
 def counted(count: int, noun: str) -> str:

@@ -81,7 +81,8 @@ class Review:
     def draw(self, points_um: Places, *, snap: bool = True, on: str | None = None) -> list[int]:
         """Add a vessel through two or more places. An end that lies on a segment is connected to it.
 
-        With `snap` it follows the brightest path in `on`: "enhanced" (the default, if there is one), "scan" or "mask".
+        With `snap` it follows the brightest path in `on`: "enhanced", "scan" or "mask". The default is the mean of
+        the first two, as far as the result has them.
         """
         with self.lock:
             return self._add("draw", self.route(points_um, snap=snap, on=on))

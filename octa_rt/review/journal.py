@@ -4,12 +4,14 @@ import hashlib
 import itertools
 import json
 import os
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from octa_rt.errors import InputError
 from octa_rt.graph.vessel_graph import VesselGraph, positions
+from octa_rt.io.summary import read_summary
 
 FORMAT_VERSION = 1
 
@@ -101,18 +103,23 @@ def digest(entries: list[Entry]) -> str:
 
 def set_aside_if_stale(folder: Path, graph: VesselGraph) -> None:
     """Rename a review of another graph than `graph`, so that it is neither lost nor taken for this one's."""
-    try:
-        recorded = Journal(folder).graph_sha256
-    except InputError:  # It is refused, with the reason, when somebody opens it.
-        return
-    if recorded not in (None, fingerprint(graph)):
+    if _reviewed_graph(folder) not in (None, fingerprint(graph)):
         names = (folder / f"{_EARLIER}{number}" for number in itertools.count(1))
         (folder / REVIEWED).rename(next(name for name in names if not name.exists()))
 
 
+def _reviewed_graph(folder: Path) -> str | None:
+    """The fingerprint of the graph that `folder`'s review is of. A damaged one is refused when it is opened."""
+    with suppress(InputError):
+        return Journal(folder).graph_sha256 or read_summary(folder / REVIEWED).get("review", {}).get(
+            "automatic_graph_sha256"
+        )
+    return None
+
+
 def notice(folder: Path) -> str:
     """What somebody who has just replaced the result in `folder` should know of its reviews."""
-    if (folder / REVIEWED / _NAME).exists():
+    if _reviewed_graph(folder):
         return f"The corrections in {folder / REVIEWED} still apply, since the graph is the same."
     return earlier_notice(folder)
 

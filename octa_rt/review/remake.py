@@ -44,12 +44,10 @@ def remake(
     of_mask = mask_measures(mask, tissue, settings, job)
     of_graph = graph_measures(graph, tissue, settings, of_mask)
     counts = {"n_segments": len(ids), "n_nodes": len(graph.nodes["node_id"])}
+    remade = {**counts, **of_mask, **of_graph, **of_nodes}
     summary = {
-        **automatic.summary,
-        **counts,
-        **of_mask,
-        **of_graph,
-        **of_nodes,
+        # A 2D result leaves out the measures that need depth.
+        **{key: remade.get(key, value) for key, value in automatic.summary.items()},
         "settings": {**automatic.summary["settings"], **plain(settings)},
         "review": record,
     }

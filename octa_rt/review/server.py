@@ -89,7 +89,7 @@ class ReviewServer(socketserver.ThreadingTCPServer):
                 "layers": sorted(volumes.layers, key=("scan", "enhanced", "mask").index),
                 "labels": LABELS,
             }
-        own = (document.asset(name, _ASSETS) for name in ("slices.js", "review.js"))
+        own = (document.asset(name, _ASSETS) for name in ("slices.js", "review.js", "tools.js"))
         body = document.asset("review.html", _ASSETS).format(name=review.folder.name) + document.scripts(
             data, *own
         )
@@ -173,7 +173,7 @@ def _rehearse(review: Review) -> None:
     volumes = review.volumes
     corner = np.minimum(volumes.lumen.corner, 10 * volumes.lumen.spacing)
     with suppress(InputError):
-        points = review.route([volumes.origin, volumes.origin + corner]).points + volumes.origin
+        points = review.route([volumes.origin, volumes.origin + corner], on="mask").points + volumes.origin
         edits.change_of(
             {"edit": "draw", "attached": [None, None], "points_um": points}, review.network, volumes
         )

@@ -44,17 +44,24 @@ class Volumes:
         layers["mask"] = self.lumen.mask * np.uint8(255)
         return layers
 
-    def layer(self, name: str | None = None) -> Array:
+    @cached_property
+    def _blend(self) -> Array:
+        """A vessel that the networks missed shows only in the scan, and the scan alone has tails."""
+        greys = [volume for name, volume in self.layers.items() if name != "mask"] or [self.layers["mask"]]
+        return greys[0] if len(greys) == 1 else np.asarray((greys[0] >> 1) + (greys[1] >> 1))
+
+    def layer(self, name: str | None) -> Array:
+        """One of `layers`, or for None the one that is best to draw on."""
         if name is not None and name not in self.layers:
             raise InputError(f"This result has no {name!r} to draw on, only {', '.join(self.layers)}.")
-        return self.layers[name or next(iter(self.layers))]
+        return self._blend if name is None else self.layers[name]
 
     def voxels(self, points: Array) -> Array:
         """(n, 3) the voxel nearest to each point."""
         return np.asarray(np.rint(np.clip(points, 0, self.lumen.corner) / self.lumen.spacing), np.int64)
 
     def brightness(self, points: Array) -> Array:
-        return np.asarray(self.layer()[tuple(self.voxels(points).T)], float)
+        return np.asarray(next(iter(self.layers.values()))[tuple(self.voxels(points).T)], float)
 
     def projection(self, layer: str, axis: int, start: int, stop: int) -> Array:
         """The maximum of the slices from `start` to `stop` along `axis`."""

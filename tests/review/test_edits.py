@@ -1,5 +1,6 @@
 import contextlib
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -67,7 +68,7 @@ def test_joining_to_a_side_makes_a_junction(review, faulty):
     assert review.result().summary["n_junctions"] == 2
 
 
-@pytest.mark.parametrize("on", ["enhanced", "scan"])
+@pytest.mark.parametrize("on", ["enhanced", "scan", None])
 def test_a_drawn_vessel_follows_the_bright_path(review, on):
     review.draw([ARC[0], ARC[20], ARC[-1]], on=on)
     result = review.result()
@@ -218,3 +219,9 @@ def test_random_edits_keep_a_sound_graph_that_replays_and_undoes(review, faulty,
         review.undo()
     assert_same_graph(faulty.graph, review.result().graph)
     assert (review.result().mask == faulty.mask).all()
+
+
+def test_by_default_a_line_follows_a_vessel_that_only_the_scan_shows(faulty, tmp_path):
+    replace(faulty, enhanced=faulty.enhanced * faulty.mask).save(tmp_path / "out")
+    review = Review(tmp_path / "out")
+    assert KDTree(ARC).query(review.route([ARC[0], ARC[20], ARC[-1]]).points)[0].max() < 3

@@ -117,3 +117,9 @@ def test_a_journal_copied_to_another_result_is_not_applied(review, folder, tmp_p
     shutil.copytree(folder / "reviewed", tmp_path / "other" / "reviewed")
     assert Review(tmp_path / "other").n_edits == 0
     assert (tmp_path / "other" / "reviewed-earlier-1" / "journal.jsonl").exists()
+
+
+def test_a_corrected_result_without_a_journal_is_set_aside_too(review, folder):
+    review.save()
+    faulty_result(bridge_gap_um=20).save(folder, overwrite=True)
+    assert [path.name for path in folder.glob("reviewed*")] == ["reviewed-earlier-1"]

@@ -97,6 +97,8 @@ class Scene {
 
   static layout(box, eye) {
     const [z, y, x] = box.map(([low, high]) => high - low), longest = Math.max(z, y, x);
+    // A retina is best seen from above, and a block of cortex from the side.
+    const [eyeX, eyeY, eyeZ] = z < 0.3 * longest ? [0.15, -0.75, 0.85] : [0.75, -1.45, 0.85];
     const axis = (text, range) => ({
       title: { text, font: { size: 12 } }, range, nticks: 5, tickfont: { size: 11 }, color: "#8b9aac",
       gridcolor: "#263140", zeroline: false, showspikes: false,
@@ -109,7 +111,7 @@ class Scene {
         xaxis: axis("x (µm)", box[2]), yaxis: axis("y (µm)", [...box[1]].reverse()),
         zaxis: axis("z (µm)", [...box[0]].reverse()),
         aspectmode: "manual", aspectratio: { x: x / longest, y: y / longest, z: z / longest },
-        camera: { eye: { x: 0.75 * eye, y: -1.45 * eye, z: 0.85 * eye }, center: { x: 0, y: 0, z: -0.1 } },
+        camera: { eye: { x: eyeX * eye, y: eyeY * eye, z: eyeZ * eye }, center: { x: 0, y: 0, z: -0.1 } },
       },
     };
   }
