@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from octa_rt.errors import InputError
-from octa_rt.inference.model_set import MANIFEST, default_name, load_model_set
+from octa_rt.inference.model_set import MANIFEST, load_model_set
 from octa_rt.io import folder as folders
 from octa_rt.io.formats.opening import is_hidden, known_ending
 from octa_rt.io.summary import plain
@@ -41,7 +41,7 @@ class Recipe:
 
     def choices(self) -> Any:
         """Those that change what the folder holds."""
-        manifest = load_model_set(self.pipeline.get("models") or default_name()).folder / MANIFEST
+        manifest = load_model_set(self.pipeline.get("models") or "bundled").folder / MANIFEST
         networks = {
             "manifest_sha256": hashlib.sha256(manifest.read_bytes()).hexdigest(),
             "precision": self.pipeline.get("precision", "exact"),
