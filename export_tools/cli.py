@@ -14,9 +14,6 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    for name, module in list(_COMMANDS.items()):  # TEMPORARY
-        if not (find_spec(module.rpartition(".")[0]) and find_spec(module)):
-            del _COMMANDS[name]
     return dispatch("octa-rt-export", __doc__, _COMMANDS, argv)
 
 

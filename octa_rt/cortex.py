@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +13,12 @@ from octa_rt.arrays import Array, Spacing
 from octa_rt.errors import InputError
 from octa_rt.extract import build_graph
 from octa_rt.filters.resample import source_box
-from octa_rt.inference.engine import Engine
-from octa_rt.inference.model_set import load_model_set
+from octa_rt.inference.model_set import ModelSet, load_model_set
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import split_keywords
 from octa_rt.io.scan import Source, load_scan
-from octa_rt.job import Event, Job, Progress, thread_count
+from octa_rt.job import Event, Job, Progress
+from octa_rt.loaded_models import LoadedModels
 from octa_rt.memory import spare_bytes
 from octa_rt.preparation import prepare
 from octa_rt.result import Result, make_result
@@ -28,7 +28,7 @@ from octa_rt.settings import Settings
 _FIXED_BYTES = 160 * 2**20
 
 
-class Pipeline:
+class Pipeline(LoadedModels):
     """A model set, loaded once to analyse many scans. Several threads may use it at once.
 
     models      "bundled" (the default), "published", or a model set's folder
@@ -39,32 +39,10 @@ class Pipeline:
     tile        the largest tile, in voxels along each axis; it changes speed and memory, not results
     """
 
-    def __init__(
-        self,
-        models: str | os.PathLike[str] | None = None,
-        device: str = "auto",
-        precision: str = "exact",
-        threads: int | None = None,
-        memory_gib: float | None = None,
-        tile: int | Sequence[int] | None = None,
-    ) -> None:
-        self._threads, self._memory_gib = thread_count(threads), memory_gib
-        if memory_gib is not None and not memory_gib > 0:
-            raise InputError(f"The memory budget must be a positive number of GiB, not {memory_gib}.")
-        self.models = load_model_set(models or "bundled")
-        segmentation.check_recipe(self.models)
-        self._engine: Engine | None = Engine(self.models, device, precision, tile)
-        self.device, self.why_not_cuda = self._engine.device, self._engine.why_not_cuda
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Free the networks, once the runs in progress have ended."""
-        self._engine = None
+    def _load(self, models: str | os.PathLike[str]) -> ModelSet:
+        loaded = load_model_set(models)
+        segmentation.check_recipe(loaded)
+        return loaded
 
     def run(
         self,
@@ -154,11 +132,6 @@ class Pipeline:
         runner = engine.runner(shape, spare + _FIXED_BYTES / 2, job)
         placed = [runner.place(np.ascontiguousarray(channel)) for channel in channels]
         return runner.fetch(runner.apply(name, placed, boxes.whole(shape)))
-
-    def _open_engine(self) -> Engine:
-        if self._engine is None:
-            raise RuntimeError("This Pipeline has been closed.")
-        return self._engine
 
     def _workspace(self, shape: Sequence[int], working: Sequence[int]) -> float:
         """The bytes left for tiles beside the volumes that are alive at once, and the results if resampled."""

@@ -13,9 +13,7 @@ _COMMANDS = ("demo", "analyze", "graph", "retina", "review", "compare", "watch",
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    from importlib.util import find_spec  # TEMPORARY
-
-    commands = {name: f"octa_rt.cli.{name}" for name in _COMMANDS if find_spec(f"octa_rt.cli.{name}")}
+    commands = {name: f"octa_rt.cli.{name}" for name in _COMMANDS}
     return dispatch("octa-rt", __doc__, commands, argv)
 
 
