@@ -15,7 +15,8 @@ from octa_rt.arrays import Array
 from octa_rt.errors import InputError
 from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.io import folder as folders
-from octa_rt.io.stacks import read_stack, write_overlay, write_stack
+from octa_rt.io.read import read_image
+from octa_rt.io.stacks import read_stack, write_overlay, write_picture, write_stack
 from octa_rt.io.summary import FORMAT_VERSION, plain, read_summary, versions, write_summary
 from octa_rt.io.tables import read_graph, write_graph
 from octa_rt.io.volume import Volume
@@ -28,7 +29,9 @@ if TYPE_CHECKING:
 Writer = Callable[[Path], object]
 
 _REPORT = "report.html"
-_OPTIONAL_ARRAYS = _ENHANCED, _PREVIEW, _TISSUE = "enhanced.tif", "scan_preview.tif", "tissue.npy"
+_ENHANCED, _PREVIEW, _TISSUE = "enhanced.tif", "scan_preview.tif", "tissue.npy"
+_ENFACE, _LAYERS = "enface_mask.png", "layers.npy"
+_OPTIONAL_ARRAYS = _ENHANCED, _PREVIEW, _TISSUE, _ENFACE, _LAYERS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +60,12 @@ class Result:
 
     extras: "Callable[[], Extras] | None" = None
     """What the pipeline adds to the report."""
+
+    enface_mask: Array | None = None
+    """A retina's (y, x) vessels, segmented in its en-face image."""
+
+    layers: Array | None = None
+    """A retina's (3, y, x) first voxels under the ILM, the IPL and the OPL. All are 0 in A-lines left out."""
 
     def _repr_html_(self) -> str:
         return str(import_module("octa_rt.report.notebook").notebook_html(self))
@@ -92,8 +101,11 @@ class Result:
         from octa_rt.report.page import write_report
 
         files: dict[str, Writer] = {_REPORT: partial(write_report, self), **self.more_files}
-        if self.tissue is not None:
-            files[_TISSUE] = partial(np.save, arr=self.tissue)
+        for name, bounds in ((_TISSUE, self.tissue), (_LAYERS, self.layers)):
+            if bounds is not None:
+                files[name] = partial(np.save, arr=bounds)
+        if self.enface_mask is not None:
+            files[_ENFACE] = partial(write_picture, self.enface_mask)
         stacks = {
             _ENHANCED: self.enhanced,
             _PREVIEW: self.preview,
@@ -169,6 +181,12 @@ def make_result(
     )
 
 
+def _retina_extras(summary: Mapping[str, Any]) -> "Extras":
+    from octa_rt.retina.report import summary_extras
+
+    return summary_extras(summary)
+
+
 def load_result(directory: str | os.PathLike[str]) -> Result:
     """Open a saved result. Saving it again carries along the folder's further files, such as exports."""
     folder = Path(directory).absolute()
@@ -187,6 +205,9 @@ def load_result(directory: str | os.PathLike[str]) -> Result:
             enhanced=stack(folder / _ENHANCED, is_mask=False) if _ENHANCED in names else None,
             preview=stack(folder / _PREVIEW, is_mask=False) if _PREVIEW in names else None,
             tissue=np.load(folder / _TISSUE, allow_pickle=False) if _TISSUE in names else None,
+            layers=np.load(folder / _LAYERS, allow_pickle=False) if _LAYERS in names else None,
+            extras=partial(_retina_extras, summary) if "fovea" in summary else None,
+            enface_mask=read_image(folder / _ENFACE) > 0 if _ENFACE in names else None,
             # Read now, since the folder may be gone or replaced when the result is saved again.
             more_files={
                 name: partial(Path.write_bytes, data=(folder / name).read_bytes())

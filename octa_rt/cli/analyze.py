@@ -19,6 +19,7 @@ from octa_rt.errors import InputError
 if TYPE_CHECKING:
     from octa_rt.batch.task import Outcome, Recipe
     from octa_rt.cortex import Pipeline
+    from octa_rt.loaded_models import LoadedModels
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,9 +48,13 @@ def open_pipeline(recipe: "Recipe") -> "Pipeline":
     from octa_rt.cortex import Pipeline
 
     pipeline = Pipeline(**recipe.pipeline)
+    print_device(pipeline)
+    return pipeline
+
+
+def print_device(pipeline: "LoadedModels | Pipeline") -> None:
     reason = f" (CUDA does not work: {pipeline.why_not_cuda})" if pipeline.why_not_cuda else ""
     print(f"Device: {pipeline.device}{reason}", file=sys.stderr, flush=True)
-    return pipeline
 
 
 def run(args: argparse.Namespace) -> int:

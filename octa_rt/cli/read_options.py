@@ -6,16 +6,16 @@ from typing import Any
 from octa_rt.io.options import ReadOptions
 
 
-def add_read_options(parser: argparse.ArgumentParser) -> None:
+def add_read_options(parser: argparse.ArgumentParser, **spacing: Any) -> None:
+    """`spacing` replaces keywords of --spacing, for a command that also takes 2D images."""
     group = parser.add_argument_group("reading")
-    group.add_argument(
-        "--spacing",
-        dest="spacing_um",
-        type=float,
-        nargs=3,
-        metavar=("Z", "Y", "X"),
-        help="the voxel size in µm, always in this order; default: what the file says",
-    )
+    usual = {
+        "type": float,
+        "nargs": 3,
+        "metavar": ("Z", "Y", "X"),
+        "help": "the voxel size in µm, always in this order; default: what the file says",
+    }
+    group.add_argument("--spacing", dest="spacing_um", **(usual | spacing))
     group.add_argument(
         "--axes",
         metavar="ORDER",

@@ -50,7 +50,7 @@ def find_tissue(volume: Array, spacing_um: Spacing, job: Job) -> Array:
     if surface is not None:
         surface = _smooth_surface(surface.reshape(columns), spacing_um[0])
     if surface is not None:
-        extent[0] = np.rint(_interpolate(surface, (ny, nx))).clip(extent[0], extent[1])
+        extent[0] = np.rint(interpolate_cells(surface, (ny, nx))).clip(extent[0], extent[1])
     return extent
 
 
@@ -150,7 +150,7 @@ def _smooth_surface(surface: Array, step_um: float) -> Array | None:
     return np.asarray(bowl + around)
 
 
-def _interpolate(coarse: Array, shape: tuple[int, int]) -> Array:
+def interpolate_cells(coarse: Array, shape: tuple[int, int]) -> Array:
     """Bilinear between the columns' centres, and straight on beyond them."""
     for axis, size in enumerate(shape):
         count = coarse.shape[axis]

@@ -43,6 +43,13 @@ def write_stack(data: Array, spacing_um: Sequence[float], path: Path, job: Job) 
     )
 
 
+def write_picture(pixels: Array, path: Path) -> None:
+    """A PNG of (row, column) grey or (row, column, 3) RGB bytes. A mask becomes 0 and 255."""
+    from PIL import Image
+
+    Image.fromarray(pixels * np.uint8(255) if pixels.dtype == bool else pixels).save(path, "PNG")
+
+
 def read_stack(path: Path, shape: Sequence[int], *, is_mask: bool) -> Array:
     with opened(path, {}, Job(threads=1)) as stored:
         data = stored.read().reshape(shape)

@@ -1,0 +1,1 @@
+"""Train the 2D networks that segment the retina's vessels."""

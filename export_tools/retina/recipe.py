@@ -1,0 +1,104 @@
+"""Train the two networks and write their model set."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from export_tools.model_set import Export, Form, write_model_set
+from export_tools.retina.examples import Examples, Sources
+from export_tools.retina.unet import UNet
+from export_tools.training.loop import Schedule, optimise
+from octa_rt.arrays import Array
+from octa_rt.inference.model_set import ModelSet
+from octa_rt.inference.sessions import ort
+
+LEVELS = {"all": ((32, 1, 2), (32, 1, 1), (48, 2, 0)), "large": ((32, 1, 2), (48, 2, 1), (64, 3, 0))}
+"""Whether a vessel is a large one takes more context to tell than whether there is one."""
+
+_BATCH, _RATE = 8, 0.003
+_BYTES_PER_PIXEL = 200
+
+
+def train(
+    name: str,
+    sources: Sources,
+    steps: int,
+    seed: int,
+    checkpoints: Path,
+    device: str,
+    report: Callable[[int, float], object],
+) -> tuple[UNet, Examples]:
+    """Train the network `all` or `large`, or resume a run with the same data, length and seed."""
+    torch.manual_seed(seed)
+    network = UNet(LEVELS[name]).to(device)
+    examples = Examples(sources, name == "all", seed, meshes=min(2 + steps // 8, 96))
+
+    def loss(_: int, rng: np.random.Generator, __: bool) -> Tensor:
+        images, labels = torch.from_numpy(examples.batch(_BATCH, rng)).to(device)
+        logits = network(images).float()
+        found = logits.sigmoid()
+        dice: Tensor = (2 * (found * labels).sum() + 1) / (found.sum() + labels.sum() + 1)
+        return functional.binary_cross_entropy_with_logits(logits, labels) + 0.5 * (1 - dice)
+
+    data = hashlib.sha256()
+    for pair in (*sources.trees, *sources.real, *sources.drawn):
+        data.update(pair.image.tobytes() + pair.label.tobytes())
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    checkpoint = checkpoints / f"{name}_{steps}_{seed}_{data.hexdigest()[:12]}.pt"
+    optimise(network, loss, Schedule(steps, _RATE, seed, falling_share=0.8), checkpoint, report)
+    return network.cpu(), examples
+
+
+def export(trained: Mapping[str, tuple[UNet, Examples]], folder: Path, origin: Mapping[str, Any]) -> ModelSet:
+    """Write the ONNX files and their manifest. The examples calibrate the int8 forms."""
+    exports = {}
+    for name, (network, examples) in trained.items():
+        model, tile = network.to_onnx(), (1, 4096, 4096)
+        images = examples.batch(64, np.random.default_rng(0))[0]
+        forms = {
+            "cpu": Form(model, tile, _BYTES_PER_PIXEL),
+            "cpu-fast": Form(in_integers(model, images[:, :, None]), tile, _BYTES_PER_PIXEL),
+        }
+        alignment = (1, network.alignment, network.alignment)
+        exports[name] = Export(forms, ["flow"], (0, 0, 0), alignment, threshold=0.5, whole_slices=True)
+    return write_model_set(
+        folder,
+        exports,
+        name=folder.resolve().name,
+        origin=origin,
+        finest_um=(0.05, 7.5, 7.5),
+        coarsest_um=(500, 30, 30),
+        preprocessing={"method": "retina"},
+    )
+
+
+def in_integers(model: onnx.ModelProto, inputs: Array) -> onnx.ModelProto:
+    """The model in int8, with each tensor's range taken from (n, 1, z, y, x) `inputs`."""
+    quantization = import_module(f"{ort.__name__}.quantization")
+    feeds = iter([{"input": inputs}])
+    # The first layer has too few channels to gain.
+    first = next(node.name for node in model.graph.node if node.op_type == "Conv")
+    with TemporaryDirectory() as folder:
+        plain, quantised = Path(folder, "plain.onnx"), Path(folder, "int8.onnx")
+        quantization.quant_pre_process(model, plain, skip_optimization=True, skip_symbolic_shape=True)
+        quantization.quantize_static(
+            plain,
+            quantised,
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            quant_format=quantization.QuantFormat.QOperator,
+            op_types_to_quantize=["Conv", "Relu", "Add", "Resize"],
+            nodes_to_exclude=[first],
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+        )
+        return onnx.load(quantised)

@@ -1,0 +1,106 @@
+"""A small 2D U-Net (Ronneberger et al. 2015), shaped for ONNX Runtime's blocked layout.
+
+Nothing runs at full resolution: the first layer has a stride of 2 and the last gives a cell's four pixels as
+channels. Widths are multiples of 16, skips are sums and there is no normalisation, so every layer fuses into
+one convolution.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from export_tools.onnx_builder import Builder
+
+_CENTRE, _GAIN = 0.3, 4.0
+
+
+class Conv(nn.Module):
+    """One that keeps its shape learns a change to the identity. The weight is a matrix, as Muon needs."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int = 1) -> None:
+        super().__init__()
+        self.shape, self.stride, self.padding = (
+            (outputs, inputs, size, size),
+            stride,
+            (size - stride + 1) // 2,
+        )
+        identity, residual = torch.zeros(self.shape), inputs == outputs and stride == 1
+        if residual:
+            identity[..., size // 2, size // 2] = torch.eye(outputs)
+        self.register_buffer("identity", identity, persistent=False)
+        gain, taps = 0.4 if residual or size == 1 else 1.2, inputs * size * size
+        self.weight = nn.Parameter(torch.randn(outputs, taps) * gain / math.sqrt(taps))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def kernel(self) -> Tensor:
+        return self.weight.view(self.shape) + self.get_buffer("identity")
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = self.kernel().contiguous(memory_format=torch.channels_last)
+        return functional.conv2d(x, kernel, self.bias, self.stride, self.padding)
+
+    def write(self, b: Builder, x: str) -> str:
+        weights = (tensor.detach().cpu().numpy() for tensor in (self.kernel(), self.bias))
+        return b.op("Conv", x, *weights, strides=[self.stride] * 2, pads=[self.padding] * 4)
+
+
+class Level(nn.Module):
+    """Halves the resolution, and holds all the coarser levels. Each is (channels, layers down, layers up)."""
+
+    def __init__(self, inputs: int, levels: Sequence[tuple[int, int, int]]) -> None:
+        super().__init__()
+        (width, down, up), *coarser = levels
+        first = Conv(inputs, width, 6 if inputs == 1 else 3, stride=2)
+        self.down = nn.ModuleList([first, *(Conv(width, width, 3) for _ in range(down))])
+        self.coarser = Level(width, coarser) if coarser else None
+        self.narrow = Conv(coarser[0][0], width, 1) if coarser else None
+        self.up = nn.ModuleList(Conv(width, width, 3) for _ in range(up))
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.down:
+            x = layer(x).relu_()
+        if self.coarser and self.narrow:
+            x = x + functional.interpolate(self.narrow(self.coarser(x)), scale_factor=2)
+        for layer in self.up:
+            x = layer(x).relu_()
+        return x
+
+    def write(self, b: Builder, x: str) -> str:
+        for layer in self.down:
+            assert isinstance(layer, Conv)
+            x = b.op("Relu", layer.write(b, x))
+        if self.coarser and self.narrow:
+            coarse = self.narrow.write(b, self.coarser.write(b, x))
+            nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            x = b.op("Add", x, b.op("Resize", coarse, "", np.array([1.0, 1, 2, 2]), **nearest))
+        for layer in self.up:
+            assert isinstance(layer, Conv)
+            x = b.op("Relu", layer.write(b, x))
+        return x
+
+
+class UNet(nn.Module):
+    """(n, 1, y, x) images between 0 and 1 to logits. y and x are multiples of `alignment`."""
+
+    def __init__(self, levels: Sequence[tuple[int, int, int]]) -> None:
+        super().__init__()
+        self.alignment = 2 ** len(levels)
+        self.levels = Level(1, levels)
+        self.pixels = Conv(levels[0][0], 4, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return functional.pixel_shuffle(self.pixels(self.levels((images - _CENTRE) * _GAIN)), 2)
+
+    def to_onnx(self) -> onnx.ModelProto:
+        """(n, 1, z, y, x) to probabilities of that shape. The depth slices are the batch."""
+        b = Builder()
+        volume = b.input("input", ("n", 1, "z", "y", "x"))
+        images = b.op("Reshape", volume, b.op("Concat", [-1, 1], b.op("Shape", volume, start=3), axis=0))
+        x = self.pixels.write(b, self.levels.write(b, b.op("Mul", b.op("Sub", images, _CENTRE), _GAIN)))
+        pixels = b.op("DepthToSpace", b.op("Sigmoid", x), blocksize=2)
+        return b.model(b.op("Reshape", pixels, b.op("Shape", volume)))

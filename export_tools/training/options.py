@@ -1,0 +1,43 @@
+"""What the training commands have in common."""
+
+import argparse
+from pathlib import Path
+
+from octa_rt.errors import InputError
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number of 0 or more, not {text!r}")
+    return int(text)
+
+
+def add_training_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="DIR", help="the model set to write"
+    )
+    parser.add_argument("--seed", type=count, default=0)
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument("--threads", type=int, help="default: all cores")
+    parser.add_argument("--checkpoints", type=Path, metavar="DIR", help="default: checkpoints in the output")
+    parser.add_argument("--overwrite", action="store_true", help="replace a model set in the output folder")
+
+
+def prepare_training(args: argparse.Namespace) -> str:
+    """Check that a run can start and be written, and set PyTorch up for it. Returns the device."""
+    from export_tools.cli import require_extra
+
+    require_extra("train", "torch", "onnx")
+    import torch
+
+    from octa_rt.inference.model_set import MANIFEST
+    from octa_rt.job import thread_count
+
+    if (args.output / MANIFEST).exists() and not args.overwrite:
+        raise InputError(
+            f"{args.output} already holds a model set. Choose another folder or add --overwrite."
+        )
+    if args.device == "cuda" and not torch.cuda.is_available():
+        raise InputError("PyTorch finds no GPU. Install a CUDA build of it, or use --device cpu.")
+    torch.set_num_threads(thread_count(args.threads))
+    return "cuda" if args.device != "cpu" and torch.cuda.is_available() else "cpu"
