@@ -1,12 +1,14 @@
 """One run's threads, progress, cancellation and stage timings."""
 
+import math
+import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Protocol, TypeVar
-
-from joblib import cpu_count
 
 from octa_rt.errors import Cancelled, InputError
 
@@ -24,10 +26,20 @@ class Event(Protocol):
 def thread_count(threads: int | None) -> int:
     """`threads`, or by default the cores that this process may use."""
     if threads is None:
-        return int(cpu_count())
+        return _usable_cores()
     if threads < 1:
         raise InputError(f"The number of threads must be 1 or more, not {threads}.")
     return threads
+
+
+def _usable_cores() -> int:
+    cores = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
+        with suppress(OSError, ValueError):  # A container's share. Without one it is absent, or "max".
+            quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+            cores = min(cores, math.ceil(quota / period))
+    return cores
 
 
 class Job:
