@@ -8,6 +8,7 @@ DIR holds cortex_graphs/ (default: $OCTA_RT_DATA). Without it only the tubes are
 import argparse
 import os
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -76,15 +77,16 @@ def tube_errors(found: Measures, vessel: VesselNetwork) -> list[float]:
 def report_tubes(repeats: int) -> None:
     from scipy.ndimage import label
 
-    print("| Voxels | Method | One segment | Length | Tortuosity | Diameter |\n|---|---|---|---|---|---|")
+    print("| Voxels | Ends | Method | One segment | Length | Tortuosity | Diameter |")
+    print("|---|---|---|---|---|---|---|")
     methods: dict[str, Callable[[Array, Spacing], Measures]] = {"octa_rt": ours, "scikit-image, skan": peer}
-    for title, (spacing, radii) in GRIDS.items():
+    for (title, (spacing, radii)), ends in product(GRIDS.items(), ("round", "flat")):
         rng = np.random.default_rng(2020)
         rows: dict[str, list[list[float]]] = {name: [] for name in methods}
         for radius in radii:
             for kind in KINDS * (repeats if radius < 8 else 1):
                 vessel = tube(kind, radius, rng)
-                mask = framed_mask(vessel, spacing, rng.random(3) * spacing)
+                mask = framed_mask(vessel, spacing, rng.random(3) * spacing, flat_ends=ends == "flat")
                 if label(mask, np.ones((3, 3, 3)))[1] != 1:  # It fell between two slices.
                     continue
                 for name, method in methods.items():
@@ -93,7 +95,9 @@ def report_tubes(repeats: int) -> None:
         for name, table in rows.items():
             single, *errors = np.abs(table).T
             cells = " | ".join(f"{error.mean():.1%}, {error.max():.1%}" for error in errors)
-            print(f"| {title} | {name} | {single.sum():.0f} of {len(single)} | {cells} |", flush=True)
+            print(
+                f"| {title} | {ends} | {name} | {single.sum():.0f} of {len(single)} | {cells} |", flush=True
+            )
     print("\nEach cell is the mean and the largest absolute error.\n")
 
 

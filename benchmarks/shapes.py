@@ -29,9 +29,20 @@ def polyline(points_um: Array, radius_um: float) -> VesselNetwork:
     return VesselNetwork(np.asarray(points_um, float), np.full(count, float(radius_um)), edges)
 
 
-def framed_mask(network: VesselNetwork, spacing_um: Spacing, shift_um: Array | float = 0.0) -> Array:
-    """The network's mask in a volume just large enough to keep it clear of the faces."""
+def framed_mask(
+    network: VesselNetwork, spacing_um: Spacing, shift_um: Array | float = 0.0, *, flat_ends: bool = False
+) -> Array:
+    """The network's mask in a volume just large enough to keep it clear of the faces.
+
+    `flat_ends` cuts the round caps off a `polyline`.
+    """
     radii, margin = network.radii_um[:, None], 3 * np.array(spacing_um)
     network = network.moved(margin + shift_um - (network.points_um - radii).min(axis=0))
     shape = np.ceil(((network.points_um + radii).max(axis=0) + margin) / spacing_um).astype(int)
-    return draw_mask(network, tuple(shape.tolist()), spacing_um)
+    mask = draw_mask(network, tuple(shape.tolist()), spacing_um)
+    for tip, before, next_before in (network.points_um[:3], network.points_um[:-4:-1]) if flat_ends else ():
+        voxels, heading = np.argwhere(mask), 3 * tip - 4 * before + next_before
+        offsets = voxels * spacing_um - tip
+        on_cap = (offsets @ heading > 0) & (np.linalg.norm(offsets, axis=1) < 1.05 * radii.max())
+        mask[tuple(voxels[on_cap].T)] = False
+    return mask

@@ -1,9 +1,13 @@
 """From a mask to a measured graph: the stages in their order."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,7 +20,7 @@ from octa_rt.graph.bridging import bridge_gaps
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.centring import centre_lines
 from octa_rt.graph.lumen import Lumen
-from octa_rt.graph.pruning import prune_short, prune_spurs, prune_unseen
+from octa_rt.graph.pruning import prune_short, prune_unseen, prune_wall
 from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.graph.voxels import trace_skeleton, voxels_of, with_bridge_voxels
 from octa_rt.io.layout import shape_text
@@ -34,6 +38,8 @@ from octa_rt.skeleton.bits import draw_voxels
 from octa_rt.skeleton.orientation import Mirror
 from octa_rt.skeleton.recentring import recentre
 from octa_rt.skeleton.thinning import face_anchors, thin
+
+T = TypeVar("T")
 
 _BYTES_PER_VOXEL, _BYTES_PER_VOXEL_WITH_IMAGE = 5, 12
 
@@ -142,23 +148,36 @@ def build_graph(
 
     `tissue` and `origin_um` are the `bounds` and `origin_um` of `Tissue`.
     """
+    extent = Tissue(mask.shape, spacing_um, tissue, origin_um)
     with job.stage("thinning"):
         mirror = Mirror.picked_by(mask)
-        turned = np.ascontiguousarray(mirror.volume(mask))
+        turned = mirror.copied(mask, job)
         lumen = Lumen(turned, spacing_um, job, fill_cavities(turned, job))
-        voxels = thin(lumen.filled, spacing_um, job, face_anchors(lumen.filled, spacing_um, job))
+        with _meanwhile(partial(mask_measures, mask, extent, settings), job) as measure_mask:
+            voxels = thin(lumen.filled, spacing_um, job, face_anchors(lumen.filled, spacing_um, job))
         image = None if image is None else mirror.volume(np.ascontiguousarray(image, np.float32))
     lines, specks, voxels = _measured_lines(voxels, lumen, image, settings)
     del lumen, turned, image
     with job.stage("measuring"):
         lines = replace(lines, points=mirror.points(lines.points, np.array(spacing_um)))
         specks = mirror.points(specks, np.array(spacing_um))
-        extent = Tissue(mask.shape, spacing_um, tissue, origin_um)
         graph, of_nodes = with_centralities(tabulate(lines, extent, settings, specks=specks), job)
-        of_mask = mask_measures(mask, extent, settings, job)
+        of_mask = measure_mask()
         of_graph = graph_measures(graph, extent, settings, of_mask)
         skeleton = draw_voxels(mirror.points(voxels), mask.shape)
     return skeleton, graph, {**of_graph, **of_mask, **of_nodes, "by_depth": of_graph["by_depth"]}
+
+
+@contextmanager
+def _meanwhile(task: Callable[[Job], T], job: Job) -> Iterator[Callable[[], T]]:
+    """Do `task` on the threads that a serial block leaves idle, or else when its result is asked for."""
+    if job.threads == 1:
+        yield partial(task, job)
+        return
+    others = copy(job)
+    others.threads -= 1
+    with ThreadPoolExecutor(1, thread_name_prefix="octa_rt") as pool:
+        yield pool.submit(task, others).result
 
 
 def _measured_lines(
@@ -171,8 +190,8 @@ def _measured_lines(
     with job.stage("centrelines"):
         # Each point remembers its traced line, so that the voxels of a pruned one can leave the skeleton.
         first = centre_lines(traced.with_values(source=traced.line), lumen, from_voxels=True)
-        # Only now do the spurs of a wide vessel come to lie along its axis.
-        lines = prune_spurs(first.merged(), lumen, settings.prune_radii)
+        # Only now do the spurs and loops of a wide vessel come to lie along its axis.
+        lines = prune_wall(first.merged(), lumen, settings.prune_radii)
         gone = np.setdiff1d(first.values["source"], lines.values["source"])
         lines = centre_lines(lines, lumen, from_voxels=False).merged()
         lines = measure_sections(lines, lumen).with_values(bridged=np.zeros(len(lines.points), bool))

@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from octa_rt.arrays import Array
-from octa_rt.graph.centrelines import Centrelines
+from octa_rt.graph.centrelines import Centrelines, norms
+from octa_rt.graph.folds import unfolded
 from octa_rt.graph.lumen import Lumen, Sections
 from octa_rt.graph.nodes import Stubs, place_free_ends, place_junctions
 from octa_rt.graph.tracing import components, offsets
@@ -29,6 +30,7 @@ def centre_lines(lines: Centrelines, lumen: Lumen, *, from_voxels: bool) -> Cent
         lines = lines.resampled(1.7 * lumen.pitch).smoothed(np.maximum(1.5 * lumen.spacing.max(), radius))
     node_radius = end_radii(lines, lumen, radius)
     centred, radius, at_face = _centred(lines, lumen, lumen.sections(lines, radius), node_radius)
+    centred = unfolded(centred, radius, (lines.degrees == 1) & ~at_face)
     lines, keep = _merge_junctions(centred, node_radius)
     # Just enough smoothing to hide the voxels, so that real bends keep their length.
     coarsest = lumen.spacing.max()
@@ -80,11 +82,14 @@ def _centred(
         heading = np.where((np.einsum("nk,nk->n", heading, own) > 0.7)[:, None], heading, own)
         # One section of a vessel a few voxels wide says little about its size.
         local = radius[row] / (radius[row] + 3 * lumen.spacing.max())
+        back = (radius[row] + 3 * lumen.spacing.max()) / np.maximum(lines.steps[lines.starts[row] + 1], 1e-9)
+        back = np.clip(at - (2 * side - 1) * (back + 0.463).astype(np.int64), *span[row].T)
         return Stubs(
             node=lines.ends[chosen],
             tip=lines.points[lines.tips[chosen]],
             point=axes.points[at],
             direction=heading * (2 * side - 1)[:, None],
+            behind=axes.points[back],
             radius=local * sections.radius[at] + (1 - local) * radius[row],
             node_radius=node_radius[chosen],
             trust=np.minimum(extent / (2 * radius[row] + 2 * lumen.pitch), 1) * ~bare[row],
@@ -120,9 +125,10 @@ def _noise_scale(lines: Centrelines, lumen: Lumen, sections: Sections, plain: Ar
 def _between(lines: Centrelines, keep: Array, tips: Array) -> Centrelines:
     """The `keep` points between new (lines, 2, 3) `tips`, less those that a tip has moved past."""
     back = lines.points[lines.tips] - tips
-    moved = np.linalg.norm(back, axis=2)
+    outwards = lines.tangents[lines.tips] * np.array([[-1], [1]])
+    moved = norms(back) * (np.einsum("nsk,nsk->ns", back, outwards) > 0)
     for side, along in enumerate((lines.arc, lines.lengths[lines.line] - lines.arc)):
-        near = np.flatnonzero(keep & (along <= 1.5 * moved[lines.line, side]))
+        near = np.flatnonzero(keep & (along < 1.5 * moved[lines.line, side]))
         line = lines.line[near]
         keep[near[np.einsum("nk,nk->n", lines.points[near] - tips[line, side], back[line, side]) > 0]] = False
     keep[lines.tips] = True

@@ -108,7 +108,7 @@ class Lumen:
             )
             return np.sort(reach.reshape(stop - start, -1))
 
-        pieces = self.job.map_range(piece, len(points), _POINTS_PER_PIECE)
+        pieces = self.job.map_range(piece, len(points), _POINTS_PER_PIECE // 4)
         return np.concatenate([np.empty((0, len(_ALL_ROUND))), *pieces])
 
     def sections(self, lines: Centrelines, radius: Array) -> Sections:

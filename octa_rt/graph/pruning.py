@@ -6,6 +6,7 @@ import numpy as np
 
 from octa_rt.arrays import Array
 from octa_rt.graph.centrelines import Centrelines, norms, unit
+from octa_rt.graph.loops import open_tiny_loops
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.tracing import incidence
 from octa_rt.jit import inline, kernel
@@ -15,7 +16,16 @@ _WIDE_VOXELS = 6.0
 _BRIGHT = 0.75
 
 
-def prune_spurs(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
+def prune_wall(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
+    """Remove the tiny loops and the spurs that a rough wall makes, until none is left."""
+    while True:
+        count = len(lines)
+        lines = _prune_spurs(open_tiny_loops(lines, lumen, radii), lumen, radii)
+        if len(lines) == count:
+            return lines
+
+
+def _prune_spurs(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
     """Remove free branches that never reach further from their parent's axis than `radii` times its radius.
 
     Two voxels are allowed on top of that. A branch that runs along inside its parent goes too.

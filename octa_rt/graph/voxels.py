@@ -4,9 +4,8 @@ import numpy as np
 
 from octa_rt.arrays import Array
 from octa_rt.graph.centrelines import Centrelines
-from octa_rt.graph.loops import open_tiny_loops
 from octa_rt.graph.lumen import Lumen
-from octa_rt.graph.pruning import prune_spurs
+from octa_rt.graph.pruning import prune_wall
 from octa_rt.graph.tracing import link_voxels
 from octa_rt.skeleton.thinning import trim_corners
 
@@ -14,12 +13,8 @@ from octa_rt.skeleton.thinning import trim_corners
 def trace_skeleton(voxels: Array, lumen: Lumen, prune_radii: float) -> tuple[Centrelines, Array]:
     """The skeleton's lines without the spurs and loops of a rough wall, and the places of voxels on their own."""
     links, places = link_voxels(voxels, lumen.mask.shape), voxels * lumen.spacing
-    lines = Centrelines.traced(places, links, {})
-    while True:
-        count = len(lines)
-        lines = prune_spurs(open_tiny_loops(lines, lumen, prune_radii), lumen, prune_radii)
-        if len(lines) == count:
-            return lines, places[np.bincount(links.ravel(), minlength=len(voxels)) == 0]
+    lines = prune_wall(Centrelines.traced(places, links, {}), lumen, prune_radii)
+    return lines, places[np.bincount(links.ravel(), minlength=len(voxels)) == 0]
 
 
 def voxels_of(traced: Centrelines, specks: Array, lumen: Lumen) -> Array:

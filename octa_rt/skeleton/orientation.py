@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from octa_rt.arrays import Array, read_only
+from octa_rt.job import Job
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,14 @@ class Mirror:
     def volume(self, volume: Array) -> Array:
         """A view."""
         return np.flip(volume, self.axes)
+
+    def copied(self, volume: Array, job: Job) -> Array:
+        """In C order, which takes a copy unless no axis is reversed."""
+        if not self.axes:
+            return np.ascontiguousarray(volume)
+        view, turned = self.volume(volume), np.empty(volume.shape, volume.dtype)
+        job.map_slabs(lambda z0, z1: np.copyto(turned[z0:z1], view[z0:z1]), volume.shape)
+        return turned
 
     def points(self, points: Array, spacing: Array | int = 1) -> Array:
         """(n, 3) voxels, or places in µm if the `spacing` is given."""

@@ -6,7 +6,10 @@ from octa_rt.arrays import Array
 from octa_rt.job import Job
 from octa_rt.skeleton.bits import BitGrid
 from octa_rt.skeleton.orientation import flattened
-from octa_rt.skeleton.topology import classify, climb, neighbours, new_memo
+from octa_rt.skeleton.topology import classify, climb, new_memo
+
+_SLAB_SLICES = 32
+_SEAM_SLICES = 2  # A voxel's turn touches nothing further from it.
 
 
 def recentre(voxels: Array, mask: Array, image: Array, job: Job) -> Array:
@@ -19,17 +22,25 @@ def recentre(voxels: Array, mask: Array, image: Array, job: Job) -> Array:
     grid, (flat, layout) = BitGrid(mask.shape), flattened(image)
     bits = grid.pack_voxels(voxels)
     unused = grid.pack(mask) & ~bits
-    addresses = grid.addresses(voxels)
-    ends = addresses[classify(bits, addresses, grid.plane, grid.row)[1]]
-    waiting, memo = addresses[~np.isin(addresses, ends)], new_memo()
-    while len(waiting):
-        job.check()
-        indices = layout[0] + grid.voxels_at(waiting) @ np.array(layout[1:])
-        left, joined = climb(bits, unused, waiting, grid.plane, grid.row, flat, indices, layout[1:], memo)
-        joined = joined[joined > 0]
-        stirred = np.sort(neighbours(bits, np.concatenate([waiting[left], joined]), grid.plane, grid.row))
-        stirred = stirred[np.diff(stirred, prepend=0) > 0]
-        # New voxels come last, or an activated one would be the first to be deleted again.
-        older = stirred[~np.isin(stirred, np.concatenate([ends, joined]), assume_unique=True)]
-        waiting = np.concatenate([older, joined])
+    calm, addresses = grid.empty(), grid.addresses(voxels)
+    waiting = addresses[~classify(bits, addresses, grid.plane, grid.row)[1]]
+
+    def settle(waiting: Array, low: int, high: int) -> Array:
+        """Work between two addresses until nothing changes there. Returns the voxels that wait elsewhere."""
+        memo, elsewhere = new_memo(), [waiting[:0]]
+        while len(waiting):
+            job.check()
+            here = (waiting >= low) & (waiting < high)
+            elsewhere.append(waiting[~here])
+            waiting = climb(bits, unused, calm, waiting[here], grid.plane, grid.row, flat, layout, memo)
+        return np.concatenate(elsewhere)
+
+    def slab(z: int) -> Array:
+        low, high, seam = z * grid.plane, (z + _SLAB_SLICES) * grid.plane, _SEAM_SLICES * grid.plane
+        return settle(waiting[(waiting >= low) & (waiting < high)], low + seam, high - seam)
+
+    # Slabs are independent but for their seams. They start from the skeleton, so that padding changes nothing.
+    slices = waiting // grid.plane
+    seams = job.map(slab, range(slices.min(), slices.max() + 1, _SLAB_SLICES)) if len(slices) else []
+    settle(np.concatenate([waiting[:0], *seams]), 0, 8 * len(bits))
     return grid.voxels(bits)

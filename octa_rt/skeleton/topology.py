@@ -166,56 +166,59 @@ def classify(bits: Array, addresses: Array, plane: int, row: int) -> tuple[Array
 def climb(
     bits: Array,
     unused: Array,
-    addresses: Array,
+    calm: Array,
+    waiting: Array,
     plane: int,
     row: int,
     image: Array,
-    indices: Array,
-    steps: tuple[int, int, int],
+    layout: tuple[int, int, int, int],
     memo: Array,
-) -> tuple[Array, Array]:
-    """Apply the first of delete, move and activate that fits to each voxel in turn.
+) -> Array:
+    """Apply the first of delete, move and activate that fits to each `waiting` voxel of the skeleton `bits`.
 
-    The voxels are at `addresses` in the skeleton `bits`, and at `indices` in the flat `image`. Only voxels set in
-    `unused` may join the skeleton, and they leave `unused` when they do. Returns for each voxel whether it left, and
-    the address of the one that joined for it, or 0.
+    Only voxels set in `unused` may join the skeleton, and they leave `unused` when they do. Returns the voxels that
+    wait next: those beside a change that were set in `calm`, which a voxel is unless it waits or must stay.
+    `image` and `layout` are those of `flattened`.
     """
-    left, joined = np.zeros(len(addresses), np.bool_), np.zeros(len(addresses), np.int64)
-    for i, address in enumerate(addresses):
+    stirred, count = np.empty(53 * len(waiting), np.int64), 0
+    for address in waiting:
         own = _cube(bits, address, plane, row)
-        left[i] = _remembered_kind(own, memo) == _SIMPLE
-        free = 0 if left[i] else _cube(unused, address, plane, row)
-        to_move = to_activate = image[indices[i]]
+        leaves, joins = _remembered_kind(own, memo) == _SIMPLE, 0
+        free = 0 if leaves else _cube(unused, address, plane, row)
+        z, y, x = address // plane - 1, address % plane // row - 1, address % row - 8
+        index = layout[0] + z * layout[1] + y * layout[2] + x * layout[3]
+        to_move = to_activate = image[index]
         for place in range(27):
             if not free >> place & 1:
                 continue
-            dz, dy, dx = place // 9 - 1, place // 3 % 3 - 1, place % 3 - 1
-            value = image[indices[i] + dz * steps[0] + dy * steps[1] + dx * steps[2]]
+            value = image[index + _offset(place, layout[1], layout[2], layout[3])]
             if not value > to_move:
                 continue
-            other = address + dz * plane + dy * row + dx
+            other = address + _offset(place, plane, row, 1)
             cube = _cube(bits, other, plane, row)
             if _is_end(cube) or _remembered_kind(cube, memo) != _SIMPLE:
                 continue
             if _remembered_kind(own | 1 << place, memo) == _SIMPLE:
-                left[i], joined[i], to_move = True, other, value
-            elif not left[i] and value > to_activate:
-                joined[i], to_activate = other, value
-        if joined[i]:
-            _flip(bits, joined[i])
-            _flip(unused, joined[i])
-        if left[i]:
-            _flip(bits, address)
-    return left, joined
+                leaves, joins, to_move = True, other, value
+            elif not leaves and value > to_activate:
+                joins, to_activate = other, value
+        _flip(bits if leaves else calm, address)
+        for changed in (address * leaves, joins):
+            beside = _cube(calm, changed, plane, row) if changed else 0
+            for place in range(27 if beside else 0):
+                if beside >> place & 1:
+                    stirred[count] = changed + _offset(place, plane, row, 1)
+                    _flip(calm, stirred[count])
+                    count += 1
+        if joins:  # After its neighbours, or an activated voxel would be the first to be deleted again.
+            _flip(bits, joins)
+            _flip(unused, joins)
+            stirred[count] = joins
+            count += 1
+    return stirred[:count].copy()
 
 
-@kernel
-def neighbours(bits: Array, addresses: Array, plane: int, row: int) -> Array:
-    """The addresses of the set voxels beside each of `addresses`, with repeats."""
-    found, count = np.empty(26 * len(addresses) + 1, np.int64), 0
-    for address in addresses:
-        cube = _cube(bits, address, plane, row)
-        for place in range(27):
-            found[count] = address + (place // 9 - 1) * plane + (place // 3 % 3 - 1) * row + place % 3 - 1
-            count += cube >> place & 1
-    return found[:count].copy()
+@inline
+def _offset(place: int, z: int, y: int, x: int) -> int:
+    """From the centre of a cube to one of its 27 places, given the step along each axis."""
+    return (place // 9 - 1) * z + (place // 3 % 3 - 1) * y + (place % 3 - 1) * x

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from octa_rt.graph.centrelines import Centrelines
+from octa_rt.graph.folds import unfolded
 
 
 @pytest.fixture
@@ -38,3 +39,14 @@ def test_merging_undoes_splitting(lines):
     assert np.array_equal(whole.points, lines.points)
     assert np.array_equal(whole.values["n"], lines.values["n"])
     assert np.array_equal(whole.ends, lines.ends)
+
+
+def test_folds_are_cut_out_and_a_hairpin_is_not():
+    def length(x, y, dead_ends):
+        points = np.stack([np.zeros(len(x)), y, x], axis=1).astype(float)
+        line = Centrelines(points, np.array([0, len(x)]), np.array([[0, 1]])).resampled(0.5)
+        return unfolded(line, np.array([2.0]), np.full((1, 2), dead_ends)).lengths[0]
+
+    assert length([0, 20, 12, 40], [0, 0, 0, 0], False) == pytest.approx(40, abs=0.1)
+    assert length([8, 0, 40, 33], [0, 0, 0, 0], True) == pytest.approx(40, abs=0.6)
+    assert length([0, 10, 10, 0], [0, 0, 4, 4], True) == pytest.approx(24, abs=0.4)

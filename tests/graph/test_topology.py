@@ -142,16 +142,19 @@ def test_noise_gives_a_consistent_graph_with_every_component(seed):
     assert (graph.segments["diameter_um"] > 0).all()
 
 
-@pytest.mark.parametrize("radius", [3, 5, 9])
-def test_a_rough_or_porous_vessel_is_one_segment(radius):
+@pytest.mark.parametrize(
+    ("spacing", "radius", "within"),
+    [(CUBIC, 3, 0.06), (CUBIC, 5, 0.03), (CUBIC, 9, 0.03), ((3.0, 1.0, 1.0), 5, 0.1)],
+)
+def test_a_rough_or_porous_vessel_is_one_segment(spacing, radius, within):
     rng = np.random.default_rng(radius)
-    for _ in range(2):
+    for _ in range(2 if radius > 5 else 6):
         vessel = tube("bent", radius, rng)
-        mask = framed_mask(vessel, CUBIC)
+        mask = framed_mask(vessel, spacing)
         wall = ndimage.binary_dilation(mask) ^ ndimage.binary_erosion(mask)
         rough = mask ^ (rng.random(mask.shape) < np.where(wall, 0.3, 0.05 * mask))
-        result = extract_graph(rough, CUBIC, min_component_voxels=50)
-        assert lengths(result) == pytest.approx([vessel.edge_lengths_um.sum()], rel=0.06)
+        result = extract_graph(rough, spacing, min_component_voxels=50)
+        assert lengths(result) == pytest.approx([vessel.edge_lengths_um.sum()], rel=within)
 
 
 def test_pruning_follows_the_local_radius():

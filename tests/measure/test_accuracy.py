@@ -11,13 +11,24 @@ CUBIC, TALL = (1.0, 1.0, 1.0), (3.0, 1.0, 1.0)
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
-    ("spacing", "radius"), [(CUBIC, 1.5), (CUBIC, 2.5), (CUBIC, 5), (CUBIC, 12), (TALL, 4.5), (TALL, 12)]
+    ("spacing", "radius"), [(CUBIC, 1.5), (CUBIC, 2.5), (CUBIC, 5), (CUBIC, 12), (TALL, 3), (TALL, 12)]
 )
 def test_tubes_at_random_angles(kind, radius, spacing):
     rng = np.random.default_rng(7)
     for _ in range(4 if radius < 8 else 1):
         vessel = tube(kind, radius, rng)
         found = ours(framed_mask(vessel, spacing, rng.random(3) * spacing), spacing)
+        assert found["n_segments"] == 1
+        assert (np.abs(tube_errors(found, vessel)) < [0.02, 0.02, 0.05]).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("spacing", "radius"), [(CUBIC, 2), (CUBIC, 3), (CUBIC, 7), (TALL, 4.5), (TALL, 7)])
+def test_tubes_with_flat_ends(kind, radius, spacing):
+    rng = np.random.default_rng(8)
+    for _ in range(2):
+        vessel = tube(kind, radius, rng)
+        found = ours(framed_mask(vessel, spacing, rng.random(3) * spacing, flat_ends=True), spacing)
         assert found["n_segments"] == 1
         assert (np.abs(tube_errors(found, vessel)) < [0.02, 0.02, 0.05]).all()
 

@@ -77,6 +77,21 @@ def test_recentring_keeps_topology_and_ends_inside_the_mask(mask, levels):
     assert moved[skeleton][neighbour_counts(skeleton) == 1].all()
 
 
+def test_recentring_is_the_same_on_any_threads_and_crosses_its_slabs():
+    rng = np.random.default_rng(0)
+    mask = ndimage.binary_fill_holes(ndimage.gaussian_filter(rng.normal(size=(110, 30, 30)), 2) > 0.02)
+    image = ndimage.gaussian_filter(rng.random(mask.shape, np.float32), 2)
+    voxels = np.argwhere(octa_rt.skeletonize(mask))
+    moved = recentre(voxels, mask, image, Job(1))
+    assert topology(draw_voxels(moved, mask.shape)) == topology(mask)
+    assert np.array_equal(recentre(voxels, mask, image, Job(3)), moved)
+    assert np.array_equal(recentre(voxels + 5, np.pad(mask, 5), np.pad(image, 5), Job(2)) - 5, moved)
+    grid = BitGrid(mask.shape)
+    simple, end = classify(grid.pack_voxels(moved), grid.addresses(moved), grid.plane, grid.row)
+    was_end = classify(grid.pack_voxels(voxels), grid.addresses(voxels), grid.plane, grid.row)[1]
+    assert set(map(tuple, moved[simple | end])) <= set(map(tuple, voxels[was_end]))
+
+
 def test_recentring_finds_the_bright_ridge():
     z, y, _ = np.indices((15, 15, 50))
     mask, line = np.hypot(z - 7, y - 7) <= 6, (z == 7) & (y == 7)
