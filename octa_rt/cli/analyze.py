@@ -6,7 +6,6 @@ With one input the results go in DIR. With several they go in DIR/<name>/, besid
 import argparse
 import glob
 import sys
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,7 +51,7 @@ def open_pipeline(recipe: "Recipe") -> "Pipeline":
     return pipeline
 
 
-def print_device(pipeline: "LoadedModels | Pipeline") -> None:
+def print_device(pipeline: "LoadedModels") -> None:
     reason = f" (CUDA does not work: {pipeline.why_not_cuda})" if pipeline.why_not_cuda else ""
     print(f"Device: {pipeline.device}{reason}", file=sys.stderr, flush=True)
 
@@ -96,13 +95,7 @@ def _run_one(source: Path, output: Path, recipe: "Recipe") -> int:
     with open_pipeline(recipe) as pipeline, progress_bars() as progress:
         result = analyse(pipeline, Task(source, output), recipe, progress)
     print(describe(result.summary, output))
-    _tell_of_reviews(output)
     return 0
-
-
-def _tell_of_reviews(folder: Path) -> None:
-    if any(folder.glob("reviewed*")) and (notice := import_module("octa_rt.review.journal").notice(folder)):
-        print(notice, flush=True)
 
 
 class Tally:
@@ -125,7 +118,6 @@ class Tally:
             print(f"{task.source.name}: skipped, finished before: {task.folder}", flush=True)
         else:
             print(f"{task.source.name}: {describe(read_summary(task.folder), task.folder)}", flush=True)
-            _tell_of_reviews(task.folder)
         if self._cohort:
             self._cohort.add(outcome)
             try:

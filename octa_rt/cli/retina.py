@@ -10,7 +10,7 @@ from typing import Any
 from octa_rt.cli import options
 from octa_rt.cli.analyze import print_device
 from octa_rt.cli.graph_options import add_graph_options
-from octa_rt.cli.progress import progress_bars
+from octa_rt.cli.progress import progress_bars, with_review_notice
 from octa_rt.cli.read_options import add_read_options, read_keywords
 from octa_rt.errors import InputError
 
@@ -115,7 +115,6 @@ def run(args: argparse.Namespace) -> int:
     parts.append(
         "no FAZ found" if summary["faz_area_mm2"] is None else f"FAZ {summary['faz_area_mm2']:.3f} mm²"
     )
-    print(
-        f"{', '.join(parts)}, in {sum(summary['timings_s'].values()):.1f} s on {summary['device']}: {args.output}"
-    )
+    ending = f"in {sum(summary['timings_s'].values()):.1f} s on {summary['device']}: {args.output}"
+    print(with_review_notice(", ".join([*parts, ending]), args.output))
     return 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from octa_rt.arrays import Array
 
-_NOISE, _BED = 0.08, 0.28
+_NOISE, _BED = 0.08, 0.26
 """On the scale from black to white."""
 _SHADING_UM = 45.0
 
@@ -49,4 +49,4 @@ def lateral_gains(projection: Array, pixel_um: Sequence[float]) -> Array:
     from scipy import ndimage
 
     around = ndimage.gaussian_filter(projection, [_SHADING_UM / step for step in pixel_um])
-    return np.asarray(np.clip(_BED / np.maximum(around, _NOISE), 0.7, 2), np.float32)
+    return np.asarray(np.clip(_BED / np.maximum(around, _NOISE), 0.7, 1.4), np.float32)

@@ -35,8 +35,11 @@ def find_faz(vessels: Array, analysed: Array, pixel_um: Sequence[float]) -> Faz 
     from scipy import ndimage
     from skimage.measure import find_contours
 
-    pieces, _ = ndimage.label(vessels, np.ones((3, 3)))
-    walls = vessels & (np.bincount(pieces.ravel()) * math.prod(pixel_um) >= _SPECK_UM2)[pieces]
+    # A dim capillary is a row of dots, and counts. A speck on its own does not.
+    pieces, _ = ndimage.label(ndimage.binary_dilation(vessels, np.ones((3, 3))))
+    walls = (
+        vessels & (np.bincount(pieces.ravel(), vessels.ravel()) * math.prod(pixel_um) >= _SPECK_UM2)[pieces]
+    )
     unknown = np.pad(~analysed[1:-1, 1:-1], 1, constant_values=True)
     clearance = ndimage.distance_transform_edt(~(walls | unknown), pixel_um)
     y, x = ((np.arange(n) - (n - 1) / 2) * step for n, step in zip(vessels.shape, pixel_um, strict=True))
