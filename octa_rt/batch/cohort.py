@@ -1,7 +1,9 @@
 """cohort.csv: a row for each result in a folder, and for each scan that failed."""
 
 import csv
+import io
 import os
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from octa_rt.batch.task import Outcome
 from octa_rt.errors import InputError
 from octa_rt.io import folder as folders
 from octa_rt.io.summary import read_summary
-from octa_rt.io.tables import as_text
+from octa_rt.io.tables import as_text, read_text
 
 _FIRST_COLUMNS = ("name", "input", "status", "error")
 
@@ -28,7 +30,7 @@ class Cohort:
         self._read()
         folder.mkdir(parents=True, exist_ok=True)
         self._rows: dict[str, dict[str, Any]] = {}
-        self._columns = dict.fromkeys(_FIRST_COLUMNS)
+        self._columns, self._stale = dict.fromkeys(_FIRST_COLUMNS), True
         for result in folder.iterdir():
             with suppress(InputError, KeyError):
                 if folders.our_files(result):
@@ -43,43 +45,73 @@ class Cohort:
             self._set(row | {"error": str(error)})
 
     def _set(self, row: dict[str, Any]) -> None:
+        self._stale |= self._rows.get(row["name"]) != row
         self._rows[row["name"]] = row
         self._columns |= dict.fromkeys(row)
 
     def write(self) -> None:
         """Columns that the user has added to the file, such as each scan's group, are kept."""
-        ours, before = self._columns, self._read()
-        added = dict.fromkeys(
-            column for row in before.values() for column in row if column and column not in ours
-        )
+        if not self._stale and self.path.exists():
+            return
+        header, before = self._read()
+        added = [column for column in header if column not in self._columns]
+        rows = [
+            {key: as_text(cell) if isinstance(cell, str) else cell for key, cell in self._rows[name].items()}
+            for name in natsorted(self._rows)
+        ]
+        # A spreadsheet turns a name such as 007 into a number, but leaves the input 007.tif alone.
+        by_name, by_input = ({row[key]: row for row in rows} for key in ("name", "input"))
+        inputs = Counter(row["input"] for row in rows)
+        for old in before:
+            theirs = {column: old[column] for column in added if old[column]}
+            row = by_name.get(old["name"]) or (by_input[old["input"]] if inputs[old["input"]] == 1 else None)
+            if row is not None and not theirs.keys() & row.keys():
+                row |= theirs
+            elif theirs:
+                rows.append({"name": old["name"], "input": old["input"], "status": "no result"} | theirs)
         partial = self.path.with_name(f".cohort-{os.getpid()}.partial")
         try:
             # The byte order mark tells Excel that the scans' names are UTF-8.
             with partial.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-                writer = csv.DictWriter(file, [*ours, *added])
+                writer = csv.DictWriter(file, [*self._columns, *added])
                 writer.writeheader()
-                for name in natsorted(self._rows):
-                    row = {
-                        key: as_text(c) if isinstance(c, str) else c for key, c in self._rows[name].items()
-                    }
-                    writer.writerow(
-                        row | {column: before.get(row["name"], {}).get(column) for column in added}
-                    )
+                writer.writerows(rows)
             partial.replace(self.path)
         finally:
             partial.unlink(missing_ok=True)
+        self._stale = False
 
-    def _read(self) -> dict[str, dict[str, str]]:
-        """The file's rows by name."""
+    def _read(self) -> tuple[list[str], list[dict[str, str]]]:
+        """The file's header and rows, also after a spreadsheet has saved it in its own way."""
         if not self.path.exists():
-            return {}
-        with suppress(UnicodeError, csv.Error), self.path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.DictReader(file)
-            if set(reader.fieldnames or ()) >= set(_FIRST_COLUMNS):
-                return {row["name"]: row for row in reader}
+            return [], []
+        text = read_text(self.path)
+        for separator in ",;\t":
+            with suppress(csv.Error, ValueError):
+                lines = csv.reader(
+                    io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True
+                )
+                header, *rows = filter(any, lines)
+                if set(header) >= set(_FIRST_COLUMNS):
+                    names = _distinct_names(header, rows)
+                    return list(names.values()), [
+                        {name: row[at] if at < len(row) else "" for at, name in names.items()} for row in rows
+                    ]
         raise InputError(
             f"{self.path} is not as octa_rt writes it, and would be replaced. Rename or move it."
         )
+
+
+def _distinct_names(header: list[str], rows: list[list[str]]) -> dict[int, str]:
+    """By position. A column of notes may have no heading, or that of another."""
+    names: dict[int, str] = {}
+    for at in range(max(map(len, (header, *rows)))):
+        name = header[at] if at < len(header) else ""
+        if name and name not in names.values():
+            names[at] = name
+        elif any(row[at] for row in rows if at < len(row)):
+            names[at] = f"{name or 'column'} {at + 1}"
+    return names
 
 
 def _row(folder: Path) -> dict[str, Any]:

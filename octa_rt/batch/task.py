@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from octa_rt.errors import InputError
 from octa_rt.inference.model_set import MANIFEST, load_model_set
 from octa_rt.io import folder as folders
-from octa_rt.io.formats.opening import is_hidden, known_ending
+from octa_rt.io.formats.opening import is_slice, known_ending
 from octa_rt.io.summary import plain
 from octa_rt.job import Progress
 from octa_rt.result import Result
@@ -101,7 +101,7 @@ def plan(sources: Sequence[Path], output: Path) -> list[Task]:
 def files_of(source: Path) -> list[Path]:
     """The files that hold a scan's voxels."""
     if source.is_dir():
-        return sorted(path for path in source.iterdir() if path.is_file() and not is_hidden(path))
+        return sorted(filter(is_slice, source.iterdir()))
     if source.suffix.lower() == ".nhdr":
         import nrrd
 

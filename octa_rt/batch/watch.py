@@ -4,6 +4,7 @@ The folder is polled, since network shares send no reliable notice of changes. T
 state, so a restart carries on where the last run stopped.
 """
 
+import ctypes
 import itertools
 import math
 import sys
@@ -22,7 +23,7 @@ from octa_rt.batch.task import Outcome, Recipe, Task
 from octa_rt.cortex import Pipeline
 from octa_rt.errors import InputError
 from octa_rt.io import folder as folders
-from octa_rt.io.formats.opening import SLICE_ENDINGS, is_hidden, known_ending
+from octa_rt.io.formats.opening import is_hidden, is_slice, known_ending
 
 SUPERSEDED = "superseded"
 """Where a result goes when the instrument has written another scan under the same name."""
@@ -95,8 +96,7 @@ class Watcher:
             return False
         with suppress(OSError):
             if path.is_dir():
-                has_slices = any(file.suffix.lower() in SLICE_ENDINGS for file in path.iterdir())
-                return has_slices and not folders.our_files(path)
+                return any(map(is_slice, path.iterdir())) and not folders.our_files(path)
             if known := known_ending(path):
                 return "raw_shape" in self._recipe.run if known[0] == "raw binary" else known[0] != "picture"
             if not path.suffix.strip(".0123456789") and path.is_file():
@@ -123,24 +123,25 @@ class Watcher:
         return tasks.attempt(task, recipe, partial(tasks.analyse, self._pipeline, task, recipe))
 
     def _set_aside(self, result: Path) -> None:
-        (self._output / SUPERSEDED).mkdir(exist_ok=True)
         places = (self._output / SUPERSEDED / f"{result.name}-{number}" for number in itertools.count(1))
-        result.rename(next(place for place in places if not place.exists()))
+        folders.move(result, next(place for place in places if not place.exists()))
 
 
 def _is_being_written(source: Path) -> bool:
     """Whether a program on this computer has the scan open for writing, as far as the system tells."""
     if sys.platform == "win32":
-        import _winapi as windows
-
         # Opening for reading, while sharing only reading, fails if the file is open for writing.
-        share_reading, sharing_violation = 1, 32
-        try:
+        reading, share_reading, existing, sharing_violation = 0x80000000, 1, 3, 32
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        kernel.CreateFileW.restype = ctypes.c_ssize_t
+        with suppress(OSError):
             for path in tasks.files_of(source):
-                access = (windows.GENERIC_READ, share_reading, windows.NULL, windows.OPEN_EXISTING)
-                windows.CloseHandle(windows.CreateFile(str(path), *access, 0, windows.NULL))
-        except OSError as error:
-            return error.winerror == sharing_violation
+                handle = kernel.CreateFileW(
+                    str(path), ctypes.c_uint32(reading), share_reading, None, existing, 0, None
+                )
+                if handle == -1:
+                    return ctypes.get_last_error() == sharing_violation
+                kernel.CloseHandle(ctypes.c_ssize_t(handle))
         return False
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):

@@ -14,6 +14,7 @@ from octa_rt.arrays import Array
 
 # In a smaller volume, a single large vessel outweighs both signs.
 _SMALLEST_SIDE, _SMALLEST_FIELD = 40, 64
+_WIDEST_VESSEL = 40
 _SAMPLES = 48
 _BLOCK = 20
 _OTHER_AXES = ((1, 2), (0, 2), (0, 1))
@@ -23,7 +24,8 @@ def contradicting_axis(data: Array) -> int | None:
     """1 or 2 if that axis of the (z, y, x) `data` is clearly depth. None if it is z, or cannot be told."""
     if min(data.shape) < _SMALLEST_SIDE:
         return None
-    trend, sharpness = _brightness_trends(data)
+    sample = data[np.ix_(*(np.linspace(0, size - 1, _SAMPLES).astype(int) for size in data.shape))]
+    trend, sharpness = _brightness_trends(sample)
     tails = _tail_scores(data)
     for axis, other in ((1, 2), (2, 1)):
         if min(data.shape[0], data.shape[other]) < _SMALLEST_FIELD:
@@ -35,26 +37,42 @@ def contradicting_axis(data: Array) -> int | None:
         by_trend = layered and tails[0] < max(2.5, tails[axis] / 2)
         by_tails = tails[axis] > max(5, 2.5 * tails_elsewhere) and trend[0] < max(0.08, 3 * trend[axis])
         by_both = trend[axis] > 0.08 and lead > 5 and tails[axis] > 3.5 * tails_elsewhere
-        if by_trend or by_tails or by_both:
+        if by_tails or ((by_trend or by_both) and not _may_be_a_vessel(sample, axis, data.shape[axis])):
             return axis
     return None
 
 
-def _brightness_trends(data: Array) -> tuple[Array, Array]:
-    """For each axis, the share of the voxels' variance in rank that lies between its planes, and the
-    steepest change over three sampled planes as a share of the whole."""
-    sample = data[np.ix_(*(np.linspace(0, size - 1, _SAMPLES).astype(int) for size in data.shape))]
-    known = sample != 0  # Zeros and planes of one value are padding, and say nothing of the tissue.
+def _may_be_a_vessel(sample: Array, axis: int, length: int) -> bool:
+    """A surface vessel along a scan axis, with its tail, is a bright sheet like a layer. But it is narrow, or
+    it fades along z."""
+    planes = np.moveaxis(_ranks(sample), axis, 0)
+    profile = planes.sum((1, 2)) / np.maximum(np.count_nonzero(planes, (1, 2)), 1)
+    bright = profile > (profile.max() + profile[profile > 0].min()) / 2
+    down = _ranks(np.compress(bright, sample, axis)).mean((1, 2))
+    return bool(bright.mean() < 0.6 and (bright.mean() * length < _WIDEST_VESSEL or 12 * down.var() > 0.1))
+
+
+def _ranks(sample: Array) -> Array:
+    """From 0 to 1. Zeros and planes of one value are padding, say nothing of the tissue, and get exactly 0."""
+    known = sample != 0
     for others in _OTHER_AXES:
         known &= sample.max(others, keepdims=True) > sample.min(others, keepdims=True)
     _, level, counts = np.unique(sample[known], return_inverse=True, return_counts=True)
     ranks = np.zeros(sample.shape)
-    ranks[known] = (np.cumsum(counts) - counts / 2)[level] / counts.sum()
+    if len(counts) >= 8:
+        ranks[known] = (np.cumsum(counts) - counts / 2)[level] / counts.sum()
+    return ranks
+
+
+def _brightness_trends(sample: Array) -> tuple[Array, Array]:
+    """For each axis, the share of the voxels' variance in rank that lies between its planes, and the
+    steepest change over three sampled planes as a share of the whole."""
+    ranks = _ranks(sample)
     trend, sharpness = np.zeros(3), np.zeros(3)
     for axis, others in enumerate(_OTHER_AXES):
-        filled = known.sum(others)
+        filled = np.count_nonzero(ranks, others)
         profile = ranks.sum(others)[filled > 50] / filled[filled > 50]
-        if len(profile) < 12 or len(counts) < 8:
+        if len(profile) < 12:
             return np.zeros(3), np.zeros(3)
         smooth = np.median(sliding_window_view(profile, 5), axis=1)  # Without motion stripes.
         trend[axis] = 12 * smooth.var()

@@ -11,6 +11,7 @@ import json
 import os
 import platform
 import shutil
+import sys
 import threading
 import time
 import uuid
@@ -40,6 +41,7 @@ ALWAYS_WRITTEN = (
 
 _WORK_ENDING = ".partial"
 _ABANDONED_AFTER_S = 24 * 3600
+_PAUSES_S = (0.05, 0.2, 0.5, 1, 2, 4) if sys.platform == "win32" else ()
 _exchanging = threading.RLock()
 
 
@@ -72,7 +74,11 @@ def check_target(
 ) -> None:
     """Refuse a folder that files with these `names` cannot be saved in. Worth calling before a long job."""
     folder = Path(folder)
-    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path))
+    nearest = next(filter(os.path.lexists, (folder.absolute(), *folder.absolute().parents)), None)
+    if nearest is None:
+        raise InputError(
+            f"The drive or share of {folder} is not there. Connect it, or save the result elsewhere."
+        )
     if not nearest.is_dir():
         raise InputError(f"The result cannot be saved in {folder}, since {nearest} is a file. Name a folder.")
     if not os.access(nearest, os.W_OK | os.X_OK):
@@ -114,10 +120,11 @@ def writing(folder: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> Itera
     check_target(folder, overwrite, inputs)
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    # A rename cannot cross into another file system.
-    inside = folder.exists() and (os.path.ismount(folder) or not os.access(folder.parent, os.W_OK))
     name = f"{_prefix(folder)}{_host()}-{os.getpid()}-{uuid.uuid4().hex[:6]}{_WORK_ENDING}"
-    work = (folder if inside else folder.parent) / name
+    work = folder.parent / name
+    # A rename cannot cross into another file system.
+    if folder.exists() and (os.path.ismount(folder) or not _make(work)):
+        work = folder / name
     new = work / "new"
     try:
         new.mkdir(parents=True)
@@ -134,7 +141,7 @@ def writing(folder: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> Itera
             if folder.exists():
                 _exchange(folder, work, names)
             else:
-                new.rename(folder)
+                move(new, folder)
     except OSError as error:
         # NumPy reports a full disk as no more than a short write.
         free = f"{shutil.disk_usage(work.parent).free / 2**20:,.0f} MiB of disk space was left"
@@ -144,15 +151,22 @@ def writing(folder: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> Itera
         _clear(folder, work)
 
 
+def _make(folder: Path) -> bool:
+    """Whether it could be made. On Windows, `os.access` calls every folder writable."""
+    with suppress(OSError):
+        folder.mkdir()
+    return folder.is_dir()
+
+
 def _exchange(folder: Path, work: Path, names: list[str]) -> None:
     old = sorted(our_files(folder), key=lambda name: name != SUMMARY)
     (work / "plan").write_text(json.dumps(names), encoding="utf-8")
-    (work / "plan").rename(work / "plan.json")
+    move(work / "plan", work / "plan.json")
     for name in old:
         if (folder / name).is_file():
-            _move(folder / name, work / "old" / name)
+            move(folder / name, work / "old" / name)
     for name in sorted(names, key=lambda name: name == SUMMARY):
-        _move(work / "new" / name, folder / name)
+        move(work / "new" / name, folder / name)
 
 
 def _clear(folder: Path, work: Path) -> None:
@@ -161,16 +175,22 @@ def _clear(folder: Path, work: Path) -> None:
     if plan.exists() and (new / SUMMARY).exists():
         for name in json.loads(plan.read_bytes()):
             if not (new / name).exists() and (folder / name).exists():
-                _move(folder / name, new / name)
+                move(folder / name, new / name)
         for path in sorted(old.rglob("*"), key=lambda path: path.name == SUMMARY):
             if path.is_file():
-                _move(path, folder / path.relative_to(old))
+                move(path, folder / path.relative_to(old))
     plan.unlink(missing_ok=True)
     shutil.rmtree(work, ignore_errors=True)
 
 
-def _move(source: Path, target: Path) -> None:
+def move(source: Path, target: Path) -> None:
+    """Rename, with patience: Windows refuses while a virus scanner or the indexer looks at a new file."""
     target.parent.mkdir(parents=True, exist_ok=True)
+    for pause_s in _PAUSES_S:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause_s)
     source.replace(target)
 
 

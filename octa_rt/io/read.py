@@ -95,4 +95,5 @@ def _view(stored: Stored, volume: Volume, axes: str | None, channel: int | None,
 
 def _whole(steps: Sequence[float | None]) -> Spacing | None:
     z, y, x = steps
-    return (z, y, x) if z and y and x else None
+    # ITK, and so Slicer and most converters, state 1 mm where they know no spacing.
+    return (z, y, x) if z and y and x and not z == y == x == 1000 else None

@@ -69,8 +69,18 @@ def load_scan(
         volume = replace(volume, data=data, record=record)
         if kind == "scan":
             check_not_constant(data, volume.name, job)
+            _check_not_a_picture(volume)
             _check_depth_axis(volume)
     return volume
+
+
+def _check_not_a_picture(volume: Volume) -> None:
+    data = volume.data
+    if data.shape[2] in (3, 4) and (data[..., :3] == data[..., :1]).all():
+        raise InputError(
+            f"Expected a 3D volume but {volume.name} is {shape_text(data.shape)}, a single grey picture saved "
+            "as RGB. Give the whole stack, or the folder of its slices."
+        )
 
 
 def _check_depth_axis(volume: Volume) -> None:

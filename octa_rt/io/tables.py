@@ -25,6 +25,13 @@ def as_text(value: str) -> str:
     )
 
 
+def read_text(path: Path) -> str:
+    """A table that was typed, or saved by a spreadsheet."""
+    from charset_normalizer import from_bytes
+
+    return str(from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best())
+
+
 def write_graph(graph: VesselGraph, folder: Path) -> None:
     nodes, segments = _cells(graph.nodes), _cells(graph.segments)
     _write_csv(graph.nodes, nodes, folder / "nodes.csv")

@@ -149,3 +149,35 @@ def test_reading_computing_and_writing_overlap(tmp_path, files, tiny_models, mon
         local.run_locally(pipeline, plan(files, tmp_path / "out"), recipe, outcomes.append)
     assert [outcome.status for outcome in outcomes] == ["done"] * 3
     assert not together.broken
+
+
+@pytest.mark.parametrize(("separator", "encoding"), [(",", "cp1252"), (";", "utf-8-sig"), ("\t", "utf-16")])
+def test_what_is_typed_in_a_spreadsheet_stays_in_the_cohort_table(
+    tmp_path, files, options, cohort, separator, encoding
+):
+    files[0] = files[0].rename(files[0].with_name("007.tif"))
+    (tmp_path / "out").mkdir()
+    rows = [
+        ["name", "input", "status", "error", "group", ""],
+        ["7", "007.tif", "done", "", "Kontrolle März", "blurred"],
+        ["lost", "lost.tif", "failed", "empty", "treated", ""],
+    ]
+    (tmp_path / "out/cohort.csv").write_text("".join(separator.join(row) + "\n" for row in rows), encoding)
+    assert analyze(files[:2], options) == 0
+    assert {name: (row["status"], row["group"], row["column 6"]) for name, row in cohort().items()} == {
+        "007": ("done", "Kontrolle März", "blurred"),
+        "scan 1": ("done", "", ""),
+        "lost": ("no result", "treated", ""),
+    }
+
+
+def test_a_stray_file_among_the_slices_does_not_make_them_another_scan(
+    tmp_path, files, scans, options, capsys
+):
+    (slices := tmp_path / "slices").mkdir()
+    for number, plane in enumerate(scans[0]):
+        tifffile.imwrite(slices / f"{number}.tif", plane)
+    assert analyze([slices, files[1]], options, "--axes", "zyx") == 0
+    (slices / "Thumbs.db").write_bytes(b"from Explorer")
+    assert analyze([slices, files[1]], options, "--axes", "zyx") == 0
+    assert capsys.readouterr().out.count("skipped") == 2

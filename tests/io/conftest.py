@@ -1,6 +1,9 @@
 """A writer for each way in which people save a (z, y, x) volume."""
 
+from functools import partial
+
 import h5py
+import imagecodecs
 import imageio.v3 as imageio
 import nibabel
 import nrrd
@@ -76,7 +79,7 @@ def write_nrrd(path, data):
     nrrd.write(str(path), data.T, header | {"space origin": [5.0, 6.0, 7.0]})
 
 
-def dicom(path, data, b_scans=False, positions=None):
+def dicom(path, data, b_scans=False, positions=None, codec=None):
     stored = data.transpose(1, 0, 2) if b_scans else data
     between, rows = (0.00125, 0.003) if b_scans else (0.003, 0.00125)
     dataset = pydicom.Dataset()
@@ -96,7 +99,22 @@ def dicom(path, data, b_scans=False, positions=None):
         place.ImagePositionPatient = [0, 0, position]
         groups.PlanePositionSequence = [place]
         dataset.PerFrameFunctionalGroupsSequence.append(groups)
+    if codec:
+        dataset.file_meta.TransferSyntaxUID, encode = codec
+        dataset.PixelData = pydicom.encaps.encapsulate([bytes(encode(frame)) for frame in stored])
+        dataset["PixelData"].VR = "OB"
     dataset.save_as(path, enforce_file_format=True)
+
+
+def jpeg_lossless(frame):
+    return imagecodecs.jpeg8_encode(frame, lossless=True)
+
+
+def nifti_rgb(path, data):
+    colours = np.stack([data.T] * 3, axis=-1).copy().view([("R", "u1"), ("G", "u1"), ("B", "u1")])[..., 0]
+    image = nibabel.Nifti1Image(colours, np.eye(4))
+    image.header.set_xyzt_units("mm")  # With a spacing of 1, as ITK writes for none.
+    image.to_filename(path)
 
 
 def slices(pattern, colours=None):
@@ -149,6 +167,10 @@ FORMATS = {
     "scan.NII.GZ": (nifti(), {}, True),
     "second.nii.gz": (nifti(nibabel.Nifti2Image), {}, True),
     "scan.nrrd": (write_nrrd, {}, True),
+    "rgb.nii": (nifti_rgb, {}, False),
+    "bz2.nrrd": (lambda path, data: nrrd.write(str(path), data.T.astype(">u2"), {"encoding": "bzip2"}), {}, False),
+    "jpeg.dcm": (partial(dicom, codec=(uid.JPEGLosslessSV1, jpeg_lossless)), {}, True),
+    "jpeg-ls.dcm": (partial(dicom, codec=(uid.JPEGLSLossless, imagecodecs.jpegls_encode)), {}, True),
     "scan.dcm": (dicom, {}, True),
     "1.2.840.17": (lambda path, data: dicom(path, data, b_scans=True), {}, True),
     "scan.raw": (

@@ -157,3 +157,37 @@ def test_saves_from_several_threads_do_not_mix(tmp_path):
         )
     assert len(set(texts(tmp_path / "out").values())) == 1
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_a_save_outlasts_a_virus_scanner_that_holds_the_new_files(tmp_path, monkeypatch):
+    replace, refusals = Path.replace, [PermissionError(errno.EACCES, "Access is denied")] * 2
+
+    def held(source, target):
+        if refusals:
+            raise refusals.pop()
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", held)
+    monkeypatch.setattr("octa_rt.io.folder._PAUSES_S", (0, 0))
+    save(tmp_path / "out", "new")
+    assert texts(tmp_path / "out") == dict.fromkeys(NAMES, "new") and not refusals
+
+
+def test_a_folder_whose_parent_is_not_writable_takes_a_result(tmp_path, monkeypatch):
+    save(tmp_path / "out", "old")
+    mkdir = Path.mkdir
+
+    def guarded(path, *arguments, **keywords):
+        if path.parent == tmp_path and not path.exists():
+            raise PermissionError(errno.EACCES, "Access is denied")
+        mkdir(path, *arguments, **keywords)
+
+    monkeypatch.setattr(Path, "mkdir", guarded)
+    save(tmp_path / "out", "new")
+    assert texts(tmp_path / "out") == dict.fromkeys(NAMES, "new")
+
+
+def test_a_drive_that_is_not_there_is_named(monkeypatch):
+    monkeypatch.setattr(os.path, "lexists", lambda path: False)
+    with pytest.raises(InputError, match="drive or share"):
+        check_target("Z:/results", False)

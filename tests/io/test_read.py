@@ -1,5 +1,6 @@
 import struct
 import threading
+import warnings
 
 import h5py
 import imagecodecs
@@ -7,6 +8,7 @@ import imageio.v3 as imageio
 import nibabel
 import nrrd
 import numpy as np
+import pydicom
 import pytest
 import scipy.io
 import tifffile
@@ -279,11 +281,49 @@ def test_other_bad_files_name_their_cause(tmp_path, array):
             read_volume(tmp_path / name, **keywords)
 
 
-def test_reading_a_mat_file_can_be_cancelled(tmp_path, array):
-    scipy.io.savemat(tmp_path / "a.mat", {"scan": array}, do_compression=True)
-    cancel = threading.Event()
+def test_reading_can_be_cancelled(saved):
+    path, keywords, _ = saved
+    cancel, reading = threading.Event(), {key: value for key, value in keywords.items() if key != "axes"}
+    job = Job(cancel=cancel)
     with pytest.raises(Cancelled):
-        view_file(tmp_path / "a.mat", None, {}, Job(cancel=cancel), lambda volume: cancel.set() or volume)
+        view_file(path, keywords.get("axes"), reading, job, lambda volume: cancel.set() or volume)
+        assert path.name == "struct.mat"  # It has been read by then.
+        job.check()
+
+
+def test_a_last_slice_with_the_other_tiff_ending_is_read(tmp_path, array):
+    for number, plane in enumerate(array):
+        tifffile.imwrite(tmp_path / f"{number}.{'tiff' if number == 10 else 'tif'}", plane)
+    assert_array_equal(read_volume(tmp_path, "zyx").data, array)
+
+
+def test_what_else_a_file_holds_does_not_hide_its_volume(tmp_path, array):
+    scipy.io.savemat(tmp_path / "a.mat", {"scan": {"flow": array}, "colour": np.zeros((1, 1, 3))})
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("flow", data=array).attrs["element_size_um"] = "unknown"
+        file["labels"] = np.full((2, 2, 2), b"text")
+    with h5py.File(tmp_path / "link.h5", "w") as file:
+        file["flow"] = h5py.ExternalLink("a.h5", "flow")
+    for name, variable in (("a.mat", None), ("a.h5", None), ("link.h5", "flow")):
+        assert_array_equal(read_volume(tmp_path / name, variable=variable).data, array)
+
+
+def test_a_sloppy_dicom_header_raises_no_warning(tmp_path, array, write_dicom):
+    write_dicom(tmp_path / "a.dcm", array)
+    dataset = pydicom.dcmread(tmp_path / "a.dcm")
+    dataset.SpecificCharacterSet = "ISO_IR 100"
+    dataset.save_as(tmp_path / "a.dcm")
+    (tmp_path / "a.dcm").write_bytes((tmp_path / "a.dcm").read_bytes().replace(b"ISO_IR", b"ISO IR"))
+    before = list(warnings.filters)
+    assert_array_equal(read_volume(tmp_path / "a.dcm").data, array)
+    assert warnings.filters == before
+
+
+def test_signed_dicom_frames_in_jpeg_keep_their_sign(tmp_path, array, write_dicom):
+    signed = array.astype(np.int16) - 100
+    codec = (pydicom.uid.JPEGLSLossless, lambda frame: imagecodecs.jpegls_encode(frame.view(np.uint16)))
+    write_dicom(tmp_path / "a.dcm", signed, codec=codec)
+    assert_array_equal(read_volume(tmp_path / "a.dcm").data, signed)
 
 
 def test_public_samples(data):

@@ -203,3 +203,19 @@ def test_real_scans_and_their_axes(data):
         assert contradicting_axis(ndimage.zoom(stack[:, ::2, ::2], (3.4, 1, 1), order=1)) is None
     for patch in np.load(data / "doppler/odt_testing.npy"):
         assert load(patch[0]).data.shape == (32, 32, 32)
+
+
+@pytest.mark.parametrize("radius", [12, 24])
+def test_a_surface_vessel_along_a_scan_axis_is_no_layer(radius):
+    z, y, _ = np.indices((64, 128, 128))
+    vessel = np.hypot(z - radius, y - 50) < radius
+    tail = (abs(y - 50) < radius) & (z > radius)
+    scan = (1 + np.where(vessel, 20, 10 * tail * np.exp(-z / 60))) * np.random.default_rng(0).gamma(
+        3, size=z.shape
+    )
+    assert contradicting_axis(scan) is contradicting_axis(scan.transpose(0, 2, 1)) is None
+
+
+def test_a_grey_picture_saved_as_rgb_is_no_scan(array):
+    with pytest.raises(InputError, match="single grey picture"):
+        load(np.dstack([array[0]] * 3))

@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import pydicom
 from pydicom import uid
+from pydicom.encaps import generate_frames
 from pydicom.pixels.utils import iter_pixels
 
 from octa_rt.arrays import Array
@@ -22,6 +24,13 @@ _B_SCAN_CLASSES = (
     uid.OphthalmicTomographyImageStorage,
     uid.OphthalmicOpticalCoherenceTomographyBscanVolumeAnalysisStorage,
 )
+# The usual ones in archives, for which pydicom would need further packages.
+_DECODERS = {
+    uid.JPEGLossless: "jpeg_decode",
+    uid.JPEGLosslessSV1: "jpeg_decode",
+    uid.JPEGLSLossless: "jpegls_decode",
+    uid.JPEGLSNearLossless: "jpegls_decode",
+}
 
 
 @contextmanager
@@ -31,9 +40,8 @@ def open_dicom(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
     shape = (frames, header.Rows, header.Columns, colours)
 
     def read() -> Array:
-        deflated = header.file_meta.TransferSyntaxUID.is_deflated
         images = []
-        for frame, image in enumerate(iter_pixels(pydicom.dcmread(path) if deflated else path)):
+        for frame, image in enumerate(_frames(path, header, frames)):
             job.check()
             slope, intercept = (
                 _value(header, frame, "PixelValueTransformationSequence", key)
@@ -55,6 +63,19 @@ def open_dicom(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
         steps_um=[to_um(step, "mm") for step in (_frame_step_mm(header, frames, path.name), *in_plane, None)],
         channel_axis=3,
     )
+
+
+def _frames(path: Path, header: Any, count: int) -> Iterator[Array]:
+    syntax = header.file_meta.TransferSyntaxUID
+    if syntax not in _DECODERS:
+        yield from iter_pixels(pydicom.dcmread(path) if syntax.is_deflated else path)
+        return
+    for content in generate_frames(pydicom.dcmread(path).PixelData, number_of_frames=count):
+        image = getattr(imagecodecs, _DECODERS[syntax])(content)
+        if header.PixelRepresentation:  # The codecs know no sign.
+            unused = 8 * image.itemsize - header.BitsStored
+            image = (image << unused).view(f"i{image.itemsize}") >> unused
+        yield image
 
 
 def _value(header: Any, frame: int, group: str, key: str) -> Any:

@@ -22,10 +22,13 @@ def open_hdf5(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
 
         def collect(key: str, item: Any) -> None:
             # MATLAB keeps the contents of cells and objects under "#refs#" and "#subsystem#".
-            if isinstance(item, h5py.Dataset) and item.shape and not key.startswith("#"):
+            is_array = isinstance(item, h5py.Dataset) and item.shape and item.dtype.kind not in "OS"
+            if is_array and not key.startswith("#"):
                 datasets[key.replace("/", ".") if _is_matlab(item, path) else key] = item
 
         file.visititems(collect)
+        if (wanted := options.get("variable")) and wanted in file:  # Links are not visited.
+            collect(wanted.lstrip("/"), file[wanted])
         shapes = {key: item.shape[:: -1 if _is_matlab(item, path) else 1] for key, item in datasets.items()}
         variable = choose_variable(shapes, options.get("variable"), path.name)
         dataset = datasets[variable]
@@ -35,10 +38,15 @@ def open_hdf5(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
             data = read_in_slabs(dataset.__getitem__, dataset.shape, dataset.dtype, job, chunk)
             return data.T if _is_matlab(dataset, path) else data
 
-        # The first name is the convention of Fiji's HDF5 plugin and of ilastik.
-        steps = np.ravel(dataset.attrs.get("element_size_um", dataset.attrs.get("spacing_um", [])))
-        steps_um = [to_um(step, "um") for step in steps]
-        yield Stored(shapes[variable], dataset.dtype, read, steps_um=steps_um, variable=variable)
+        yield Stored(shapes[variable], dataset.dtype, read, steps_um=_steps_um(dataset), variable=variable)
+
+
+def _steps_um(dataset: Any) -> list[float | None]:
+    """`element_size_um` is the convention of Fiji's HDF5 plugin and of ilastik, with ones for "unknown"."""
+    steps = np.ravel(dataset.attrs.get("element_size_um", dataset.attrs.get("spacing_um", [])))
+    if steps.dtype.kind not in "uif" or ("element_size_um" in dataset.attrs and (steps == 1).all()):
+        return []
+    return [to_um(step, "um") for step in steps]
 
 
 def _is_matlab(dataset: Any, path: Path) -> bool:

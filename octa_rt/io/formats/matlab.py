@@ -12,7 +12,7 @@ from scipy.io import loadmat, whosmat
 
 from octa_rt.arrays import Array
 from octa_rt.io.formats.hdf5 import open_hdf5
-from octa_rt.io.formats.stored import Stored, choose_variable
+from octa_rt.io.formats.stored import Stored, choose_variable, long_axes
 from octa_rt.io.options import ReadOptions
 from octa_rt.job import Job
 
@@ -44,7 +44,8 @@ def open_mat(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
         # A struct's fields have no header of their own, so they are read only where they may be meant.
         fields: dict[str, Array] = {}
         structs = [key for key, _, kind in listed if kind == "struct"]
-        if structs and wanted not in shapes and (wanted or all(len(shape) < 3 for shape in shapes.values())):
+        has_volume = any(long_axes(shape) >= 3 for shape in shapes.values())
+        if structs and wanted not in shapes and (wanted or not has_volume):
             fields = dict(_numeric_fields(loadmat(file, variable_names=structs, simplify_cells=True)))
             shapes |= {key: array.shape for key, array in fields.items()}
         variable = choose_variable(shapes, wanted, path.name)

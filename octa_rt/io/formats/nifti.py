@@ -9,6 +9,7 @@ from typing import Any
 import nibabel
 import numpy as np
 from nibabel.openers import ImageOpener
+from numpy.lib.recfunctions import structured_to_unstructured
 
 from octa_rt.arrays import Array
 from octa_rt.io.formats.stored import Stored, read_in_slabs
@@ -31,21 +32,22 @@ def open_nifti(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
         image = kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)
         header, voxels = image.header, image.dataobj
         dtype = voxels.dtype if (voxels.slope, voxels.inter) == (1, 0) else np.float32
+        colours = len(voxels.dtype.names or ())
+        shape = (*image.shape, colours) if colours else image.shape
 
         def read() -> Array:
             data = read_in_slabs(lambda part: voxels[..., part].T, image.shape[::-1], dtype, job).T
             stream.read(1)  # gzip checks its checksum at the end of the stream.
-            return data
+            return structured_to_unstructured(data) if colours else data
 
         unit = header.get_xyzt_units()[0]
         yield Stored(
-            image.shape,
-            dtype,
+            shape,
+            np.uint8 if colours else dtype,
             read,
             axes="xyz",
-            steps_um=[
-                to_um(step, unit if axis < 3 else None) for axis, step in enumerate(header.get_zooms())
-            ],
+            steps_um=[to_um(step, unit) for step in header.get_zooms()[:3]] + [None] * (len(shape) - 3),
+            channel_axis=len(shape) - 1 if colours else None,
             geometry=Geometry("mask.nii.gz", partial(_write_mask, kind, header)),
         )
 

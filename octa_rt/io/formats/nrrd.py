@@ -1,25 +1,32 @@
 """NRRD. The file's axes are those of its `sizes`, which is (x, y, z) unless the user says otherwise."""
 
+import bz2
 import gzip
 import io
-import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import nrrd
 import numpy as np
 
 from octa_rt.arrays import Array
-from octa_rt.io.formats.stored import Stored, read_in_slabs
+from octa_rt.io.formats.stored import Stored, read_stream
 from octa_rt.io.options import ReadOptions
 from octa_rt.io.spacing import to_um
 from octa_rt.io.volume import Geometry
 from octa_rt.job import Job
 
-_PLACING_THE_DATA = {"data file", "datafile", "line skip", "lineskip", "byte skip", "byteskip"}
+_STREAMS: dict[str, Any] = {
+    "raw": nullcontext,
+    "gzip": gzip.open,
+    "gz": gzip.open,
+    "bzip2": bz2.open,
+    "bz2": bz2.open,
+}
+_SKIPS = {"line skip", "lineskip", "byte skip", "byteskip"}
 _OF_THE_SPACE = ("space", "space dimension", "space origin", "space units", "measurement frame")
 _OF_EACH_AXIS = ("space directions", "spacings", "units", "kinds", "centerings", "axis mins", "axis maxs")
 
@@ -29,7 +36,7 @@ def open_nrrd(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
     with path.open("rb") as file:
         header = nrrd.read_header(file)
         shape = tuple(int(size) for size in header["sizes"])
-        steps, units = header.get("spacings", ()), header.get("units", ())
+        steps, units = header.get("spacings", ()), header.get("units", header.get("space units", ()))
         if "space directions" in header:
             steps = np.linalg.norm(np.asarray(header["space directions"], float), axis=1)
             space_units = set(header.get("space units", ()))
@@ -45,9 +52,18 @@ def open_nrrd(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
         dtype = nrrd.read_data(typed | no_voxels, io.BytesIO()).dtype
 
         def read() -> Array:
-            if header["encoding"] in ("gzip", "gz") and not header.keys() & _PLACING_THE_DATA:
-                return _inflate(file, shape[::-1], dtype, job).T
-            return np.asarray(nrrd.read_data(header, file, str(path)))
+            if header["encoding"] not in _STREAMS or header.keys() & _SKIPS:
+                return np.asarray(nrrd.read_data(header, file, str(path)))
+            # pynrrd would hold the voxels twice, in one call that cannot be cancelled.
+            detached = header.get("data file", header.get("datafile"))
+            with (
+                (path.parent / detached).open("rb") if detached else file as source,
+                _STREAMS[header["encoding"]](source) as stream,
+            ):
+                data = read_stream(stream, shape[::-1], dtype, job).T
+                if stream.read(1):
+                    raise ValueError("it holds more voxels than its header says")
+            return data
 
         yield Stored(
             shape,
@@ -57,20 +73,6 @@ def open_nrrd(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
             steps_um=[to_um(step, unit) for step, unit in zip(steps, units, strict=False)],
             geometry=Geometry("mask.nrrd", partial(_write_mask, geometry)),
         )
-
-
-def _inflate(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], job: Job) -> Array:
-    """The usual encoding, in slabs: pynrrd would hold the voxels twice, in one call that cannot be cancelled."""
-    with gzip.GzipFile(fileobj=file) as stream:
-
-        def read_slab(part: slice) -> Array:
-            slab = (len(range(shape[0])[part]), *shape[1:])
-            return np.frombuffer(stream.read(math.prod(slab) * dtype.itemsize), dtype).reshape(slab)
-
-        data = read_in_slabs(read_slab, shape, dtype, job)
-        if stream.read(1):
-            raise ValueError("it holds more voxels than its header says")
-    return data
 
 
 def _write_mask(geometry: dict[str, Any], mask: Array, path: Path) -> None:

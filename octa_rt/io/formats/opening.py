@@ -2,11 +2,14 @@
 
 import logging
 import math
+import re
 import threading
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,8 +21,9 @@ from octa_rt.job import Job
 from octa_rt.memory import spare_bytes
 
 MOST_VOXELS = 2**31
-SLICE_ENDINGS = (".tif", ".tiff", ".png", ".bmp")
+_SLICE_ENDINGS = (".tif", ".tiff", ".png", ".bmp")
 RAW_ENDINGS = (".raw", ".bin", ".dat")
+_READERS_WARNINGS = ("ignore", None, Warning, re.compile(r"(pydicom|PIL|nibabel|nrrd)\b"), 0)
 
 # A format's name, its reader (imported on use, with its library), and its endings.
 _FORMATS = {
@@ -47,6 +51,10 @@ def known_ending(path: Path) -> tuple[str, str] | None:
 
 def is_hidden(path: Path) -> bool:
     return path.name.startswith((".", "~"))
+
+
+def is_slice(path: Path) -> bool:
+    return path.suffix.lower() in _SLICE_ENDINGS and not is_hidden(path) and path.is_file()
 
 
 def format_of(path: Path, options: ReadOptions) -> str:
@@ -121,8 +129,13 @@ def _unlogged() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("tifffile", "imagecodecs", "nibabel.global")]
     for logger in loggers:
         logger.addFilter(from_elsewhere)
+    # `catch_warnings` would put back a copy of the whole list, and so undo other threads' changes.
+    filters = cast(list[Any], warnings.filters)
+    filters.insert(0, _READERS_WARNINGS)
     try:
         yield
     finally:
+        with suppress(ValueError):
+            filters.remove(_READERS_WARNINGS)
         for logger in loggers:
             logger.removeFilter(from_elsewhere)

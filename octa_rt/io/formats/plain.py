@@ -10,24 +10,32 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from octa_rt.arrays import Array
 from octa_rt.errors import InputError
-from octa_rt.io.formats.stored import Stored, choose_variable
+from octa_rt.io.formats.stored import Stored, choose_variable, read_stream
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions
 from octa_rt.job import Job
 
 
-def _npy_stream(stream: IO[bytes], variable: str | None = None) -> Stored:
+def _npy_stream(stream: IO[bytes], job: Job, variable: str | None = None) -> Stored:
     old = npy.read_magic(stream) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
-    stream.seek(0)
-    return Stored(shape, dtype, lambda: npy.read_array(stream, allow_pickle=False), variable=variable)
+    shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+
+    def read() -> Array:
+        return (
+            read_stream(stream, shape[::-1], dtype, job).T
+            if fortran
+            else read_stream(stream, shape, dtype, job)
+        )
+
+    return Stored(shape, dtype, read, variable=variable)
 
 
 @contextmanager
 def open_npy(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
     with path.open("rb") as stream:
-        yield _npy_stream(stream)
+        yield _npy_stream(stream, job)
 
 
 @contextmanager
@@ -37,10 +45,10 @@ def open_npz(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
         for member in archive.namelist():
             if member.endswith(".npy"):
                 with archive.open(member) as stream:
-                    shapes[member.removesuffix(".npy")] = _npy_stream(stream).shape
+                    shapes[member.removesuffix(".npy")] = _npy_stream(stream, job).shape
         variable = choose_variable(shapes, options.get("variable"), path.name)
         with archive.open(f"{variable}.npy") as stream:
-            yield _npy_stream(stream, variable)
+            yield _npy_stream(stream, job, variable)
 
 
 @contextmanager
@@ -68,4 +76,6 @@ def open_raw(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
             f"{path.name} has {size:,} bytes, but {shape_text(shape)} of {dtype.name} takes {expected:,}. "
             "It is truncated, or --raw-shape, --raw-dtype or --raw-offset is wrong."
         )
-    yield Stored(shape, dtype, lambda: np.fromfile(path, dtype, offset=offset).reshape(shape))
+    with path.open("rb") as stream:
+        stream.seek(offset)
+        yield Stored(shape, dtype, lambda: read_stream(stream, shape, dtype, job))

@@ -12,7 +12,7 @@ from natsort import natsorted, ns
 
 from octa_rt.arrays import Array
 from octa_rt.errors import InputError
-from octa_rt.io.formats.opening import SLICE_ENDINGS, is_hidden, opened
+from octa_rt.io.formats.opening import is_slice, opened
 from octa_rt.io.formats.stored import Stored, choose_variable
 from octa_rt.io.layout import find_layout, shape_text
 from octa_rt.io.options import ReadOptions
@@ -69,8 +69,9 @@ def _series(folder: Path, wanted: str | None) -> list[Path]:
     """The pictures whose names differ only in their numbers, in natural order. Others are strays."""
     groups: dict[str, list[Path]] = {}
     for path in natsorted(folder.iterdir(), key=lambda path: path.name, alg=ns.IGNORECASE):
-        if path.suffix.lower() in SLICE_ENDINGS and not is_hidden(path) and path.is_file():
-            groups.setdefault(_NUMBER.sub("#", path.name).lower(), []).append(path)
+        if is_slice(path):
+            pattern = _NUMBER.sub("#", path.stem) + path.suffix[:4]  # ".tiff" is ".tif".
+            groups.setdefault(pattern.lower(), []).append(path)
     longest = max(map(len, groups.values()), default=0)
     if longest < 2:
         raise InputError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -32,11 +33,15 @@ class Stored:
     geometry: Geometry | None = None
 
 
+def long_axes(shape: Sequence[int]) -> int:
+    return sum(size > 1 for size in shape)
+
+
 def choose_variable(shapes: Mapping[str, Sequence[int]], wanted: str | None, name: str) -> str:
     """The array that was asked for, or else the only one that can be meant."""
     if wanted is None:
         for ndim in (3, 2):
-            fitting = [key for key, shape in shapes.items() if sum(size > 1 for size in shape) >= ndim]
+            fitting = [key for key, shape in shapes.items() if long_axes(shape) >= ndim]
             if len(fitting) == 1:
                 return fitting[0]
             if fitting:
@@ -61,4 +66,17 @@ def read_in_slabs(
     for start in range(0, len(out), step):
         job.check()
         out[start : start + step] = read_slab(slice(start, start + step))
+    return out
+
+
+def read_stream(stream: Any, shape: Sequence[int], dtype: DTypeLike, job: Job) -> Array:
+    """The next bytes of a binary `stream` as an array, in blocks: a share or a decompressor can take seconds."""
+    out = np.empty(shape, dtype)
+    buffer, filled = out.reshape(-1).view(np.uint8), 0
+    while filled < len(buffer):
+        job.check()
+        count = stream.readinto(buffer[filled : filled + 2**23].data)
+        if not count:
+            raise ValueError(f"it ends after {filled:,} of its {len(buffer):,} bytes of voxels")
+        filled += count
     return out

@@ -12,7 +12,7 @@ import numpy as np
 import tifffile
 
 from octa_rt.arrays import Array
-from octa_rt.io.formats.stored import Stored, choose_variable
+from octa_rt.io.formats.stored import Stored, choose_variable, read_stream
 from octa_rt.io.options import ReadOptions
 from octa_rt.io.spacing import to_um
 from octa_rt.job import Job
@@ -86,8 +86,14 @@ def _check_page_chain(file: tifffile.TiffFile) -> None:
 
 
 def _read(file: tifffile.TiffFile, parts: Sequence[Any], job: Job) -> Array:
-    if len(parts) == 1 and parts[0].dataoffset is not None:
-        return np.asarray(parts[0].asarray())
+    if (
+        len(parts) == 1
+        and parts[0].dataoffset is not None
+        and parts[0].parent is file
+        and not parts[0].is_multifile
+    ):
+        file.filehandle.seek(parts[0].dataoffset)
+        return read_stream(file.filehandle, parts[0].shape, parts[0].dtype.newbyteorder(file.byteorder), job)
     pages = [page for part in parts for page in part.pages]
     if any(page is None or not all(page.databytecounts) for page in pages):
         raise ValueError("some of its slices are missing")
