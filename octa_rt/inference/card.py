@@ -17,7 +17,7 @@ Tensor = Any
 """An OrtValue of shape (N, C, Z, Y, X)."""
 
 # cuDNN indexes a tensor with 32 bits.
-_MAX_WORKSPACE = 8 * 2**30
+MAX_WORKSPACE = 8 * 2**30
 
 
 class CardRunner:
@@ -32,7 +32,7 @@ class CardRunner:
         job: Job,
     ) -> None:
         self._networks, self._glue, self._device = networks, glue, device
-        self._workspace, self._job = min(workspace, _MAX_WORKSPACE), job
+        self._workspace, self._job = min(workspace, MAX_WORKSPACE), job
 
     @staticmethod
     def open_glue(device: str) -> dict[str, Session]:
@@ -80,6 +80,27 @@ class CardRunner:
         return (
             whole if above is None else self._run(self._glue["above"], whole, np.array([above], np.float32))
         )
+
+    def release(self) -> None:
+        """Give back what each session has kept, which ONNX Runtime does only at the end of a run that asks."""
+        options = ort.RunOptions()
+        options.log_severity_level = 4
+        arena = "gpu:0" if self._device == "cuda" else "cpu:0"
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arena)
+        voxel, index, one = np.zeros((1,) * 5, np.float32), np.zeros(1, np.int64), np.ones(1, np.float32)
+        smallest = {
+            "cut": (voxel, index, index, index, index),
+            "join": (voxel, voxel, np.array([1, -1], np.int64), np.array([1, 1, 1, 1, -1], np.int64)),
+            "above": (voxel, one),
+            "from_bool": (voxel.astype(bool), one),
+            "from_uint16": (voxel.astype(np.uint16), one),
+        }
+        for name, session in self._glue.items():
+            self._run(session, *smallest[name], options=options)
+        for loaded in self._networks.values():
+            network = loaded.network
+            least = [step + 2 * halo for step, halo in zip(network.alignment, network.halo, strict=True)]
+            self._run(loaded.session, np.zeros((1, len(network.inputs), *least), np.float32), options=options)
 
     def _cut(self, tensor: Tensor, item: int, indices: Sequence[Array]) -> Tensor:
         return self._run(self._glue["cut"], tensor, *(np.asarray(i, np.int64) for i in ([item], *indices)))

@@ -3,7 +3,9 @@
 import ctypes
 import functools
 import importlib.metadata
+import re
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from octa_rt.errors import DeviceError, InputError
 from octa_rt.inference.sessions import CUDA_PROVIDER, glue_model, open_session, ort
 
 _LIBRARIES = "Install the `cuda` extra, which brings NVIDIA's CUDA and cuDNN libraries"
+_OLDER = "onnxruntime-gpu 1.26, which is for CUDA 12"
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR, _TURING = 75, 76, (7, 5)
 
 
 def choose_device(device: str) -> tuple[str, str | None]:
@@ -35,23 +39,47 @@ def cuda_problem() -> str | None:
         version = ctypes.c_int()
         _call("cuInit", 0)
         _call("cuDriverGetVersion", ctypes.byref(version))
+        capability = _attribute(_CAPABILITY_MAJOR), _attribute(_CAPABILITY_MINOR)
     except OSError:
         return "no NVIDIA driver is installed"
     except DeviceError as error:
         return f"the NVIDIA driver finds no usable GPU ({error})"
-    has, needs = version.value // 1000, int((getattr(ort, "cuda_version", "") or "0").partition(".")[0])
+    has, needs = version.value // 1000, int((getattr(ort, "cuda_version", "") or "12").partition(".")[0])
+    if needs >= 13 and capability < _TURING:
+        return f"the card is older than Turing, which ONNX Runtime {ort.__version__} needs. Install {_OLDER}"
     if has < needs:
         return (
             f"the driver supports CUDA {has} and ONNX Runtime {ort.__version__} needs CUDA {needs}. "
-            "Update the driver, or install onnxruntime-gpu 1.26 for CUDA 12"
+            f"Update the driver{f', or install {_OLDER}' if has == 12 else ''}"
         )
     try:
         if any(importlib.metadata.distributions(name=f"nvidia-cudnn-cu{needs}")):  # Otherwise it only prints.
             ort.preload_dlls()
-        # cuDNN loads at the first convolution, not before.
+        if library := _missing_library(needs):
+            return f"{library} is missing. {_LIBRARIES}"
+        # cuDNN loads its own parts at the first convolution, not before.
         open_session(glue_model("probe"), "cuda").run(None, {"input": np.ones((1, 1, 4, 4, 4), np.float32)})
     except Exception as error:  # ONNX Runtime's errors share no base class.
-        return f"{' '.join(str(error).split())[:400]}. {_LIBRARIES}"
+        remedy = "Close other programs that use the card" if is_out_of_memory(error) else _LIBRARIES
+        return f"{' '.join(str(error).split())[:400]}. {remedy}"
+    return None
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """As ONNX Runtime's arena, CUDA, cuDNN and cuBLAS word it."""
+    return bool(re.search("Failed to allocate memory|out of memory|ALLOC(ATION)?_FAILED", str(error)))
+
+
+def _missing_library(major: int) -> str | None:
+    """ONNX Runtime would find this out too, but writes it to the host's stderr instead of telling the caller."""
+    for stem, version in (("cudart", major), ("cublas", major), ("cudnn", 9)):
+        name = f"{stem}64_{version}.dll" if sys.platform == "win32" else f"lib{stem}.so.{version}"
+        for winmode in (None, 0):  # On Windows: Python's search, then the system's, which includes PATH.
+            with suppress(OSError):
+                ctypes.CDLL(name, winmode=winmode)
+                break
+        else:
+            return name
     return None
 
 
@@ -62,13 +90,27 @@ def gpu_name() -> str:
 
 
 def free_gpu_bytes() -> int:
-    context, free, total = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
-    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), _device())
-    _call("cuCtxPushCurrent_v2", context)
-    _call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
-    _call("cuCtxPopCurrent_v2", ctypes.byref(context))
-    _call("cuDevicePrimaryCtxRelease_v2", _device())
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    _call("cuCtxPushCurrent_v2", _context())
+    try:
+        _call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+    finally:
+        _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
     return free.value
+
+
+@functools.cache
+def _context() -> ctypes.c_void_p:
+    """The context that ONNX Runtime uses too. It is kept, since making it takes a good part of a second."""
+    context = ctypes.c_void_p()
+    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), _device())
+    return context
+
+
+def _attribute(number: int) -> int:
+    value = ctypes.c_int()
+    _call("cuDeviceGetAttribute", ctypes.byref(value), number, _device())
+    return value.value
 
 
 def _device() -> ctypes.c_int:
