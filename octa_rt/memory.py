@@ -1,8 +1,9 @@
 """How much memory a job may take, and the refusal of one that needs more."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import psutil
 
@@ -16,13 +17,26 @@ def available_bytes() -> int:
     free = [psutil.virtual_memory().available]
     if sys.platform == "linux":
         process = psutil.Process()
-        used, address_space = process.memory_info(), process.rlimit(psutil.RLIMIT_AS)[0]
-        if address_space != psutil.RLIM_INFINITY:
-            free.append(address_space - used.vms)
-        for name in ("memory.max", "memory/memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):  # Absent, or "max".
-                free.append(int(Path("/sys/fs/cgroup", name).read_text()) - used.rss)
+        used = process.memory_info()
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                free.append(limit - taken)
+        free += [limit - used.rss for limit in _cgroup_limits()]
     return max(int(min(free)), 0)
+
+
+def _cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """Of this process's groups and all above them. A container's is the top one, a cluster job's lies deeper."""
+    groups = {PurePosixPath("/")}
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers in ("", "memory"):
+                groups |= {PurePosixPath(group), *PurePosixPath(group).parents}
+    for place in groups:
+        for name in (f".{place}/memory.max", f"memory{place}/memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # Absent, or "max".
+                yield int((root / "sys/fs/cgroup" / name).read_text())
 
 
 def spare_bytes(needed: float, budget_gib: float | None, what: str) -> float:

@@ -49,7 +49,8 @@ class Worker:
 
     def serve(self, requests: Iterable[bytes]) -> None:
         """Return when `requests` has ended and its jobs are done."""
-        self._send({"type": "ready", "protocol": PROTOCOL, "version": __version__})
+        device = {"device": self._pipeline.device, "why_not_cuda": self._pipeline.why_not_cuda}
+        self._send({"type": "ready", "protocol": PROTOCOL, "version": __version__, **device})
         threading.Thread(target=self._listen, args=(requests,), daemon=True, name="octa_rt-listen").start()
         while (job := self._jobs.get()) is not None:
             # Sent once the job's frames are gone, so that the host may delete the file that was mapped.

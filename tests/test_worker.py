@@ -42,7 +42,8 @@ def command(models):
 def host(tiny_models):
     with subprocess.Popen(command(tiny_models), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         host = Host(process)
-        assert host.receive() == {"type": "ready", "protocol": 1, "version": octa_rt.__version__}
+        ready = {"type": "ready", "protocol": 1, "version": octa_rt.__version__}
+        assert host.receive() == ready | {"device": "cpu", "why_not_cuda": None}
         yield host
         process.stdin.close()
         assert (process.stdout.read(), process.wait()) == (b"", 0)

@@ -105,13 +105,14 @@ def _time(
 
 @contextmanager
 def _peaks(on_gpu: bool) -> Iterator[dict[str, float | None]]:
-    """Filled in at the end. The GPU's figure is the fall in its free memory, whoever caused it."""
+    """Filled in at the end. The GPU's figure is the fall in its free memory beyond CUDA's own context, whoever
+    caused it."""
     process, finished = psutil.Process(), Event()
     peaks: dict[str, float | None] = {}
+    before = cuda.free_gpu_bytes() if on_gpu else 0
 
     def sample() -> None:
-        host, before = 0, cuda.free_gpu_bytes() if on_gpu else 0
-        least = before
+        host, least = 0, before
         while not finished.wait(0.02):
             host = max(host, process.memory_info().rss)
             least = min(least, cuda.free_gpu_bytes()) if on_gpu else 0

@@ -6,9 +6,10 @@ is always made, since each mask is checked against it.
 
 import argparse
 import json
+import shutil
 import sys
-import tempfile
 import time
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +52,16 @@ def run(args: argparse.Namespace) -> int:
     chart = args.chart or record_path.with_suffix(".png")
     if chart.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"The chart's name must end in .png, .svg or .pdf, not {chart.name}.")
+    if chart.resolve() == record_path.resolve():
+        raise InputError(
+            f"The JSON and the chart cannot both be {chart}. Give --json a name that ends in .json."
+        )
     inputs = [path.resolve() for path in (args.scan, *(args.compare or ())) if path]
     for path in (record_path, chart):
-        if path.resolve() in inputs or not path.parent.is_dir():
-            raise InputError(f"{path} cannot be written: it is an input, or its folder does not exist.")
+        if path.resolve() in inputs or path.is_dir() or not path.parent.is_dir():
+            raise InputError(
+                f"{path} cannot be written: it is an input or a folder, or its folder does not exist."
+            )
     if args.compare:
         records = show.read_records(args.compare)
     else:
@@ -90,12 +97,16 @@ def _measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         print(f"Timing {what}, {1 + args.repeats} runs", file=sys.stderr, flush=True)
 
     # Beside the chart, since the temporary folder may be in memory, where writing would seem too quick.
-    with tempfile.TemporaryDirectory(prefix=".octa-rt-bench-", dir=folder) as scratch:
-        scan = args.scan or Path(scratch, "simulated.tif")
+    scratch = folder / f".octa-rt-bench-{uuid.uuid4().hex[:8]}"
+    scratch.mkdir()  # `tempfile` hangs on Windows where a folder is not writable.
+    try:
+        scan = args.scan or scratch / "simulated.tif"
         if not args.scan:
             spare_bytes(13 * z * y * x, None, f"A scan of {z}×{y}×{x} voxels")
             keywords = {"spacing_um": (1.5, 1.5, 1.5), "axes": "zyx"} | keywords
             tifffile.imwrite(scan, simulate_scan((z, y, x), tuple(keywords["spacing_um"]), 0).scan)
-        record = measure(scan, Path(scratch), configurations, keywords, args.repeats, announce)
+        record = measure(scan, scratch, configurations, keywords, args.repeats, announce)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
     record["scan"]["name"] = args.scan.name if args.scan else "simulated scan"
     return record

@@ -5,7 +5,7 @@ import itertools
 from pathlib import Path
 
 from octa_rt.cli import options
-from octa_rt.cli.progress import progress_bars
+from octa_rt.cli.progress import progress_bars, with_review_notice
 
 _SHAPE, _SPACING_UM = (176, 192, 192), (1.5, 1.5, 1.5)
 
@@ -49,5 +49,6 @@ def run(args: argparse.Namespace) -> int:
     ):
         print(f"{label:24}{found[key]:>10{style}}{true[key]:>10{style}}{found[key] / true[key] - 1:>+9.1%}")
     overlap = 2 * np.sum(result.mask & truth.mask) / (result.mask.sum() + truth.mask.sum())
-    print(f"Dice against the true mask: {overlap:.2f}\nReport: {output / 'report.html'}")
+    print(f"Dice against the true mask: {overlap:.2f}")
+    print(with_review_notice(f"Report: {output / 'report.html'}", output))
     return 0

@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     from octa_rt.io.summary import versions
     from octa_rt.job import thread_count
     from octa_rt.memory import GIB, available_bytes
-    from octa_rt.warm_up import warm_up
+    from octa_rt.warm_up import cache_folder, warm_up
 
     def line(topic: str, text: str) -> None:
         print(f"{topic:<18}{text}", flush=True)
@@ -33,14 +33,36 @@ def run(args: argparse.Namespace) -> int:
     else:
         line("cuda", f"works: {cuda.gpu_name()}, {cuda.free_gpu_bytes() / GIB:.1f} GiB free")
     line("--device auto", "cpu" if problem else "cuda")
-    for name in ("bundled", "published"):
+    status = 0
+    for name in ("bundled", "retina", "published"):
         try:
             line(f"models {name}", str(Engine(load_model_set(name), "cpu", "exact").models.folder))
         except InputError as error:
             line(f"models {name}", str(error))
-    if not args.no_warm_up:
+            status = status if name == "published" else 1
+    line(
+        "compiled kernels",
+        cache_folder() or "cannot be kept, as no folder is writable. Set NUMBA_CACHE_DIR to one.",
+    )
+    if not (args.no_warm_up or status):
         line("warm-up", "compiling what is not cached yet, which can take a minute or two")
         start = time.perf_counter()
         warm_up()
         line("warm-up", f"done in {time.perf_counter() - start:.1f} s")
-    return 0
+        for precision in () if problem else ("exact", "fast"):
+            line(f"cuda {precision}", _against_the_cpu(precision))
+    return status
+
+
+def _against_the_cpu(precision: str) -> str:
+    from octa_rt.cortex import analyze
+    from octa_rt.simulate import simulate_scan
+
+    spacing = (1.5, 1.5, 1.5)
+    scan = simulate_scan((64, 96, 96), spacing, 0).scan
+    cpu = analyze(scan, spacing, axes="zyx", device="cpu").mask
+    try:
+        gpu = analyze(scan, spacing, axes="zyx", device="cuda", precision=precision).mask
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        return f"the networks fail, so use --device cpu: {error}"
+    return f"Dice with the CPU's mask {2 * (cpu & gpu).sum() / (cpu.sum() + gpu.sum()):.4f}"

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,16 @@ def progress_bars() -> Iterator[Progress]:
 
 
 def describe(summary: Mapping[str, Any], folder: Path) -> str:
-    """One line on a finished result."""
-    return (
+    """A line on a finished result."""
+    line = (
         f"{summary['n_segments']:,} segments, {summary['total_length_um'] / 1000:,.2f} mm of vessel, "
         f"{summary['vessel_volume_fraction']:.1%} of the volume, "
         f"in {sum(summary['timings_s'].values()):.1f} s on {summary['device']}: {folder}"
     )
+    return with_review_notice(line, folder)
+
+
+def with_review_notice(text: str, folder: Path) -> str:
+    """`text`, and a line if saving in `folder` has set a review aside."""
+    notice = any(folder.glob("reviewed*")) and import_module("octa_rt.review.journal").notice(folder)
+    return f"{text}\n{notice}" if notice else text

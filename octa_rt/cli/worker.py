@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 
 from octa_rt.cli.options import add_pipeline_options, pipeline_keywords
 
@@ -13,10 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # The protocol gets its own descriptors. What a native library prints then cannot spoil a message, and
     # on Windows a pending read of stdin cannot block the loading of a library that inspects it.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+    with open(os.devnull, "r+b") as nothing:  # noqa: PTH123
+        requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
+        os.dup2(2 if sys.stderr else nothing.fileno(), 1)  # A host with no console may pass no stderr.
 
     from octa_rt.cortex import Pipeline
     from octa_rt.worker import Worker, error_message, send
