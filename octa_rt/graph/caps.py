@@ -14,8 +14,8 @@ from octa_rt.jit import inline, vector_kernel
 
 _RADIUS, _STOP = 6, 7
 _STEPS = 6
-_MARGIN_VOXELS = 0.25  # How clearly a voxel should be on its own side of the wall.
-_DAMPING, _PULL_TO_GUESS = 0.3, 0.02  # Against the weight of 1 that a voxel has.
+_MARGIN_VOXELS = 0.15  # How clearly a voxel should be on its own side of the wall.
+_DAMPING, _PULL_TO_GUESS = 0.15, 0.01  # Against the weight of 1 that a voxel has.
 _NO_MISFIT = 0.01
 _DOME_LENGTH = 2 / 3  # In radii: of the cylinder that has a round cap's volume.
 
@@ -29,21 +29,23 @@ def fit_caps(
     """
     frames = np.stack([directions, *section_axes(directions)], axis=1)
     back = np.einsum("nij,nj->ni", frames, behind - points)
-    found = np.empty((len(points), 2, 5))
+    found, last = np.empty((len(points), 2, 4)), np.zeros((len(points), 2))
 
     def piece(start: int, stop: int) -> None:
-        ends = (array[start:stop] for array in (points, frames, back, radii, search, found))
+        ends = (array[start:stop] for array in (points, frames, back, radii, search, found, last))
         _fit_ends(lumen.filled, lumen.spacing, lumen.pitch, *ends)
 
     lumen.job.map_range(piece, len(points), 128)
     dome, flat = found[:, 0], found[:, 1]
     # An end is round unless the voxels say otherwise. The change is gradual, so that no length jumps.
     flatness = np.clip((dome[:, 3] + _NO_MISFIT) / (flat[:, 3] + _NO_MISFIT) - 1, 0, 1)
-    # A bar along an axis ends on its last voxels' centres, like a line of single voxels.
-    bar = (np.abs(directions).max(axis=1) > 0.995) & (flat[:, 3] < dome[:, 3] + _NO_MISFIT)
-    flat[bar, 0] = flat[bar, 4]
-    place = dome + np.maximum(flatness, bar)[:, None] * (flat - dome)
-    return np.asarray(points + np.einsum("ni,nij->nj", place[:, :3], frames))
+    place = (dome + flatness[:, None] * (flat - dome))[:, :3]
+    # A bar along an axis, whose last layer is whole, ends on that layer's centres like a line of single voxels.
+    along = np.abs(directions)
+    layer = lumen.spacing[along.argmax(axis=1)]
+    bar = (along.max(axis=1) > 0.995) & (last[:, 1] * lumen.pitch**3 / layer > 0.9 * np.pi * radii**2)
+    place[bar, 0] = last[bar, 0]
+    return np.asarray(points + np.einsum("ni,nij->nj", place, frames))
 
 
 @vector_kernel
@@ -57,8 +59,12 @@ def _fit_ends(
     radii: Array,
     search: Array,
     found: Array,
+    last: Array,
 ) -> None:
-    """For each cap, round then flat, fill `found` with its (s, u, v), its misfit, and the last vessel voxel's s."""
+    """Fill `found` with the (s, u, v) and the misfit of each end's round cap and of its flat one.
+
+    `last` gets the `s` of the vessel's last layer of voxels, and their number.
+    """
     for i, radius in enumerate(radii):
         scale, guess = radius + 2 * pitch, np.zeros(8)
         bend = (scale / max(-back[i, 0], scale)) ** 2
@@ -66,9 +72,13 @@ def _fit_ends(
         window = (min(back[i, 0], -radius), search[i])
         wall, ahead = _wall_voxels(mask, spacing, points[i], frames[i], guess, scale, window)
         guess[_STOP] = min(ahead * pitch**3 / (math.pi * radius**2), search[i]) - _DOME_LENGTH * radius
+        for n in range(len(wall)):
+            last[i, 0] = max(last[i, 0], wall[n, 0] * (wall[n, 3] > 0))
+        for n in range(len(wall)):
+            last[i, 1] += wall[n, 3] > 0 and wall[n, 0] > last[i, 0] - 0.4 * pitch
         model = guess.copy()
         for flat in range(2):
-            _descend(wall, model, guess, scale, pitch, flat == 1, found[i, flat])
+            _descend(wall, model, guess, scale, pitch, flat == 1, last[i, 0] + flat * pitch, found[i, flat])
             model[_STOP] += _DOME_LENGTH * model[_RADIUS]
             guess[_STOP] = model[_STOP]
 
@@ -138,16 +148,20 @@ def _wall_voxels(
 
 @vector_kernel
 def _descend(
-    wall: Array, model: Array, guess: Array, scale: float, pitch: float, flat: bool, found: Array
+    wall: Array,
+    model: Array,
+    guess: Array,
+    scale: float,
+    pitch: float,
+    flat: bool,
+    furthest: float,
+    found: Array,
 ) -> None:
     """Improve `model` by Gauss–Newton steps, and fill its row `found`."""
-    system, furthest = np.empty((8, 9)), 0.0
-    for n in range(len(wall)):
-        furthest = max(furthest, wall[n, 0] * (wall[n, 3] > 0))
-    found[4] = furthest
+    system = np.empty((8, 9))
     for step in range(_STEPS + 1):
         # A thin tube could slip on between the voxels of tissue.
-        model[_STOP] = min(model[_STOP], furthest + flat * pitch)
+        model[_STOP] = min(model[_STOP], furthest)
         for a in range(8):
             for b in range(8):
                 system[a, b] = (_DAMPING + _PULL_TO_GUESS) * (a == b)

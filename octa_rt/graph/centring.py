@@ -82,7 +82,9 @@ def _centred(
         heading = np.where((np.einsum("nk,nk->n", heading, own) > 0.7)[:, None], heading, own)
         # One section of a vessel a few voxels wide says little about its size.
         local = radius[row] / (radius[row] + 3 * lumen.spacing.max())
-        back = (radius[row] + 3 * lumen.spacing.max()) / np.maximum(lines.steps[lines.starts[row] + 1], 1e-9)
+        back = (radius[row] / 2 + 2.5 * lumen.spacing.max()) / np.maximum(
+            lines.steps[lines.starts[row] + 1], 1e-9
+        )
         back = np.clip(at - (2 * side - 1) * (back + 0.463).astype(np.int64), *span[row].T)
         return Stubs(
             node=lines.ends[chosen],

@@ -18,10 +18,11 @@ _BRIGHT = 0.75
 
 def prune_wall(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
     """Remove the tiny loops and the spurs that a rough wall makes, until none is left."""
+    lines = open_tiny_loops(lines, lumen, radii)
     while True:
-        count = len(lines)
-        lines = _prune_spurs(open_tiny_loops(lines, lumen, radii), lumen, radii)
-        if len(lines) == count:
+        pruned = _prune_spurs(lines, lumen, radii)
+        lines = pruned if len(pruned) == len(lines) else open_tiny_loops(pruned, lumen, radii)
+        if len(lines) == len(pruned):
             return lines
 
 

@@ -23,6 +23,7 @@ _FACES = _bits_where(_STEPS_FROM_CENTRE == 1)
 _FACES_AND_EDGES = _FACES | _bits_where(_STEPS_FROM_CENTRE == 2)
 _LOW_Y, _HIGH_Y = _bits_where(_PLACES[1] < 2), _bits_where(_PLACES[1] > 0)
 _LOW_X, _HIGH_X = _bits_where(_PLACES[2] < 2), _bits_where(_PLACES[2] > 0)
+_LAYERS = tuple(_bits_where(_PLACES[axis] == side) for axis in range(3) for side in (0, 2))
 
 _SIMPLE, _CURVE, _INSIDE = 0, 1, 2
 _MEMO_BITS = 16
@@ -132,7 +133,11 @@ def peel(
             chosen ^= lowest
             address = 8 * byte + _bit_number(lowest)
             # Without a neighbour that stays, a ribbon would be unzipped along its whole length.
-            if not (_eight(staying, address - step) & 1 or _cube(staying, address, plane, row)):
+            if not (
+                _eight(staying, address - step) & 1
+                or _cube(staying, address, plane, row)
+                or _leans_on_last_layer(bits, address, step, plane, row)
+            ):
                 continue
             # Voxels that are simple one by one need not be so together.
             if _remembered_kind(_cube(bits, address, plane, row), memo) == _SIMPLE:
@@ -144,6 +149,26 @@ def peel(
         active[remaining] = byte
         remaining += loose[byte] != 0
     return cleared, remaining
+
+
+@kernel
+def _leans_on_last_layer(bits: Array, address: int, step: int, plane: int, row: int) -> bool:
+    """Whether a neighbour lies behind the voxel, seen from `+step`, and has none behind itself.
+
+    Both edges of a ribbon whose section is diagonal are exposed to every side. Unless one of them goes, it can only be
+    peeled from its ends, down to nothing.
+    """
+    behind = 0
+    for axis, along in enumerate((plane, row, 1)):
+        behind |= _LAYERS[2 * axis] if step == along else _LAYERS[2 * axis + 1] if step == -along else 0
+    cube = _cube(bits, address, plane, row) & behind
+    for place in range(27):
+        if (
+            cube >> place & 1
+            and not _cube(bits, address + _offset(place, plane, row, 1), plane, row) & behind
+        ):
+            return True
+    return False
 
 
 @inline

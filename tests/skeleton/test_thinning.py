@@ -143,3 +143,12 @@ def test_a_real_mask_keeps_its_topology(data):
 
     mask = loadmat(data / "masks" / "synth2.mat")["seg"] > 0
     assert topology(octa_rt.skeletonize(mask)) == topology(mask)
+
+
+@pytest.mark.parametrize("spacing", [(1.0, 1.0, 1.0), (3.0, 1.0, 1.0)])
+def test_a_prism_of_any_section_keeps_its_axis(spacing):
+    rng = np.random.default_rng(0)
+    for case in range(90):
+        section = np.eye(2, dtype=bool) if case < 3 else ndimage.binary_fill_holes(rng.random((4, 4)) < 0.6)
+        prism = np.moveaxis(np.repeat(section[None], 40, axis=0), 0, case % 3)
+        assert np.ptp(thin(prism, spacing, Job(1))[:, case % 3]) > 25
