@@ -148,7 +148,7 @@ def _check_fields(job: Message) -> None:
         known = ", ".join([*_JOB_FIELDS, *sorted(_KEYWORDS)])
         raise InputError(f"A job has no field {', '.join(sorted(unknown))}. Its fields are {known}.")
     for key, kind in _JOB_FIELDS.items():
-        if key in job and not isinstance(job[key], kind):
+        if key in job and (not isinstance(job[key], kind) or (key, job[key]) == ("output", "")):
             raise InputError(f'The job\'s "{key}" cannot be {json.dumps(job[key])}.')
     if unknown_exports := [kind for kind in job.get("exports", ()) if kind not in list(EXPORTS)]:
         raise InputError(f'"exports" takes {", ".join(EXPORTS)}, not {unknown_exports[0]!r}.')

@@ -89,6 +89,7 @@ def test_the_worker_outlives_bad_lines_and_bad_jobs(host, scan, tmp_path):
         ({"type": "jump", "id": 1}, 1, '"type"'),
         (job(2), 2, '"input"'),
         (job(3, input=7), 3, '"input" cannot be 7'),
+        (job(3, input=path, output=""), 3, '"output" cannot be ""'),
         (job(4, input=path, colour="red"), 4, "no field colour"),
         (job(5, input=path + "x"), 5, "does not exist"),
         (job(6, input=path, spacing_um=[1, 2]), 6, "three numbers"),

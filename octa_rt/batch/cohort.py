@@ -27,10 +27,10 @@ class Cohort:
         folders.check_target(folder, overwrite=True, names=())
         if folders.our_files(folder):
             raise InputError(f"{folder} holds the result of a single scan. Name another folder for several.")
-        self._read()
-        folder.mkdir(parents=True, exist_ok=True)
         self._rows: dict[str, dict[str, Any]] = {}
         self._columns, self._stale = dict.fromkeys(_FIRST_COLUMNS), True
+        self._read()
+        folder.mkdir(parents=True, exist_ok=True)
         for result in folder.iterdir():
             with suppress(InputError, KeyError):
                 if folders.our_files(result):
@@ -92,6 +92,8 @@ class Cohort:
                     io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True
                 )
                 header, *rows = filter(any, lines)
+                ours = {column.casefold(): column for column in self._columns}
+                header = [ours.get(cell.strip().casefold(), cell) for cell in header]
                 if set(header) >= set(_FIRST_COLUMNS):
                     names = _distinct_names(header, rows)
                     return list(names.values()), [

@@ -33,7 +33,7 @@ def read_records(paths: Sequence[Path]) -> dict[str, Record]:
                 raise ValueError(f"it has format {record['format_version']}")
             jobs[path] = _job(record)
             _table({"": record})
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} cannot be read as the JSON of `octa-rt bench`: {error}") from None
         records[path.stem if len({p.stem for p in paths}) == len(paths) else str(path)] = record
     if len(set(jobs.values())) > 1:
@@ -115,4 +115,6 @@ def _table(records: Mapping[str, Record]) -> Table:
         table.add_row(
             label, *("" if row[key] is None else format(row[key] / unit, style) for row in columns.values())
         )
+    reduced = ([n for n, file in row["model_files"].items() if "-fast." in file] for row in columns.values())
+    table.add_row("in int8 or float16", *("\n".join(names) or "none" for names in reduced))
     return table

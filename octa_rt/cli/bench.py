@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     from octa_rt.bench import show
 
     record_path = args.json or Path(time.strftime("bench-%Y%m%d-%H%M%S.json"))
-    chart = args.chart or record_path.with_suffix(".png")
+    chart = args.chart or record_path.parent / f"{record_path.stem}.png"
     if chart.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"The chart's name must end in .png, .svg or .pdf, not {chart.name}.")
     if chart.resolve() == record_path.resolve():
@@ -78,6 +78,7 @@ def _measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
 
     from octa_rt.bench.measure import measure
     from octa_rt.inference.cuda import choose_device
+    from octa_rt.io.spacing import checked_spacing
     from octa_rt.memory import spare_bytes
     from octa_rt.simulate import simulate_scan
 
@@ -104,7 +105,9 @@ def _measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         if not args.scan:
             spare_bytes(13 * z * y * x, None, f"A scan of {z}×{y}×{x} voxels")
             keywords = {"spacing_um": (1.5, 1.5, 1.5), "axes": "zyx"} | keywords
-            tifffile.imwrite(scan, simulate_scan((z, y, x), tuple(keywords["spacing_um"]), 0).scan)
+            tifffile.imwrite(
+                scan, simulate_scan((z, y, x), checked_spacing(keywords["spacing_um"], "The spacing"), 0).scan
+            )
         record = measure(scan, scratch, configurations, keywords, args.repeats, announce)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

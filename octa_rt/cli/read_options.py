@@ -9,7 +9,7 @@ from octa_rt.io.options import ReadOptions
 def add_read_options(parser: argparse.ArgumentParser, **spacing: Any) -> None:
     """`spacing` replaces keywords of --spacing, for a command that also takes 2D images."""
     group = parser.add_argument_group("reading")
-    usual = {
+    usual: dict[str, Any] = {
         "type": float,
         "nargs": 3,
         "metavar": ("Z", "Y", "X"),

@@ -76,8 +76,10 @@ def find_layout(
     channels = 1 if channel_axis is None else shape[channel_axis]
     if channel is None and channels > _MOST_COLOURS:
         raise InputError(f"{found}. Pick a channel or time point with --channel.")
-    if channel is not None and not 0 <= channel < channels:
-        raise InputError(f"{name} has {channels} channel(s), counted from 0, so --channel {channel} is none.")
+    if channel is not None and not (isinstance(channel, int | np.integer) and 0 <= channel < channels):
+        raise InputError(
+            f"{name} has {channels} channel(s), counted from 0, so --channel {channel!r} is none."
+        )
     return Layout(tuple(space), channel_axis)
 
 

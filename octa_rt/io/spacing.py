@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 
 from octa_rt.arrays import Spacing
 from octa_rt.errors import InputError
@@ -39,24 +40,26 @@ def settle_spacing(
     """`volume` with the user's spacing or else its own, checked, and converted from air to tissue."""
     record = dict(volume.record)
     if spacing_um is not None:
-        stated, record["spacing_source"] = _checked(spacing_um, "The spacing"), "user"
+        stated, record["spacing_source"] = checked_spacing(spacing_um, "The spacing"), "user"
     elif volume.spacing_um is not None:
-        stated = _checked(volume.spacing_um, f"The spacing stored in {volume.name}")
+        stated = checked_spacing(volume.spacing_um, f"The spacing stored in {volume.name}")
         record.setdefault("spacing_source", "user")
     else:
         raise InputError(
             f"The voxel spacing of {volume.name} is not stored with a unit for all three axes. "
             "Give it in µm with --spacing Z Y X (spacing_um in Python)."
         )
-    if refractive_index is not None and not 1 <= refractive_index <= 2:
+    if refractive_index is not None and not (
+        isinstance(refractive_index, Real) and 1 <= float(refractive_index) <= 2
+    ):
         raise InputError(
-            f"A refractive index of {refractive_index:g} is not between 1 and 2. Tissue has about 1.35."
+            f"A refractive index of {refractive_index!r} is not a number between 1 and 2. Tissue has about 1.35."
         )
     record |= {"stated_spacing_um": stated, "refractive_index": refractive_index}
     return replace(volume, spacing_um=(stated[0] / (refractive_index or 1), *stated[1:]), record=record)
 
 
-def _checked(spacing_um: Sequence[float], what: str) -> Spacing:
+def checked_spacing(spacing_um: Sequence[float], what: str) -> Spacing:
     try:
         z, y, x = () if isinstance(spacing_um, str) else map(float, spacing_um)
     except (TypeError, ValueError):

@@ -158,7 +158,7 @@ def test_what_is_typed_in_a_spreadsheet_stays_in_the_cohort_table(
     files[0] = files[0].rename(files[0].with_name("007.tif"))
     (tmp_path / "out").mkdir()
     rows = [
-        ["name", "input", "status", "error", "group", ""],
+        ["Name", "input ", "status", "error", "group", ""],
         ["7", "007.tif", "done", "", "Kontrolle März", "blurred"],
         ["lost", "lost.tif", "failed", "empty", "treated", ""],
     ]

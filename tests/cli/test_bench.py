@@ -38,3 +38,10 @@ def test_computers_are_compared_on_the_same_job_only(record, tmp_path, capsys):
     assert "different jobs" in capsys.readouterr().err
     other.write_text("{}")
     assert main(command) == 2
+
+
+@pytest.mark.parametrize("options", [["--spacing", "0", "1", "1"], ["--json", "a.png"], ["--json", "."]])
+def test_bad_options_are_refused_before_anything_is_timed(tmp_path, monkeypatch, options):
+    monkeypatch.chdir(tmp_path)
+    assert main(["bench", "--shape", "8", "8", "8", *options]) == 2
+    assert not list(tmp_path.iterdir())

@@ -219,3 +219,10 @@ def test_a_surface_vessel_along_a_scan_axis_is_no_layer(radius):
 def test_a_grey_picture_saved_as_rgb_is_no_scan(array):
     with pytest.raises(InputError, match="single grey picture"):
         load(np.dstack([array[0]] * 3))
+
+
+@pytest.mark.parametrize("option", [{"refractive_index": "1.35"}, {"channel": "0"}])
+def test_an_option_of_the_wrong_type_is_not_blamed_on_the_file(tmp_path, array, option):
+    np.save(tmp_path / "scan.npy", array)
+    with pytest.raises(InputError, match=r"'[\d.]+' is no"):
+        load(tmp_path / "scan.npy", **option)
