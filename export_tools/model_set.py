@@ -65,7 +65,11 @@ def write_model_set(
 def _float16(model: onnx.ModelProto) -> onnx.ModelProto:
     """The same model, computing in float16 between a float32 input and output."""
     converter = import_module(f"{ort.__name__}.transformers.float16")
-    return cast(onnx.ModelProto, converter.convert_float_to_float16(model, keep_io_types=True))
+    half = converter.convert_float_to_float16(model, keep_io_types=True, op_block_list=[])
+    # The converter appends its casts, but a standard file lists each node after those that feed it.
+    import_module(f"{ort.__name__}.transformers.onnx_model").OnnxModel.graph_topological_sort(half.graph)
+    onnx.checker.check_model(half)
+    return cast(onnx.ModelProto, half)
 
 
 def _write_network(folder: Path, name: str, network: Export) -> dict[str, Any]:

@@ -7,29 +7,18 @@ numba's cache watches only the kernel's own file, so a kernel's helpers belong i
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+
+from octa_rt.kernel_cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """numba's own cache first imports the whole compiler, and SciPy with it: a quarter of a small scan's time."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)  # The allocator is all that compiled code needs.
-        with suppress(OSError):
-            return self._load_overload(signature, context)
-
-
 def _compile(function: F, **options: Any) -> F:
     dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    with suppress(RuntimeError):  # No folder is writable: compile in each process instead.
-        dispatcher._cache = _QuickCache(function)
+    dispatcher._cache = KernelCache(function)
     return cast(F, dispatcher)
 
 

@@ -30,7 +30,13 @@ _PREPROCESSING: dict[str, Callable[..., tuple[Array, dict[str, Any]]]] = {
     "tissue_contrast": tissue_contrast,
 }
 _OUTPUTS = {"enhvess": "enhanced", "segvess": "mask", "convess": "mask"}
-_STEPS = {"keep_input": set(), "close": set(), "smooth": {"sigma", "above"}, "remove_small": {"voxels"}}
+_STEPS = {
+    "keep_input": set(),
+    "close": set(),
+    "smooth": {"sigma", "above"},
+    "remove_small": {"voxels"},
+    "remove_noise": {"voxels", "fraction"},
+}
 
 
 def check_recipe(models: ModelSet) -> None:
@@ -136,11 +142,11 @@ def segment(scan: Array, region: Box, models: ModelSet, runner: Runner, job: Job
             mask = runner.fetch(runner.apply(name, inputs, regions[name], network.threshold))
         with job.stage(f"{name}_cleanup"):
             for step in network.mask_steps:
-                mask = _apply_step(step, mask, before, job)
+                mask = _apply_step(step, mask, before, regions[name], job)
     return enhanced, mask
 
 
-def _apply_step(step: Mapping[str, Any], mask: Array, before: Array, job: Job) -> Array:
+def _apply_step(step: Mapping[str, Any], mask: Array, before: Array, region: Box, job: Job) -> Array:
     match step["step"]:
         case "keep_input":
             return np.asarray(mask | before)
@@ -148,6 +154,13 @@ def _apply_step(step: Mapping[str, Any], mask: Array, before: Array, job: Job) -
             return close(mask, job)
         case "smooth":
             return smooth(mask, step["sigma"], step["above"], job)
+        case "remove_noise":
+            # Speckle can mimic a short capillary anywhere, but not a network.
+            found = np.count_nonzero(mask[region])
+            if found >= step["fraction"] * mask[region].size:
+                return mask
+            connected = np.count_nonzero(remove_small(mask, step["voxels"], job)[region])
+            return mask if connected >= found / 4 else np.zeros_like(mask)
         case _:
             return remove_small(mask, step["voxels"], job)
 
@@ -156,7 +169,7 @@ def _reach(step: Mapping[str, Any]) -> int:
     """How far away a voxel can change the step's result. A component that reaches `voxels` away is not small."""
     if step["step"] == "smooth":
         return gaussian_radius(step["sigma"])
-    return 2 if step["step"] == "close" else int(step.get("voxels", 0))
+    return int({"close": 2, "remove_small": step.get("voxels")}.get(step["step"]) or 0)
 
 
 def _regions(region: Box, shape: Sequence[int], models: ModelSet) -> dict[str, Box]:

@@ -1,20 +1,16 @@
 """A model set's networks, loaded on one device."""
 
-import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
 
 from octa_rt.errors import InputError
 from octa_rt.inference import cuda
-from octa_rt.inference.card import CardRunner
+from octa_rt.inference.gpu_memory import Gpu
 from octa_rt.inference.host import HostRunner, Loaded, Runner
 from octa_rt.inference.model_set import ModelSet, Network
 from octa_rt.inference.sessions import has_int8_instructions, open_session
 from octa_rt.job import Job
-
-# The inputs and outputs of the networks, and the pieces that an output is joined from, in float32.
-_CARD_BYTES_PER_VOXEL = 48
 
 
 class Engine:
@@ -30,18 +26,13 @@ class Engine:
         self.device, self.why_not_cuda = cuda.choose_device(device)
         self._fast = precision == "fast" and (self.device == "cuda" or has_int8_instructions())
         self.networks = {name: self._load(network) for name, network in models.networks.items()}
-        # Taken once, since ONNX Runtime keeps what it has used. A quarter is left to cuDNN and other programs.
-        self._card_bytes = 0.75 * cuda.free_gpu_bytes() if self.device == "cuda" else 0.0
-        self._glue = CardRunner.open_glue(self.device) if self.device == "cuda" else {}
+        self._gpu = Gpu(self.networks) if self.device == "cuda" else None
 
     def runner(self, shape: Sequence[int], host_bytes: float, job: Job) -> Runner:
         """Runs networks on volumes of `shape`, with at most `host_bytes` of the host's memory for tiles."""
-        if self.device == "cpu":
-            return HostRunner(self.networks, host_bytes, job.threads, job)
-        workspace = self._card_bytes / 2 / len(self.networks)
-        if math.prod(shape) * _CARD_BYTES_PER_VOXEL <= self._card_bytes / 2:
-            return CardRunner(self.networks, self._glue, self.device, workspace, job)
-        return HostRunner(self.networks, min(workspace, 8 * host_bytes), 1, job, batched=True)
+        if self._gpu:
+            return self._gpu.runner(shape, host_bytes, job)
+        return HostRunner(self.networks, host_bytes, job.threads, job)
 
     def describe(self) -> dict[str, Any]:
         """What a summary says of the networks and where they ran."""

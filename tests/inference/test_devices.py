@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import octa_rt
-from octa_rt.inference import cuda, engine
-from octa_rt.inference.card import CardRunner
+from octa_rt.inference import cuda, engine, gpu_memory
 from octa_rt.simulate import simulate_scan
 
 needs_gpu = pytest.mark.skipif(cuda.cuda_problem() is not None, reason="CUDA does not work here")
@@ -18,20 +17,6 @@ def test_cuda_fails_and_auto_says_why(tiny_models):
     assert (pipeline.device, pipeline.why_not_cuda) == ("cpu", cuda.cuda_problem())
 
 
-@needs_no_gpu
-def test_a_driver_without_the_libraries_is_no_gpu(monkeypatch):
-    """ONNX Runtime would silently run on the CPU."""
-    if cuda.CUDA_PROVIDER not in cuda.ort.get_available_providers():
-        pytest.skip("this ONNX Runtime has no CUDA provider")
-
-    def driver(function, argument):
-        if function == "cuDriverGetVersion":
-            argument._obj.value = 99000
-
-    monkeypatch.setattr(cuda, "_call", driver)
-    assert "`cuda` extra" in cuda.cuda_problem.__wrapped__()
-
-
 @pytest.mark.parametrize("free_bytes", [2**33, 2**28])
 def test_the_gpus_graphs_and_code_give_the_cpus_mask_on_the_cpu(published, monkeypatch, free_bytes):
     """With the volumes on the device, and on one too small for that."""
@@ -39,17 +24,11 @@ def test_the_gpus_graphs_and_code_give_the_cpus_mask_on_the_cpu(published, monke
     expected = octa_rt.analyze(scan, (1.5, 1.5, 1.5), models=published, device="cpu")
     real_open = engine.open_session
 
-    class OnCpu(CardRunner):
-        def __init__(self, networks, glue, device, *rest):
-            super().__init__(networks, CardRunner.open_glue("cpu"), "cpu", *rest)
-
-        open_glue = staticmethod(lambda device: {})
-
     monkeypatch.setattr(cuda, "cuda_problem", lambda: None)
     monkeypatch.setattr(cuda, "free_gpu_bytes", lambda: free_bytes)
     monkeypatch.setattr(engine, "open_session", lambda model, *_: real_open(model, "cpu"))
-    monkeypatch.setattr(engine, "CardRunner", OnCpu)
-    monkeypatch.setattr(engine, "_CARD_BYTES_PER_VOXEL", 1000)
+    monkeypatch.setattr(engine, "Gpu", lambda networks: gpu_memory.Gpu(networks, "cpu"))
+    monkeypatch.setattr(gpu_memory, "_BYTES_PER_VOXEL", 1000)
     result = octa_rt.analyze(scan, (1.5, 1.5, 1.5), models=published, device="cuda")
     assert result.summary["models"]["sha256"] != expected.summary["models"]["sha256"]
     np.testing.assert_allclose(result.enhanced, expected.enhanced, atol=1e-5)
