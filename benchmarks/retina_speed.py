@@ -1,6 +1,11 @@
 """The retina pipeline beside the bundled cortex job, and its network beside PyTorch with the same weights."""
 
 import argparse
+import statistics
+import time
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +15,6 @@ import torch
 from torch import nn
 
 import octa_rt
-from benchmarks.speed import seconds, time_ours
 from export_tools.retina.recipe import LEVELS
 from export_tools.retina.unet import Conv, UNet
 from octa_rt.arrays import Array
@@ -18,7 +22,7 @@ from octa_rt.bench.measure import describe_computer
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.model_set import load_model_set
 from octa_rt.io.layout import shape_text
-from octa_rt.job import Job
+from octa_rt.job import Job, thread_count
 from octa_rt.retina.segmentation import Segmenter
 from octa_rt.simulate import simulate_scan
 from octa_rt.simulate.retina import simulate_eye
@@ -28,11 +32,28 @@ _SLICES = 64
 """About as many as an eye's inner retina is cut into."""
 
 
-def time_eye(octa: Array, oct: Array, precision: str, repeats: int) -> float:
-    with octa_rt.RetinaPipeline(device="cpu", precision=precision) as pipeline:
+@dataclass(frozen=True)
+class Timer:
+    threads: int
+    repeats: int
+    clock: Callable[[], float]
+
+    def __call__(self, function: Callable[[], object]) -> float:
+        return statistics.median(timeit.repeat(function, timer=self.clock, repeat=self.repeats, number=1))
+
+
+def time_eye(octa: Array, oct: Array, precision: str, timer: Timer) -> float:
+    with octa_rt.RetinaPipeline(device="cpu", precision=precision, threads=timer.threads) as pipeline:
         run = partial(pipeline.run, octa, SPACING, axes="zyx", oct=oct)
         run()
-        return seconds(run, repeats)
+        return timer(run)
+
+
+def time_cortex(timer: Timer) -> float:
+    scan, spacing = simulate_scan((350, 512, 512), (1.5, 1.5, 1.5), 11).scan, (1.5, 1.5, 1.5)
+    with octa_rt.Pipeline(device="cpu", threads=timer.threads) as pipeline:
+        pipeline.run(scan[:64, :64, :64], spacing, axes="zyx")
+        return timer(partial(pipeline.run, scan, spacing, axes="zyx"))
 
 
 def in_pytorch(name: str, file: Path) -> UNet:
@@ -54,13 +75,13 @@ def in_pytorch(name: str, file: Path) -> UNet:
     return network
 
 
-def time_network(name: str, slices: Array, repeats: int) -> dict[str, float]:
+def time_network(name: str, slices: Array, timer: Timer) -> dict[str, float]:
     """Seconds from float32 slices to their masks. PyTorch gets its best batch size in each layout."""
     models, times = load_model_set("retina"), {}
     for precision in ("fast", "exact"):
-        segment = Segmenter(Engine(models, "cpu", precision), slices.shape[1:], 2**30, Job())
+        segment = Segmenter(Engine(models, "cpu", precision), slices.shape[1:], 2**30, Job(timer.threads))
         ours = segment.slices(name, slices)
-        times[precision] = seconds(partial(segment.slices, name, slices), repeats)
+        times[precision] = timer(partial(segment.slices, name, slices))
     network = in_pytorch(name, models.folder / f"{name}.onnx")
 
     @torch.inference_mode()
@@ -76,7 +97,7 @@ def time_network(name: str, slices: Array, repeats: int) -> dict[str, float]:
         network.to(memory_format=layout)  # type: ignore[call-overload]
         if np.mean(peer(1) != ours) > 1e-4:
             raise RuntimeError("PyTorch and ONNX Runtime do not compute the same network.")
-        times[label] = min(seconds(partial(peer, batch), repeats) for batch in (1, 4))
+        times[label] = min(timer(partial(peer, batch)) for batch in (1, 4))
     return times
 
 
@@ -86,7 +107,13 @@ def main() -> None:
         "--eye", type=Path, help="a folder with octa.tif and oct.tif as B-scans; default: simulated"
     )
     parser.add_argument("--repeats", type=int, default=3, help="warm runs, of which the median counts")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="one thread and its CPU time, for a busy computer"
+    )
     args = parser.parse_args()
+    threads, clock = (1, time.process_time) if args.cpu_time else (thread_count(None), time.perf_counter)
+    timer = Timer(threads, args.repeats, clock)
+    torch.set_num_threads(threads)
     if args.eye:
         volumes = (octa_rt.read_volume(args.eye / name, "yzx").data for name in ("octa.tif", "oct.tif"))
         octa, oct = (np.pad(v, ((0, max(640 - len(v), 0)), (0, 0), (0, 0))) for v in volumes)
@@ -95,10 +122,9 @@ def main() -> None:
         octa, oct = eye.octa, eye.oct
     print(f"{describe_computer()}\n\n| Array to result | Seconds |\n|---|--:|")
     for precision in ("exact", "fast"):
-        time = time_eye(octa, oct, precision, args.repeats)
-        print(f"| An eye of {shape_text(octa.shape)} with its OCT, {precision} | {time:.2f} |")
-    cortex, _ = time_ours(simulate_scan((350, 512, 512), (1.5, 1.5, 1.5), 11).scan, "bundled", "exact", 1)
-    print(f"| The bundled cortex job on 350×512×512, exact | {cortex['total']:.2f} |")
+        seconds = time_eye(octa, oct, precision, timer)
+        print(f"| An eye of {shape_text(octa.shape)} with its OCT, {precision} | {seconds:.2f} |")
+    print(f"| The bundled cortex job on 350×512×512, exact | {time_cortex(timer):.2f} |")
 
     middle = int(octa.mean((1, 2)).argmax())
     slices = (octa[max(middle - _SLICES, 0) : middle] / np.float32(octa.max())).astype(np.float32)
@@ -106,11 +132,11 @@ def main() -> None:
         f"\n| {len(slices)} slices | Peer | Its seconds | Over ours, exact | Over ours, fast |\n|---|---|--:|--:|--:|"
     )
     for name in LEVELS:
-        times = time_network(name, slices, args.repeats)
+        times = time_network(name, slices, timer)
         exact, fast = times.pop("exact"), times.pop("fast")
-        for peer, time in times.items():
-            ratios = f"{time / exact:.2f} | {time / fast:.2f}"
-            print(f"| `{name}` ({exact:.2f} s; fast {fast:.2f} s) | {peer} | {time:.2f} | {ratios} |")
+        for peer, seconds in times.items():
+            ratios = f"{seconds / exact:.2f} | {seconds / fast:.2f}"
+            print(f"| `{name}` ({exact:.2f} s; fast {fast:.2f} s) | {peer} | {seconds:.2f} | {ratios} |")
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def b_scan(scan: Array, depths: Array, mask: Array | None = None) -> Array:
         picture[mask] = in_colours(dict(zip(PLEXUSES, (z < depths[1], z >= depths[1]), strict=True)))[mask]
     found = depths[2] > depths[0]
     for depth, colour in zip(depths, LAYER_COLOURS.values(), strict=True):
-        picture[(z == depth) & found] = colour
+        picture[((z == depth) | (z == depth - 1)) & found] = colour
     picture[-4:, ~found] = _LEFT_OUT
     return picture
 
