@@ -214,21 +214,18 @@ def real(bench: Bench) -> Iterator[Row]:
         )
         sets[f"Two-photon {name}"] = ([(scan, label > 0)], (5.0, 0.994, 0.994))
 
-    def segment(pipeline: Pipeline, spacing: Spacing, scan: Array) -> Array:
-        return pipeline.run(scan, spacing, axes="zyx").mask
+    def score(scan: Array, label: Array, spacing: Spacing) -> Iterator[tuple[str, dict[str, float]]]:
+        image = scan.astype(np.float32)
+        masks = {
+            "Otsu": peers.otsu(image),
+            "Otsu, smoothed": peers.otsu(ndimage.gaussian_filter(image, 1)),
+            "Frangi, best threshold": peers.best_threshold(peers.hessian(image, (1, 2, 4)), label),
+        }
+        masks |= {key: run.run(scan, spacing, axes="zyx").mask for key, run in bench.pipelines.items()}
+        return ((key, metrics.mask_scores(mask, label)) for key, mask in masks.items())
 
     for name, (pairs, spacing) in sets.items():
-        methods: dict[str, Callable[[Array], Array]] = {
-            "Otsu": peers.otsu,
-            "Otsu, smoothed": lambda scan: peers.otsu(ndimage.gaussian_filter(scan.astype(np.float32), 1)),
-            "Frangi": lambda scan: peers.otsu(peers.hessian(scan.astype(np.float32), (1, 2, 4))),
-            **{key: partial(segment, pipeline, spacing) for key, pipeline in bench.pipelines.items()},
-        }
-        scored = (
-            (key, metrics.mask_scores(run(scan), label))
-            for scan, label in pairs
-            for key, run in methods.items()
-        )
+        scored = (row for scan, label in pairs for row in score(scan, label, spacing))
         for row in _means(scored, "Method"):
             yield {"Data": name} | {key: row[key] for key in ("Method", "Dice", "clDice")}
 

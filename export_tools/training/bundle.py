@@ -12,6 +12,10 @@ from octa_rt.inference.model_set import ModelSet
 
 WEIGHTS = "weights.npz"
 _BYTES_PER_VOXEL = 48
+_CLEANUP = (
+    {"step": "remove_small", "voxels": 50},
+    {"step": "remove_noise", "voxels": 400, "fraction": 0.005},
+)
 
 
 def _export(network: Network, tile: tuple[int, int, int], **masking: Any) -> Export:
@@ -31,12 +35,7 @@ def export_model_set(networks: Networks, folder: Path, origin: Mapping[str, Any]
     exports = {
         "enhvess": _export(networks.enhvess, (176, 128, 128)),
         "segvess": _export(networks.segvess, (48, 64, 128), threshold=0.5),
-        "convess": _export(
-            networks.convess,
-            (88, 88, 128),
-            threshold=0.5,
-            mask_steps=[{"step": "remove_small", "voxels": 50}],
-        ),
+        "convess": _export(networks.convess, (88, 88, 128), threshold=0.4, mask_steps=_CLEANUP),
     }
     return write_model_set(
         folder,

@@ -6,22 +6,14 @@ Run the same command again to resume after an interruption.
 import argparse
 from pathlib import Path
 
-from octa_rt.errors import InputError
+from export_tools.training.options import add_training_options, count, prepare_training
 
 STEPS, GAP_STEPS = 16000, 7000
 FINE_TUNING_STEPS, FINE_TUNING_GAP_STEPS = 2000, 500
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a whole number of 0 or more, not {text!r}")
-    return int(text)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="DIR", help="the model set to write"
-    )
+    add_training_options(parser)
     parser.add_argument(
         "--from", dest="start", metavar="NAME_OR_DIR", help="the set to fine-tune (with --labelled: bundled)"
     )
@@ -46,38 +38,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="traced graphs to simulate scans of",
     )
     parser.add_argument(
-        "--steps", type=_count, help=f"for EnhVess and SegVess ({STEPS}; fine-tuning: {FINE_TUNING_STEPS})"
+        "--steps", type=count, help=f"for EnhVess and SegVess ({STEPS}; fine-tuning: {FINE_TUNING_STEPS})"
     )
     parser.add_argument(
-        "--gap-steps", type=_count, help=f"for ConVess ({GAP_STEPS}; fine-tuning: {FINE_TUNING_GAP_STEPS})"
+        "--gap-steps", type=count, help=f"for ConVess ({GAP_STEPS}; fine-tuning: {FINE_TUNING_GAP_STEPS})"
     )
-    parser.add_argument("--seed", type=_count, default=0)
-    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    parser.add_argument("--threads", type=int, help="default: all cores")
-    parser.add_argument("--checkpoints", type=Path, metavar="DIR", help="default: checkpoints in the output")
-    parser.add_argument("--overwrite", action="store_true", help="replace a model set in the output folder")
 
 
 def run(args: argparse.Namespace) -> int:
-    from export_tools.cli import require_extra
-
-    require_extra("train", "torch", "onnx")
-    import torch
-
+    device = prepare_training(args)
     from export_tools.training.labelled import load_labelled
     from export_tools.training.recipe import Run, train
-    from octa_rt.inference.model_set import MANIFEST, load_model_set
-    from octa_rt.job import thread_count
+    from octa_rt.inference.model_set import load_model_set
     from octa_rt.simulate import load_cortex_graph
 
-    if (args.output / MANIFEST).exists() and not args.overwrite:
-        raise InputError(
-            f"{args.output} already holds a model set. Choose another folder or add --overwrite."
-        )
-    if args.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("PyTorch finds no GPU. Install a CUDA build of it, or use --device cpu.")
-    device = "cuda" if args.device != "cpu" and torch.cuda.is_available() else "cpu"
-    torch.set_num_threads(thread_count(args.threads))
     start = load_model_set(args.start or "bundled") if args.start or args.labelled else None
     steps, gap_steps = (FINE_TUNING_STEPS, FINE_TUNING_GAP_STEPS) if start else (STEPS, GAP_STEPS)
     reading = {"spacing_um": args.spacing, "axes": args.axes, "scale": args.scale}

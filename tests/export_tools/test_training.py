@@ -1,0 +1,139 @@
+import json
+
+import numpy as np
+import pytest
+import tifffile
+
+torch = pytest.importorskip("torch")
+
+from export_tools.cli import main  # noqa: E402
+from export_tools.training import loop  # noqa: E402
+from export_tools.training.batches import CROP, Crops  # noqa: E402
+from export_tools.training.bundle import export_model_set  # noqa: E402
+from export_tools.training.examples import Example, Simulator  # noqa: E402
+from export_tools.training.networks import Networks  # noqa: E402
+from octa_rt.cortex import Pipeline  # noqa: E402
+from octa_rt.inference.model_set import load_model_set  # noqa: E402
+from octa_rt.simulate import simulate_scan  # noqa: E402
+
+NAMES = ["enhvess", "segvess", "convess"]
+
+
+@pytest.fixture(scope="module")
+def untrained():
+    torch.manual_seed(0)
+    return Networks()
+
+
+def plain_output(network, channels, halo):
+    padded = torch.from_numpy(np.pad(channels, [(0, 0), *((h, h) for h in halo)], mode="symmetric"))
+    with torch.no_grad():
+        output = network(*padded[:, None, None]).sigmoid()[0, 0].numpy()
+    output = output[tuple(slice(h, -h) for h in halo)]
+    return np.maximum(output, channels[2]) if len(channels) == 3 else output
+
+
+def assert_runs_as_in_torch(networks, folder, name):
+    network = getattr(networks, name)
+    channels = np.random.default_rng(0).random((len(network.inputs), 24, 28, 36), np.float32)
+    channels[2:] = channels[2:] > 0.9
+    # A wider halo than the manifest's, so that one that is too narrow shows.
+    halo = [h + 8 for h in load_model_set(folder).networks[name].halo]
+    expected = plain_output(network, channels, halo)
+    for tile in (None, 20):
+        with Pipeline(folder, device="cpu", tile=tile) as pipeline:
+            np.testing.assert_allclose(pipeline.run_network(name, channels), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_export_computes_what_torch_does_in_any_tiles(untrained, tmp_path, name):
+    assert_runs_as_in_torch(untrained, export_model_set(untrained, tmp_path, {}).folder, name)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_bundled_weights_are_those_of_the_bundled_files(name):
+    networks, folder = Networks(), load_model_set("bundled").folder
+    networks.load(folder / "weights.npz")
+    assert_runs_as_in_torch(networks, folder, name)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("axis", [3, 4])
+def test_the_networks_commute_with_lateral_flips(untrained, name, axis):
+    network = getattr(untrained, name)
+    images = torch.rand(len(network.inputs), 2, 1, 16, 20, 24)
+    flipped = network(*(image.flip(axis) for image in images)).flip(axis)
+    torch.testing.assert_close(flipped, network(*images), atol=1e-4, rtol=0)
+
+
+def test_an_example_depends_only_on_its_number_and_shows_its_vessels():
+    first, second = Simulator(0, anatomies=1), Simulator(0, anatomies=1)
+    examples = [first.example(index) for index in range(5)]
+    np.testing.assert_array_equal(second.example(4).scan, examples[4].scan)
+    for example in (example for example in examples if example.centrelines.any()):
+        lumen = example.enhanced >= 0.5
+        assert lumen[example.centrelines].all()
+        assert example.scan[lumen].mean() > example.scan[~lumen].mean() + 0.1
+
+
+def test_a_volume_thinner_than_a_crop_is_mirrored_and_weighted_once():
+    thin = Example(*np.arange(18000, dtype=np.float32).reshape(3, 10, 20, 30))
+    crops = Crops(lambda index: thin).batch(0, np.random.default_rng(0), 8).numpy()
+    assert crops.shape == (8, 4, *CROP)
+    for scan, *_, weight in crops:
+        assert 0 < weight.sum() == len(np.unique(scan[weight > 0])) <= thin.scan.size
+
+
+def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_CHECKPOINT_STEPS", 2)
+
+    def run(checkpoint, stop_at=None):
+        torch.manual_seed(0)
+        network = Networks().segvess
+
+        def objective(step, rng, falling):
+            if step == stop_at:
+                raise KeyboardInterrupt
+            return network(*torch.from_numpy(rng.random((2, 1, 1, 8, 8, 8), np.float32))).square().mean()
+
+        losses = []
+        loop.optimise(
+            network, objective, loop.Schedule(8, 0.5, 0), checkpoint, lambda _, loss: losses.append(loss)
+        )
+        return network.state_dict(), losses
+
+    unbroken, losses = run(tmp_path / "a.pt")
+    assert losses[-1] < losses[0]
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path / "b.pt", stop_at=5)
+    resumed, later_losses = run(tmp_path / "b.pt")
+    assert later_losses == losses[2:]
+    torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
+
+
+def test_fine_tuning_moves_the_networks_towards_a_labs_labels(tmp_path, capsys):
+    from scipy.ndimage import binary_dilation
+
+    truth = simulate_scan((80, 48, 48), seed=1, air_um=-100)
+    generous = binary_dilation(truth.mask)
+    tifffile.imwrite(tmp_path / "scan.tif", truth.scan)
+    tifffile.imwrite(tmp_path / "mask.tif", generous.astype(np.uint8))
+    tifffile.imwrite(tmp_path / "short.tif", generous[:50].astype(np.uint8))
+
+    def train(mask, *more):
+        labelled = ["--labelled", str(tmp_path / "scan.tif"), str(tmp_path / mask), "--spacing", *["1.5"] * 3]
+        return main(["train", "-o", str(tmp_path / "tuned"), *labelled, "--steps=24", "--gap-steps=1", *more])
+
+    assert train("short.tif") == 2
+    assert "shape" in capsys.readouterr().err
+    assert train("mask.tif", "--threads=1") == 0
+    before, after = (
+        Pipeline(models).run(truth.scan, truth.spacing_um).mask for models in (None, tmp_path / "tuned")
+    )
+    assert after[generous].mean() > before[generous].mean() + 0.02
+    origin = json.loads((tmp_path / "tuned" / "manifest.json").read_bytes())["origin"]
+    assert (origin["fine_tuned_from"], origin["labelled_volumes"]) == ("bundled", ["scan.tif"])
+    assert train("mask.tif") == 2
+    assert "--overwrite" in capsys.readouterr().err
+    assert train("mask.tif", "--overwrite", "--seed=1") == 2
+    assert "another seed" in capsys.readouterr().err
