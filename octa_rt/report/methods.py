@@ -44,9 +44,6 @@ def _mask(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Components of fewer than {voxels} voxels were removed."
     if not (models := summary.get("models")):
         return
-    if "retina" in summary.get("kind", ""):  # Only a fresh result has the pipeline's own sentences.
-        yield "Vessels were segmented by a 2D network, as the report of the automatic result describes."
-        return
     is_median = prepared.get("method") == "median_log"
     steps = [
         prepared.get("resampled_to_um") and f"resampled to {times(prepared['resampled_to_um'])} µm",

@@ -67,8 +67,9 @@ def _headlines(overview: Overview, summary: Mapping[str, Any]) -> Markup:
     ]
     if review := summary.get("review"):
         note = f"This is the corrected result, after {counted(sum(review['edits'].values()), 'edit')}."
-        if "retina" in summary.get("kind", ""):
-            note += " The plexus densities, the FAZ and the sectors are those of the automatic result."
+        if "fovea" in summary:
+            kept = "The FAZ and the en-face measures are those" if "layers" in summary else "The FAZ is that"
+            note += f" {kept} of the automatic result."
         parts.append(each('<p class="note">{}</p>', [note]))
     if overview.warnings:
         return joined([*parts, each('<p class="warning" role="alert">{}</p>', overview.warnings)])

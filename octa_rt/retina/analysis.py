@@ -4,14 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from octa_rt import boxes
 from octa_rt.arrays import Array, Spacing
-from octa_rt.exports.geometry import write_mesh
 from octa_rt.extract import build_graph
 from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.inference.engine import Engine
@@ -24,9 +22,11 @@ from octa_rt.result import Result, make_result
 from octa_rt.retina import pictures, report, segmentation
 from octa_rt.retina.brightness import normalised
 from octa_rt.retina.crossings import find_crossings
+from octa_rt.retina.faz import find_faz
 from octa_rt.retina.findings import Findings, measure_eye
-from octa_rt.retina.layers import PLEXUSES, Layers
+from octa_rt.retina.layers import Layers
 from octa_rt.retina.measures import with_plexuses
+from octa_rt.retina.meshes import mesh_files
 from octa_rt.retina.settings import RetinaSettings, checked_eye, lateral_scale
 
 _BYTES_PER_VOXEL, _BYTES_PER_A_LINE, _BYTES_PER_PIXEL, _FIXED_BYTES = 10, 1500, 400, 160 * 2**20
@@ -71,7 +71,8 @@ class Analysis:
             name: value for name, value in measures.items() if not any(word in name for word in _NEED_DEPTH)
         }
         with job.stage("densities"):
-            findings = measure_eye({"inner": view}, capillaries, self._spacing, self._eye, job)
+            faz = find_faz(capillaries, np.ones_like(capillaries), self._spacing[1:])
+            findings = measure_eye({"inner": view}, faz, self._spacing, self._eye, job)
         preview = pictures.grey(image)[None]
         return self._result(
             scan, findings, {}, mask, (skeleton, graph, measures), kind="retina_2d", preview=preview
@@ -86,9 +87,8 @@ class Analysis:
             scan.data, reflectance, layers, self._stated, settings, self._segment
         )
         with job.stage("densities"):
-            findings = measure_eye(
-                vessels.enface, vessels.capillaries, spacing, self._eye, job, (vessels.mask, layers)
-            )
+            faz = find_faz(vessels.capillaries, layers.found, spacing[1:])
+            findings = measure_eye(vessels.enface, faz, spacing, self._eye, job, (vessels.mask, layers))
             preview = make_preview(scan.data, "log", job)
         # The inner retina takes up only a part of the scan's depths.
         whole = boxes.whole(scan.data.shape)
@@ -128,9 +128,7 @@ class Analysis:
             layers=layers.summary(),
             **vessels.facts,
         )
-        meshes = {
-            f"{name}.ply": partial(_write_plexus, vessels.mask, layers, name, spacing) for name in PLEXUSES
-        }
+        meshes = mesh_files(vessels.mask, layers, spacing)
         return replace(result, more_files={**meshes, **result.more_files})
 
     def _result(
@@ -163,10 +161,3 @@ class Analysis:
             result, enface_mask=findings.enface["inner"].mask, layers=findings.layers, more_files=files
         )
         return replace(result, extras=partial(report.extras_of, result, findings, oct_b_scans))
-
-
-def _write_plexus(mask: Array, layers: Layers, plexus: str, spacing_um: Spacing, path: Path) -> None:
-    depths = layers.depth_range(len(mask))
-    deep = np.arange(len(mask))[depths, None, None] >= layers.depths[1]
-    own = mask[depths] & (deep if plexus == "deep" else ~deep)
-    write_mesh(own, spacing_um, (depths.start * spacing_um[0], 0, 0), path, pictures.COLOURS[plexus])

@@ -51,7 +51,8 @@ def find_faz(vessels: Array, analysed: Array, pixel_um: Sequence[float]) -> Faz 
     reach = ndimage.distance_transform_edt(cores != cores.flat[scores.argmax()], pixel_um)
     if (unknown & (reach <= _GAP_UM + max(pixel_um))).any():
         return None
-    zone = ndimage.binary_fill_holes((reach <= _GAP_UM + min(pixel_um) / 2) & ~walls)
+    rounded = (reach <= _GAP_UM + min(pixel_um) / 2) & ~walls
+    zone = ndimage.binary_fill_holes(_with_corners(rounded, clearance) & (reach <= 2 * _GAP_UM))
     # Smoothed by a pixel, so that the staircase does not lengthen the outline.
     outline = max(find_contours(ndimage.gaussian_filter(np.pad(zone, 4).astype(float), 1), 0.5), key=len)
     perimeter_um = np.linalg.norm(np.diff(outline * pixel_um, axis=0), axis=1).sum()
@@ -59,3 +60,12 @@ def find_faz(vessels: Array, analysed: Array, pixel_um: Sequence[float]) -> Faz 
     return Faz(
         zone, (centre_y, centre_x), float(zone.sum() * math.prod(pixel_um) / 1e6), float(perimeter_um / 1000)
     )
+
+
+def _with_corners(rounded: Array, clearance: Array) -> Array:
+    """Closing the gaps also cuts off the corners. A corner narrows to its end, whereas behind a gap it widens again."""
+    from skimage.morphology import local_maxima
+    from skimage.segmentation import watershed
+
+    seeds = np.where(rounded, 1, 2 * local_maxima(clearance))
+    return np.asarray(watershed(-clearance, seeds, mask=rounded | (clearance > 0)) == 1)

@@ -15,7 +15,7 @@ from octa_rt.job import Job
 from octa_rt.result import Writer
 from octa_rt.retina import measures
 from octa_rt.retina.crossings import KINDS, UNTOLD, Crossing, Crossings
-from octa_rt.retina.faz import Faz, find_faz
+from octa_rt.retina.faz import Faz
 from octa_rt.retina.layers import Layers
 from octa_rt.retina.pictures import arteries_and_veins, grey, in_colours
 from octa_rt.retina.sectors import sectors
@@ -69,6 +69,7 @@ class Findings:
         if "deep" in self.enface:
             masks = {name: view.mask for name, view in self.enface.items() if name != "inner"}
             pictures |= {f"{name}_mask.png": mask for name, mask in masks.items()}
+            pictures |= {f"{name}.png": grey(self.enface[name].image) for name in masks}
             pictures["plexuses.png"] = in_colours(masks)
         if crossings := self.crossings:
             pictures["artery_vein_corrected.png"] = arteries_and_veins(crossings.turn_back(crossings.labels))
@@ -83,17 +84,16 @@ class Findings:
 
 def measure_eye(
     enface: Mapping[str, EnFace],
-    capillaries: Array,
+    faz: Faz | None,
     spacing_um: Spacing,
     eye: str | None,
     job: Job,
     volume: tuple[Array, Layers] | None = None,
 ) -> Findings:
-    """`capillaries` is the en-face mask of all vessels, and `volume` the 3D mask with its layers."""
-    analysed = volume[1].found if volume else np.ones(capillaries.shape, bool)
+    """`volume` is the 3D mask with its layers."""
+    analysed = volume[1].found if volume else np.ones(enface["inner"].mask.shape, bool)
     masks = {slab: view.mask for slab, view in enface.items()}
     counts = measures.enface_counts(masks, analysed) | (measures.volume_counts(*volume) if volume else {})
-    faz = find_faz(capillaries, analysed, spacing_um[1:])
     centre_um = (
         faz.centre_um if faz else tuple(((np.array(analysed.shape) - 1) / 2 * spacing_um[1:]).tolist())
     )

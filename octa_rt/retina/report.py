@@ -75,6 +75,7 @@ def _panels(result: Result, findings: Findings, structure: Mapping[int, Array]) 
                 Picture(f"{plexus.title()} vessels", pictures.in_colours({plexus: mask}), pixel_um),
             ]
         yield Panel("Plexuses", rows, "The superficial plexus is purple and the deep one green.")
+    if result.layers is not None and result.preview is not None:
         yield _layers_panel(result, findings, structure)
     if findings.crossings:
         labels = Picture("Corrected labels", pictures.arteries_and_veins(findings.crossings.labels), pixel_um)

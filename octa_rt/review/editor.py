@@ -20,6 +20,7 @@ from octa_rt.io.tables import read_graph
 from octa_rt.job import Job
 from octa_rt.report.page import write_report
 from octa_rt.result import Result, Writer, load_result
+from octa_rt.retina.saved import SavedEye
 from octa_rt.review import edits, journal
 from octa_rt.review.journal import REVIEWED, Entry, Journal
 from octa_rt.review.network import Change
@@ -48,6 +49,7 @@ class Review:
             self.folder = self.folder.parent
         self.automatic = load_result(self.folder)
         self.volumes = Volumes(self.automatic, Job(threads))
+        self._eye = SavedEye(self.folder, self.automatic) if "fovea" in self.automatic.summary else None
         self.network = edits.open_network(self.volumes)
         self.lock = threading.RLock()
         self.last_change = Change({}, {})
@@ -125,7 +127,8 @@ class Review:
                 "journal_sha256": journal.digest(self.journal.entries),
                 "automatic_graph_sha256": self._fingerprint,
             }
-        return remake(self.volumes, segments, deleted, settings, record)
+        result = remake(self.volumes, segments, deleted, settings, record)
+        return self._eye.completed(result, self.volumes.job) if self._eye else result
 
     def save(self) -> Result:
         """Write the corrected result, with its report and the exports that the automatic one has, and return it."""
@@ -245,7 +248,7 @@ class Review:
         present = {name.partition("/")[0] for name in folders.our_files(self.folder)}
         names = {entry.file_name or kind: kind for kind, entry in EXPORTS.items()}
         exports = {name: partial(export, kind) for name, kind in names.items() if name in present}
-        return {"report.html": partial(write_report, result), **exports}
+        return {**result.more_files, "report.html": partial(write_report, result), **exports}
 
     def _check_result_unchanged(self) -> None:
         if journal.fingerprint(read_graph(self.folder)) != self._fingerprint:

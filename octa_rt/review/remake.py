@@ -69,13 +69,6 @@ def _tables(lines: Centrelines, ids: Array, volumes: Volumes, settings: Settings
     nodes = {name: column[rising] for name, column in (graph.nodes | {"node_id": node_ids}).items()}
     ends = {"node_a": lines.ends[:, 0], "node_b": lines.ends[:, 1]}
     segments = graph.segments | {"segment_id": ids} | ends | flags
-    # A pipeline's own columns, such as a retina's plexus, follow the automatic segment that is nearest.
-    if further := [name for name in before.segments if name not in segments and len(before.segments[name])]:
-        middles = positions(graph.points)[lines.tips.sum(axis=1) // 2]
-        nearest = before.points["segment_id"][KDTree(positions(before.points)).query(middles)[1]]
-        source = np.where(np.isin(ids, before.segments["segment_id"]), ids, nearest)
-        rows = np.searchsorted(before.segments["segment_id"], source)
-        segments |= {name: before.segments[name][rows] for name in further}
     return VesselGraph(nodes, segments, graph.points | {"segment_id": ids[lines.line]})
 
 

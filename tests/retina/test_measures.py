@@ -30,6 +30,15 @@ def test_the_faz_of_a_circle_and_of_an_ellipse(pixel_um, acircularity):
     assert faz.centre_um == pytest.approx((110 * pixel_um[0], 95 * pixel_um[1]), abs=3)
 
 
+def test_the_faz_keeps_its_corners_and_stays_behind_a_gap():
+    inside = np.maximum(np.abs(Y), np.abs(X)) <= 12
+    vessels = ring_around(np.maximum(np.abs(Y), np.abs(X)) / 12.5)
+    vessels[97:103, 113:116] = vessels[94:106, 115:126] = False  # A gap, and a space between capillaries.
+    faz = find_faz(vessels, EVERYWHERE, (10, 10))
+    assert faz.mask[inside].all()
+    assert not faz.mask[:, 116:].any()
+
+
 def test_there_is_no_faz_in_a_full_mesh_an_empty_image_or_across_a_blink():
     assert find_faz(MESH, EVERYWHERE, (10, 10)) is None
     assert find_faz(~EVERYWHERE, EVERYWHERE, (10, 10)) is None
