@@ -35,7 +35,7 @@ _STEPS = {
     "close": set(),
     "smooth": {"sigma", "above"},
     "remove_small": {"voxels"},
-    "remove_noise": {"voxels", "fraction"},
+    "remove_noise": {"above", "voxels", "fraction"},
 }
 
 
@@ -142,11 +142,13 @@ def segment(scan: Array, region: Box, models: ModelSet, runner: Runner, job: Job
             mask = runner.fetch(runner.apply(name, inputs, regions[name], network.threshold))
         with job.stage(f"{name}_cleanup"):
             for step in network.mask_steps:
-                mask = _apply_step(step, mask, before, regions[name], job)
+                mask = _apply_step(step, mask, before, enhanced, regions[name], job)
     return enhanced, mask
 
 
-def _apply_step(step: Mapping[str, Any], mask: Array, before: Array, region: Box, job: Job) -> Array:
+def _apply_step(
+    step: Mapping[str, Any], mask: Array, before: Array, enhanced: Array, region: Box, job: Job
+) -> Array:
     match step["step"]:
         case "keep_input":
             return np.asarray(mask | before)
@@ -155,12 +157,11 @@ def _apply_step(step: Mapping[str, Any], mask: Array, before: Array, region: Box
         case "smooth":
             return smooth(mask, step["sigma"], step["above"], job)
         case "remove_noise":
-            # Speckle can mimic a short capillary anywhere, but not a network.
-            found = np.count_nonzero(mask[region])
-            if found >= step["fraction"] * mask[region].size:
+            # Speckle can mimic a faint, short capillary anywhere, but not a clear one.
+            if np.count_nonzero(mask[region]) >= step["fraction"] * mask[region].size:
                 return mask
-            connected = np.count_nonzero(remove_small(mask, step["voxels"], job)[region])
-            return mask if connected >= found / 4 else np.zeros_like(mask)
+            clear = remove_small(mask[region] & (enhanced[region] > step["above"]), step["voxels"], job)
+            return mask if clear.any() else np.zeros_like(mask)
         case _:
             return remove_small(mask, step["voxels"], job)
 

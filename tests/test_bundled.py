@@ -8,7 +8,7 @@ from benchmarks import accuracy, accuracy_metrics, accuracy_scans
 from benchmarks.accuracy_metrics import cl_dice, dice
 from octa_rt.cli.main import main
 from octa_rt.cortex import Pipeline
-from octa_rt.simulate import Simulation, draw, grow_network
+from octa_rt.simulate import Simulation, VesselNetwork, draw, grow_network, simulate_scan
 
 SPACING = (1.5, 1.5, 1.5)
 
@@ -49,10 +49,16 @@ def test_the_mask_outlasts_changes_that_leave_the_vessels_alone(pipeline, truth)
 
 
 @pytest.mark.parametrize("kind", ["uniform", "normal", "rayleigh", "exponential"])
-@pytest.mark.parametrize("grain", [0, 0.7])
+@pytest.mark.parametrize("grain", [0, 0.7, 1.2])
 def test_pure_noise_gives_no_vessels(pipeline, kind, grain):
     noise = getattr(np.random.default_rng(0), kind)(size=(96, 96, 96)).astype(np.float32)
     assert not pipeline.run(ndimage.gaussian_filter(noise, grain), SPACING, axes="zyx").mask.any()
+
+
+def test_one_short_capillary_is_not_taken_for_noise(pipeline):
+    network = VesselNetwork(np.array([[40, 40, 20.0], [50, 55, 75]]), np.full(2, 2.5), np.array([[0, 1]]))
+    truth = simulate_scan((64, 64, 64), network=network)
+    assert pipeline.run(truth.scan, SPACING).mask[truth.mask].mean() > 0.7
 
 
 def test_gaps_are_closed_and_little_else_is_added(pipeline, truth):

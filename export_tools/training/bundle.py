@@ -14,7 +14,7 @@ WEIGHTS = "weights.npz"
 _BYTES_PER_VOXEL = 48
 _CLEANUP = (
     {"step": "remove_small", "voxels": 50},
-    {"step": "remove_noise", "voxels": 600, "fraction": 0.008},
+    {"step": "remove_noise", "above": 0.75, "voxels": 70, "fraction": 0.01},
 )
 
 
