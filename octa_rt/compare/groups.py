@@ -68,14 +68,16 @@ def tidy(text: str) -> str:
 
 def _table(path: Path) -> tuple[list[str], dict[str, int], list[tuple[int, list[str]]]]:
     """The header, each role's column, and the numbered rows below. The separator is the one that gives a header."""
-    advice = "Save it as CSV, with a header such as scan,group or scan,group,subject."
+    advice = "Save it as CSV in UTF-8, with a header such as scan,group or scan,group,subject."
     if not path.is_file():
         raise InputError(f"There is no groups table at {path}.")
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path.name} is larger than {_MOST_BYTES >> 20} MiB, so it is no groups table.")
-    text = str(from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best())
+    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(
+            io.StringIO(str(text or ""), newline=None), delimiter=separator, skipinitialspace=True
+        )
         try:
             rows = [(reader.line_num, [tidy(cell) for cell in row]) for row in reader]
         except csv.Error as error:

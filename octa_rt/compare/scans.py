@@ -47,16 +47,23 @@ def find_results(directories: Iterable[Path]) -> dict[Path, Mapping[str, Any]]:
 
 def match(members: Sequence[Member], results: Mapping[Path, Mapping[str, Any]], table: Path) -> list[Scan]:
     """A scan is named by its result's folder, by the end of that folder's path, or by the file that was analysed."""
-    by_path, by_input = defaultdict(list), defaultdict(list)
+    by_path, by_input, by_likeness = defaultdict(list), defaultdict(list), defaultdict(list)
     for folder, summary in results.items():
         for start in range(len(folder.parts)):
             by_path[_key("/".join(folder.parts[start:]))].append(folder)
-        by_input[_key(summary["input"].get("name") or "")].append(folder)
+        analysed = _key(summary["input"].get("name") or "")
+        by_input[analysed].append(folder)
+        for name in {_loose(_key(folder.name)), _loose(analysed.rpartition(".")[0] or analysed)}:
+            by_likeness[name].append(folder)
     scans: dict[Path, Scan] = {}
     for member in members:
         where, key = f"Line {member.line} of {table.name}", _key(member.scan)
         found = by_path[key] or by_input[key] or by_path[_key(str((table.parent / member.scan).resolve()))]
-        found = [folder for folder in found if tidy(folder.name) == member.scan] or found
+        found = (
+            [folder for folder in found if tidy(folder.name) == member.scan]
+            or found
+            or by_likeness[_loose(key)]
+        )
         if not found:
             close = difflib.get_close_matches(member.scan, [folder.name for folder in results], 1, 0.4)
             hint = f"Is it {close[0]!r}?" if close else "Give its folder too, or remove the line."
@@ -87,7 +94,6 @@ def corrected(scan: Scan) -> Scan:
 
 def differences(scans: Sequence[Scan]) -> list[str]:
     """A sentence for each thing that should have been the same for all scans, and was not."""
-    # A model set has a file for each device, so hashes tell sets apart only within one.
     recipes = [_recipe(scan.summary) for scan in scans]
     sentences = []
     for name in dict.fromkeys(name for recipe in recipes for name in recipe):
@@ -111,9 +117,11 @@ def _recipe(summary: Mapping[str, Any]) -> dict[str, Any]:
         "the kind of analysis": summary.get("kind", "cortex" if models else "graph"),
         "the models": models.get("name"),
         "the models' origin": models.get("origin"),
+        # A model set has a file for each device, so hashes tell sets apart only within one.
         f"the model files on {summary['device']}": models.get("sha256"),
         "the precision": summary.get("precision"),
         "the projection removal": (summary.get("projection_removal") or {}).get("method"),
+        "the layers' source": (summary.get("layers") or {}).get("source"),
         "the use of an image": "image" in summary,
         **{f"the setting {name}": value for name, value in settings.items()},
     }
@@ -123,6 +131,11 @@ def _key(name: str) -> str:
     return "/".join(
         part for part in tidy(name).casefold().replace("\\", "/").split("/") if part not in ("", ".")
     )
+
+
+def _loose(key: str) -> str:
+    """A spreadsheet saves the name 007 as 7."""
+    return key.lstrip("0") or "0" if key.isdecimal() else key
 
 
 def _short(text: str) -> str:

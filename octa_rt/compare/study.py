@@ -182,6 +182,8 @@ def _notes(
         )
     if np.ptp(np.log([scan.summary["spacing_um"] for scan in scans]), axis=0).max() > 0.15:
         notes.append("The scans' voxel sizes differ by more than 15%, which changes diameters and densities.")
+    if len({scan.summary.get("lateral_scale", {}).get("axial_length_mm") is None for scan in scans}) > 1:
+        notes.append("Only some eyes were corrected for their axial length, which changes lengths and areas.")
     if len({scan.summary["versions"]["octa_rt"] for scan in scans}) > 1:
         notes.append("The results were made by different versions of octa_rt.")
     sizes = [row["group"] for row in values]

@@ -154,3 +154,24 @@ def test_real_results_with_their_corrections(table, tmp_path):
     for target in (folders[0], tmp_path / "all"):
         with pytest.raises(InputError, match="another folder"):
             comparison.save(target, overwrite=True)
+
+
+def test_numbers_that_a_spreadsheet_shortened_and_files_without_their_ending(cohort, table):
+    folder = cohort(total_length_um=LENGTHS)
+    for index, name in enumerate(("007", "010", "08", "008")):
+        (folder / f"s{index}").rename(folder / name)
+    found = compare_groups(folder, table("scan,group\n7,a\n10,a\nfile 4,b\n08,b\n"))
+    assert found.column("total_length_um").tolist() == [1, 2, 7, 3]
+    with pytest.raises(InputError, match="could be"):
+        compare_groups(folder, table("scan,group\n7,a\n8,b\n"))
+
+
+def test_eyes_whose_layers_or_scale_came_about_differently(cohort, table):
+    folder = cohort(
+        total_length_um=LENGTHS,
+        layers=[{"source": "given"}] * 3 + [{"source": "angiogram"}] * 3,
+        lateral_scale=[{"axial_length_mm": length} for length in (23, 24, 25, 26, 27, None)],
+    )
+    with pytest.raises(InputError, match="layers' source"):
+        compare_groups(folder, table(TWO_GROUPS))
+    assert "axial length" in compare_groups(folder, table(TWO_GROUPS), allow_mixed=True).notes[-1]
