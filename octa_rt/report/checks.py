@@ -99,8 +99,10 @@ def _of_graph(result: Result) -> Iterator[str]:
     connected = lengths[is_anchored].sum() / lengths.sum()
     ends_per_mm = 1000 * summary["n_dead_ends"] / lengths.sum()
     if len(length) >= 10 and (connected < _LEAST_CONNECTED or ends_per_mm > _MOST_DEAD_ENDS_PER_MM):
+        advice = "Close the gaps with octa-rt review."
+        if summary["settings"].get("vessels") == "all":
+            advice = "That is usual for a retina's capillaries. For the topology, use --vessels large."
         yield (
             f"Fragmented graph: it has {ends_per_mm:.1f} dead ends per mm of vessel, and {1 - connected:.0%} of its "
-            "length is in loose pieces. Segment lengths and branching orders suffer from that. "
-            "Close the gaps with octa-rt review."
+            f"length is in loose pieces. Segment lengths and branching orders suffer from that. {advice}"
         )

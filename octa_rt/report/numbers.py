@@ -1,6 +1,6 @@
 """A result's headline measures, charts and tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,18 +46,27 @@ def headlines(summary: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
+def worth_showing(result: Result, columns: Iterable[str]) -> list[str]:
+    """Those of the segments' `columns` that have values and, for a single image, a meaning."""
+    return [
+        name
+        for name in columns
+        if np.isfinite(result.graph.segments.get(name, [])).any()
+        and (len(result.mask) > 1 or name in ("length_um", "tortuosity"))
+    ]
+
+
 def charts(result: Result) -> list[Chart]:
     segments, by_depth = result.graph.segments, result.summary.get("by_depth") or {}
     columns = ("diameter_um", "fwhm_um", "length_um", "tortuosity", "branch_order", "angle_deg")
-    found = [
-        _histogram(name, segments[name]) for name in columns if np.isfinite(segments.get(name, [])).any()
-    ]
-    if len(by_depth.get("depth_um", ())) > 1:
+    found = [_histogram(name, segments[name]) for name in worth_showing(result, columns)]
+    tissue = np.array(by_depth.get("tissue_volume_mm3", ()), float)
+    # A sliver of tissue at the bottom holds a vessel or none by chance.
+    if len(bins := np.flatnonzero(tissue > 0.05 * tissue.max(initial=0))) > 1:
         for key in _PROFILES:
             title = f"{label(key).partition(' (')[0]} by depth"
-            found.append(
-                Chart(title, label(key), "Depth (µm)", by_depth[key], by_depth["depth_um"], is_profile=True)
-            )
+            values, depths = ([by_depth[name][n] for n in bins] for name in (key, "depth_um"))
+            found.append(Chart(title, label(key), "Depth (µm)", values, depths, is_profile=True))
     return found
 
 

@@ -20,10 +20,13 @@ class Overview:
 
 def overview_of(result: Result) -> Overview:
     extras = result.extras() if result.extras else Extras()
+    panels = list(extras.panels)
+    if len(result.mask) > 1 or not panels:  # A single image would be shown twice.
+        panels += volume_panels(result)
     return Overview(
         result.summary["input"].get("name") or "Vessel graph",
         dict(extras.headlines) or numbers.headlines(result.summary),
         [*extras.warnings, *warnings_of(result)],
-        [*extras.panels, *volume_panels(result)],
+        panels,
         extras,
     )

@@ -110,9 +110,7 @@ def _graph_data(result: Result, extras: Extras) -> dict[str, Any]:
         "labels": LABELS,
         "classes": classes,
         "ranges": {
-            name: numbers.colour_range(columns[name])
-            for name in _COLOURINGS
-            if np.isfinite(columns[name]).any()
+            name: numbers.colour_range(columns[name]) for name in numbers.worth_showing(result, _COLOURINGS)
         },
         "ramp": [f"#{colour.tobytes().hex()}" for colour in ramp(20)],
         "box": box,

@@ -19,7 +19,7 @@ _FIGURE = Markup("""<figure class="{shape}" style="flex:1;margin:0">
  style="display:block;width:100%;height:auto;margin:0;aspect-ratio:{aspect:.5f};border-radius:6px">
 <span class="scale-bar" style="position:absolute;left:4%;bottom:8px;width:{share:.3%};border-bottom:3px solid #fff;\
 color:#fff;font-size:12px;font-weight:600;white-space:nowrap;\
-filter:drop-shadow(0 0 1px #000) drop-shadow(0 0 2px #000)">{length}</span>
+background:#000b;box-shadow:0 0 0 3px #000b;text-shadow:0 0 2px #000">{length}</span>
 </div>
 <figcaption><b>{title}</b> {caption}</figcaption>
 </figure>""")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from octa_rt.errors import InputError
 KINDS = ("artery", "vein")
 UNTOLD = "cannot be told"
 
+_TURNS = ("transposed", "flipped in y", "flipped in x")
 _ARM_UM = 75.0
 """A crossing hides the lower vessel, so both are measured this far to either side of it."""
 _LEAST_DIFFERENCE_UM = 5.0
@@ -81,17 +83,23 @@ def find_crossings(
     return Crossings(found, corrected, orientation, turn_back)
 
 
+def from_picture(found: Sequence[Crossing], labels: Array, orientation: str) -> Crossings:
+    """From corrected `labels` as they were written, which is as they were given."""
+    way = [int(turn in orientation) for turn in _TURNS]
+    return Crossings(found, _turned(labels, way), orientation, partial(_turned, way=way, back=True))
+
+
+def _turned(values: Array, way: Sequence[int], back: bool = False) -> Array:
+    swap, up, left = way
+    flips, axes = np.s_[..., :: 1 - 2 * up, :: 1 - 2 * left], (-1, -1 - swap)
+    return values[flips].swapaxes(*axes) if back else values.swapaxes(*axes)[flips]
+
+
 def _oriented(labels: Array, projection: Array) -> tuple[Array, str, Callable[[Array], Array]]:
     """The labels turned to lie on the vessels. OCTA-500's are flipped or transposed against its volumes."""
-
-    def turned(values: Array, way: Sequence[int], back: bool = False) -> Array:
-        swap, up, left = way
-        flips, axes = np.s_[..., :: 1 - 2 * up, :: 1 - 2 * left], (-1, -1 - swap)
-        return values[flips].swapaxes(*axes) if back else values.swapaxes(*axes)[flips]
-
     either, fits = labels[0] | labels[1], {}
     for way in np.ndindex(2, 2, 2):
-        if (mask := turned(either, way)).shape == projection.shape:
+        if (mask := _turned(either, way)).shape == projection.shape:
             excess = projection[mask].mean() - projection.mean() if mask.any() else np.inf
             fits[way] = excess / (projection.std() or 1)
     best = max(fits, key=lambda way: fits[way] * (1 if any(way) else 1.25))
@@ -100,14 +108,8 @@ def _oriented(labels: Array, projection: Array) -> tuple[Array, str, Callable[[A
             "The artery and vein labels do not lie on this scan's vessels, however they are flipped or transposed. "
             "Give the labels of this scan, with 0 for the background."
         )
-    steps = [
-        name for name, done in zip(("transposed", "flipped in y", "flipped in x"), best, strict=True) if done
-    ]
-    return (
-        turned(labels, best),
-        ", ".join(steps) or "as given",
-        lambda values: turned(values, best, back=True),
-    )
+    steps = [name for name, done in zip(_TURNS, best, strict=True) if done]
+    return _turned(labels, best), ", ".join(steps) or "as given", partial(_turned, way=best, back=True)
 
 
 def _contacts(labels: Array) -> Array:

@@ -154,4 +154,4 @@ def _methods(summary: Mapping[str, Any]) -> str:
     if (scale := summary["lateral_scale"])["axial_length_mm"]:
         text += f". The lateral scale was multiplied by {scale['factor']:.3f}"
         text += f" for an axial length of {scale['axial_length_mm']:g} mm"
-    return text + "."
+    return text + ". The foveal avascular zone is the widest area without vessels near the scan's centre."

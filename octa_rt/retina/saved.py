@@ -11,7 +11,7 @@ from octa_rt.io.read import read_image
 from octa_rt.io.summary import plain
 from octa_rt.job import Job
 from octa_rt.result import Result
-from octa_rt.retina.crossings import Crossing, Crossings
+from octa_rt.retina.crossings import Crossing, from_picture
 from octa_rt.retina.faz import Faz
 from octa_rt.retina.findings import measure_eye
 from octa_rt.retina.layers import PLEXUSES, Layers
@@ -42,7 +42,7 @@ class SavedEye:
         if crossings := summary.get("crossings"):
             labels = np.stack([picture("artery_vein_corrected", channel) > 0 for channel in (0, 2)])
             found = [Crossing(**crossing) for crossing in crossings["list"]]
-            self._crossings = Crossings(found, labels, crossings["labels"], np.asarray)
+            self._crossings = from_picture(found, labels, crossings["labels"])
 
     def completed(self, result: Result, job: Job) -> Result:
         """A corrected result with the retina's own measures, files and part of the report."""

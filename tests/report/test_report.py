@@ -14,6 +14,7 @@ import octa_rt
 from octa_rt.job import Job
 from octa_rt.report.content import Extras, Panel, Picture, Table
 from octa_rt.report.methods import methods
+from octa_rt.report.numbers import charts
 from octa_rt.report.packing import pack_graph
 from octa_rt.report.page import write_report
 from octa_rt.report.preview import make_preview
@@ -69,9 +70,9 @@ def test_the_page_in_a_browser(sound, tmp_path):
         eye = "Object.values(document.querySelector('.plot')._fullLayout.scene._scene.getCamera().eye)"
         before = page.evaluate(eye)
         page.mouse.down()
-        page.mouse.move(x + 150, y, steps=2)
+        page.mouse.move(x + 80, y, steps=6)
         page.mouse.up()
-        page.wait_for_function(f"() => Math.abs({eye}[0] - {before[0]}) > 0.1")
+        page.wait_for_function(f"() => {eye}.some((at, axis) => Math.abs(at - {before}[axis]) > 0.1)")
         page.mouse.wheel(0, -300)
         page.wait_for_function(f"() => Math.hypot(...{eye}) < {0.9 * np.linalg.norm(before)}")
 
@@ -173,3 +174,9 @@ def test_the_report_imports_no_plotting_library():
         "import sys, octa_rt.report.page; sys.exit(bool({'matplotlib', 'plotly', 'PIL'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+def test_a_sliver_of_tissue_is_left_out_of_the_depth_profiles(sound):
+    by_depth = {**sound.summary["by_depth"], "tissue_volume_mm3": [1, 1, 0.001]}
+    profile = charts(replace(sound, summary={**sound.summary, "by_depth": by_depth}))[-1]
+    assert profile.y == by_depth["depth_um"][:2]

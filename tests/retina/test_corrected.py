@@ -9,6 +9,9 @@ from octa_rt.report.numbers import measures_of
 def folder(request, result, pipeline, eye, spacing, tmp_path):
     if request.param == "image":
         result = pipeline.run((eye.octa * result.mask).max(0), spacing[1:], eye="os")
+    else:
+        labels = {"arteries": eye.arteries.T[::-1], "veins": eye.veins.T[::-1]}
+        result = pipeline.run(eye.octa, spacing, layers=eye.layers, **labels)
     result.save(tmp_path / "eye")
     return tmp_path / "eye"
 

@@ -15,6 +15,9 @@ from octa_rt.cli.main import main
 from octa_rt.errors import Cancelled
 from octa_rt.inference.engine import Engine
 from octa_rt.job import Job
+from octa_rt.report.numbers import charts
+from octa_rt.report.overview import overview_of
+from octa_rt.retina.faz import find_faz
 from octa_rt.retina.segmentation import Segmenter
 
 
@@ -38,14 +41,17 @@ def test_each_plexus_has_its_own_vessels_and_no_tails(result, eye):
     assert not (result.mask & ((z < eye.layers[0]) | (z > eye.layers[2] + 3))).any()
 
 
-def test_the_summary_follows_from_the_masks(result):
+def test_the_summary_follows_from_the_masks(result, eye, spacing):
     summary, volumes = result.summary, np.diff(result.layers, axis=0).sum((1, 2))
     assert summary["vessel_density_2d"] == pytest.approx(result.enface_mask.mean())
     assert summary["vessel_density_3d"] == pytest.approx(result.mask.sum() / volumes.sum())
     assert summary["vessel_density_3d"] == pytest.approx(summary["vessel_volume_fraction"])
     for name, mask, volume in zip(("superficial", "deep"), plexuses(result), volumes, strict=True):
         assert summary[f"{name}_density_3d"] == pytest.approx(mask.sum() / volume)
-    assert summary["faz_area_mm2"] == pytest.approx(np.pi * 0.28**2, rel=0.1)
+    # The simulated capillaries are cut off at a circle, with no ring, so the zone has bays beyond it.
+    vessels = eye.capillaries.any(0) | eye.arteries | eye.veins
+    zone = find_faz(vessels, np.ones_like(vessels), spacing[1:])
+    assert np.pi * 0.28**2 < summary["faz_area_mm2"] == pytest.approx(zone.area_mm2, rel=0.05)
     assert summary["etdrs_centre_density_2d"] < summary["vessel_density_2d"]
     assert summary["etdrs_outer_nasal_density_2d"] is None
     assert summary["projection_removal"]["used_oct"]
@@ -205,3 +211,9 @@ def test_the_command_takes_one_image(tmp_path, pipeline, enface, name):
     written = np.asarray(Image.open(tmp_path / "out" / "enface_mask.png"))
     np.testing.assert_array_equal(written, 255 * pipeline.run(enface, (12, 12)).enface_mask)
     assert json.loads((tmp_path / "out" / "summary.json").read_bytes())["faz_area_mm2"] > 0.2
+
+
+def test_a_single_images_report_shows_nothing_that_needs_depth(pipeline, eye, spacing, result):
+    flat = pipeline.run((eye.octa * result.mask).max(0), spacing[1:])
+    assert [chart.x_label for chart in charts(flat)] == ["Length (µm)", "Tortuosity"]
+    assert [panel.title for panel in overview_of(flat).panels] == ["Inner retina"]
