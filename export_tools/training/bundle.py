@@ -33,7 +33,7 @@ def export_model_set(networks: Networks, folder: Path, origin: Mapping[str, Any]
     folder.mkdir(parents=True, exist_ok=True)
     networks.save(folder / WEIGHTS)
     exports = {
-        "enhvess": _export(networks.enhvess, (176, 128, 128)),
+        "enhvess": _export(networks.enhvess, (176, 104, 128)),
         "segvess": _export(networks.segvess, (48, 64, 128), threshold=0.5),
         "convess": _export(networks.convess, (88, 88, 128), threshold=0.4, mask_steps=_CLEANUP),
     }
