@@ -47,7 +47,8 @@ class SavedEye:
     def completed(self, result: Result, job: Job) -> Result:
         """A corrected result with the retina's own measures, files and part of the report."""
         spacing, enface, layers = tuple(result.summary["spacing_um"]), self._enface, self._layers
-        graph, of_plexuses, meshes, volume = result.graph, {}, {}, None
+        of_plexuses: dict[str, float] = {}
+        graph, meshes, volume = result.graph, {}, None
         if layers is None:
             enface = {"inner": replace(enface["inner"], mask=result.mask[0])}
         else:
