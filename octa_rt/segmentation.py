@@ -163,7 +163,7 @@ def _apply_step(
             clear = remove_small(mask[region] & (enhanced[region] > step["above"]), step["voxels"], job)
             return mask if clear.any() else np.zeros_like(mask)
         case _:
-            return remove_small(mask, step["voxels"], job)
+            return remove_small(mask, step["voxels"], job, in_place=True)
 
 
 def _reach(step: Mapping[str, Any]) -> int:

@@ -7,13 +7,13 @@ from octa_rt.jit import inline, kernel
 from octa_rt.job import Job
 
 
-def remove_small(mask: Array, min_voxels: int, job: Job) -> Array:
-    """A copy of the bool mask without its 26-connected components of under `min_voxels` voxels."""
+def remove_small(mask: Array, min_voxels: int, job: Job, *, in_place: bool = False) -> Array:
+    """The bool mask without its 26-connected components of under `min_voxels` voxels."""
     starts, stops = _runs(mask, True, job)
     row, plane = _strides(mask)
     roots = _connect(starts, stops, np.array([row, plane - row, plane, plane + row]), 1)
     small = (np.bincount(roots, stops - starts) < min_voxels)[roots]
-    return _painted(mask, starts[small], stops[small], False)
+    return _painted(mask if in_place else mask.copy(), starts[small], stops[small], False)
 
 
 def fill_cavities(mask: Array, job: Job) -> Array:
@@ -25,7 +25,7 @@ def fill_cavities(mask: Array, job: Job) -> Array:
     z, y, x = np.unravel_index(starts, (nz, ny + 1, nx + 1))
     on_face = (z == 0) | (z == nz - 1) | (y == 0) | (y == ny - 1) | (x == 0) | (x + stops - starts == nx)
     closed = (np.bincount(roots, on_face) == 0)[roots]
-    return _painted(mask, starts[closed], stops[closed], True)
+    return _painted(mask.copy(), starts[closed], stops[closed], True)
 
 
 def _strides(mask: Array) -> tuple[int, int]:
@@ -75,15 +75,10 @@ def _connect(starts: Array, stops: Array, row_offsets: Array, reach: int) -> Arr
     return parents
 
 
-def _painted(mask: Array, starts: Array, stops: Array, value: bool) -> Array:
-    painted = mask.copy()
-    _paint(painted, starts, stops, value)
-    return painted
-
-
 @kernel
-def _paint(mask: Array, starts: Array, stops: Array, value: bool) -> None:
+def _painted(mask: Array, starts: Array, stops: Array, value: bool) -> Array:
     _, ny, nx = mask.shape
     for run in range(len(starts)):
         row, x = divmod(starts[run], nx + 1)
         mask[row // (ny + 1), row % (ny + 1), x : x + stops[run] - starts[run]] = value
+    return mask
