@@ -176,8 +176,13 @@ def time_tiles(
         return Timing((time.perf_counter() - start) * len(corners) / done, tile, workers, done / len(corners))
 
 
-def candidate_tiles(shape: Sequence[int], network: Network) -> list[tuple[int, ...]]:
-    edges = (48, 72, 100, 140) if peer_halo(network) < 8 else (100, 170, 256)
+def candidate_tiles(name: str, shape: Sequence[int], network: Network) -> list[tuple[int, ...]]:
+    """Within about 16 GiB. The other peers unfold each convolution's input, at up to 14 kB a voxel."""
+    wide = max(layer.channels for layer in network) > 16
+    if name.startswith("OpenVINO"):
+        edges = (100, 140, 176) if wide else (128, 170, 256)
+    else:
+        edges = (32, 48, 64) if wide else (64, 100, 120)
     return list(dict.fromkeys(even_tile(shape, edge, network) for edge in edges))
 
 
@@ -188,7 +193,7 @@ def time_peer(name: str, network: Network, volume: Array, threads: int, limit_s:
         PEERS["PyTorch, eager"][0] if name == "PyTorch, compiled" else peer
     )  # Compiling each takes minutes.
     settings = itertools.product(
-        candidate_tiles(volume.shape, network), {1, threads} if tries_workers else [1]
+        candidate_tiles(name, volume.shape, network), {1, threads} if tries_workers else [1]
     )
     trials = [
         time_tiles(trial_peer, network, volume, tile, threads, workers, 0.5) for tile, workers in settings

@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import multiprocessing
 import shutil
 import statistics
 import subprocess
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -137,7 +139,10 @@ def measure_peers(volume: Array, source: Path, names: list[str]) -> dict[str, di
                 timing = peer_networks.time_monai(network, torch.from_numpy(volume), (64, 128), 2.0)
             else:
                 limit_s = math.inf if name.startswith("OpenVINO") else 3.0
-                timing = peer_networks.time_peer(name, network, volume, thread_count(None), limit_s)
+                # A process each, since the peers keep the memory that they have used.
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    job = name, network, volume, thread_count(None), limit_s
+                    timing = pool.submit(peer_networks.time_peer, *job).result()
             timings[name][role] = asdict(timing)
             print(f"{name}, {role}: {timing}", file=sys.stderr, flush=True)
     return timings
