@@ -129,8 +129,9 @@ class _Int8Rewriter(Rewriter):
         windows = np.lib.stride_tricks.sliding_window_view(
             shifted @ np.linalg.pinv(part.mix).T, (4, 2), (2, 3)
         )
-        sums = windows[:, ::2, ::2, ::2].reshape(-1, kernel[0].size) @ kernel.reshape(len(kernel), -1).T
-        low, high = sums.min(axis=0), sums.max(axis=0)
+        # An odd step meets every phase of a transposed convolution.
+        sums = windows[:, :, ::3, ::3].reshape(-1, kernel[0].size) @ kernel.reshape(len(kernel), -1).T
+        low, high = sums.min(axis=0, initial=0), sums.max(axis=0, initial=0)
         steps = np.maximum(high - low, 1e-9) * _HEADROOM / 255
         zeros = np.rint(128 - (low + high) / 2 / steps).clip(0, 255)
 
