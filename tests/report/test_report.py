@@ -21,6 +21,7 @@ from octa_rt.report.preview import make_preview
 from octa_rt.report.views import ramp, volume_panels
 from tests.browser import visiting
 
+NEXT_FRAME = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 NAME = "</script><img src=x onerror=alert(1)> {0} $a$ & 数据.tif"
 
 
@@ -59,7 +60,7 @@ def test_the_page_in_a_browser(sound, tmp_path):
         x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
         for step in range(60):
             page.mouse.move(x + 9 * step * (-1) ** step / 2, y)
-            page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+            page.evaluate(NEXT_FRAME)
             if page.is_visible(".tip"):
                 break
         tip = page.inner_text(".tip").split()
@@ -70,7 +71,11 @@ def test_the_page_in_a_browser(sound, tmp_path):
         eye = "Object.values(document.querySelector('.plot')._fullLayout.scene._scene.getCamera().eye)"
         before = page.evaluate(eye)
         page.mouse.down()
-        page.mouse.move(x + 80, y, steps=6)
+        for step in range(
+            1, 11
+        ):  # The camera follows a drag from frame to frame, which are slow without a GPU.
+            page.mouse.move(x + 15 * step, y)
+            page.evaluate(NEXT_FRAME)
         page.mouse.up()
         page.wait_for_function(f"() => {eye}.some((at, axis) => Math.abs(at - {before}[axis]) > 0.1)")
         page.mouse.wheel(0, -300)
