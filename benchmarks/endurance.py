@@ -5,10 +5,7 @@ python -m benchmarks.endurance size [--shape 350 512 512]
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +13,7 @@ import psutil
 from numpy.lib.format import open_memmap
 
 import octa_rt
+from benchmarks.timing import time_command
 from octa_rt.arrays import Array
 from octa_rt.simulate import simulate_scan
 
@@ -50,9 +48,11 @@ def size(shape: tuple[int, ...], models: str | None) -> None:
         np.save(paths[1], scan)
         _save_mirrored(scan, 2, 5, paths[2])
         del scan
-        _, (seconds, peak), (more_seconds, higher_peak) = (_analyse(path, models) for path in paths)
-    print(f"{'×'.join(map(str, shape))}: {seconds:.1f} s, {peak / MIB:.0f} MiB")
-    print(f"Ten times the voxels: {more_seconds:.1f} s, {higher_peak / MIB:.0f} MiB")
+        options = ["--spacing", *SPACING_UM, *(["--models", models] if models else [])]
+        runs = [time_command("analyze", path, "-o", path.with_suffix(""), *options) for path in paths]
+    _, (seconds, peak), (more_seconds, higher_peak) = runs
+    print(f"{'×'.join(map(str, shape))}: {seconds:.1f} s, {peak:.2f} GiB")
+    print(f"Ten times the voxels: {more_seconds:.1f} s, {higher_peak:.2f} GiB")
     print(f"Time {more_seconds / seconds:.1f}× (at most 12), memory {higher_peak / peak:.1f}× (at most 10)")
 
 
@@ -63,31 +63,6 @@ def _save_mirrored(scan: Array, rows: int, columns: int, path: Path) -> None:
     for z, plane in enumerate(scan):
         out[z] = np.pad(plane, ((0, (rows - 1) * height), (0, (columns - 1) * width)), "symmetric")
     out.flush()
-
-
-# The child reports its own peak. On Linux that of getrusage would include the parent's.
-_MEASURED_COMMAND = """
-import pathlib, re, sys, psutil
-from octa_rt.cli.main import main
-if status := main(sys.argv[1:]):
-    sys.exit(status)
-if sys.platform == "linux":
-    print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]))
-elif sys.platform == "win32":
-    print(psutil.Process().memory_info().peak_wset)
-else:
-    import resource
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-"""
-
-
-def _analyse(path: Path, models: str | None) -> tuple[float, int]:
-    """The seconds and the peak resident bytes of `octa-rt analyze`."""
-    arguments = ["analyze", str(path), "-o", str(path.with_suffix("")), "--spacing", *map(str, SPACING_UM)]
-    arguments += ["--models", models] if models else []
-    start = time.perf_counter()
-    shown = subprocess.check_output([sys.executable, "-c", _MEASURED_COMMAND, *arguments], text=True)
-    return time.perf_counter() - start, int(shown.split()[-1])
 
 
 def main() -> None:

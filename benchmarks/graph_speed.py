@@ -7,46 +7,27 @@ The larger mask repeats the volume `N` times, mirrored so that the vessels run o
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
 
+from benchmarks.timing import seconds, time_command
 from octa_rt import skeletonize
 from octa_rt.arrays import Array
 from octa_rt.simulate import draw_mask, grow_network
 
 VOXEL_UM = 1.5
-_MAIN = "import sys; from octa_rt.cli.main import main; sys.exit(main())"
-
-
-def seconds(function: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
 
 
 def run_command(mask: Array, folder: Path) -> tuple[float, float, int]:
     """The seconds and the peak GiB of a fresh process from the file to the result folder, and its segments."""
     np.save(folder / "mask.npy", mask)
-    arguments = ["graph", str(folder / "mask.npy"), "-o", str(folder / "result"), "--overwrite"]
-    command = [sys.executable, "-c", _MAIN, *arguments, "--spacing", *[str(VOXEL_UM)] * 3]
-    start, peak = time.perf_counter(), 0
-    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                peak = max(peak, process.memory_info().rss)
-            time.sleep(0.01)
-    elapsed = time.perf_counter() - start
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return elapsed, peak / 2**30, json.loads((folder / "result" / "summary.json").read_bytes())["n_segments"]
+    options = ["-o", folder / "result", "--overwrite", "--spacing", *[VOXEL_UM] * 3]
+    elapsed, peak = time_command("graph", folder / "mask.npy", *options)
+    return elapsed, peak, json.loads((folder / "result" / "summary.json").read_bytes())["n_segments"]
 
 
 def main() -> None:

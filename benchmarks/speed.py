@@ -10,18 +10,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import tifffile
 
 import octa_rt
 from benchmarks import peer_networks, peer_stages
+from benchmarks.accuracy_metrics import dice
+from benchmarks.timing import seconds, time_command
 from export_tools.published import files
 from export_tools.published.convert import convert
 from export_tools.published.matlab import read_network
@@ -47,15 +48,6 @@ def parser_with_scan_options(description: str | None) -> argparse.ArgumentParser
     return parser
 
 
-def seconds(function: Callable[[], object], repeats: int = 1) -> float:
-    def once() -> float:
-        start = time.perf_counter()
-        function()
-        return time.perf_counter() - start
-
-    return statistics.median(once() for _ in range(repeats))
-
-
 def time_ours(
     scan: Array, models: Path | str, precision: str, repeats: int, device: str = "cpu"
 ) -> tuple[dict[str, float], octa_rt.Result]:
@@ -75,38 +67,29 @@ def time_ours(
 def run_command(scan: Array, scratch: Path, models: Path | str, repeats: int) -> dict[str, float]:
     """The seconds and peak GiB of the whole command, from a TIFF file to a result folder."""
     tifffile.imwrite(scratch / "scan.tif", scan)
-    command = [
-        sys.executable,
-        "-m",
-        "octa_rt",
+    arguments = [
         "analyze",
         scratch / "scan.tif",
         "--models",
         models,
         "--device",
         "cpu",
+        "--spacing",
+        *SPACING,
     ]
-    runs, peak = [], 0
+    runs = []
     for _ in range(repeats):
-        start = time.perf_counter()
-        arguments = [*command, "--spacing", *SPACING, "-o", scratch / "result"]
-        process = psutil.Popen(
-            list(map(str, arguments)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.01)
-        runs.append(time.perf_counter() - start)
-        shutil.rmtree(scratch / "result")  # Raises if the command failed.
-    return {"seconds": statistics.median(runs), "peak_gib": peak / 2**30}
+        runs.append(time_command(*arguments, "-o", scratch / "result"))
+        shutil.rmtree(scratch / "result")
+    times, peaks = zip(*runs, strict=True)
+    return {"seconds": statistics.median(times), "peak_gib": max(peaks)}
 
 
 def agreement(exact: octa_rt.Result, fast: octa_rt.Result) -> dict[str, float]:
-    dice = 2 * (exact.mask & fast.mask).sum() / (exact.mask.sum() + fast.mask.sum())
     changes = {
         key: fast.summary[key] / exact.summary[key] - 1 for key in ("total_length_um", "mean_diameter_um")
     }
-    return {"dice": float(dice), **changes}
+    return {"dice": dice(exact.mask, fast.mask), **changes}
 
 
 def measure_ours(scan: Array, published: Path, scratch: Path, repeats: int) -> dict[str, Any]:

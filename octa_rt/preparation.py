@@ -10,9 +10,7 @@ import numpy as np
 from octa_rt import boxes, segmentation
 from octa_rt.arrays import Array, Box, Spacing
 from octa_rt.errors import InputError
-from octa_rt.filters.normalise import looks_logarithmic
 from octa_rt.filters.padding import unpadded_box
-from octa_rt.filters.tissue import find_tissue
 from octa_rt.inference.host import packed
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.job import Job
@@ -46,15 +44,11 @@ def prepare(
     if min(boxes.extent(part)) <= 0:
         raise InputError("The ROI holds nothing but the zeros around the scan.")
     scan = np.ascontiguousarray(data[content])
-    tissue = find_tissue(scan, spacing_um, job)
-    surface = min(int(np.median(tissue[0])), len(scan) - 1)
-    scale = settings.scale or ("log" if looks_logarithmic(scan[surface:]) else "linear")
-    scan, facts = segmentation.preprocess(scan, spacing_um, scale, models, job)
+    scan, tissue, facts = segmentation.preprocess(scan, spacing_um, settings.scale, models, job)
     scan = packed(scan, job)
-    facts |= {"scale": scale, "scale_source": "given" if settings.scale else "detected"}
 
     # Where the raw scan stays in memory anyway, its preview waits until the peak of memory has passed.
-    preview: Callable[[], Array] = partial(make_preview, data[part], scale, job)
+    preview: Callable[[], Array] = partial(make_preview, data[part], facts["scale"], job)
     if not (isinstance(lasting, np.ndarray) and np.may_share_memory(lasting, data)):
         preview = partial(np.asarray, preview())
     z, y, x = boxes.within(part, content)

@@ -1,7 +1,6 @@
 """From an angiogram to its enhanced volume and mask, by the recipe in a model set's manifest."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,10 @@ from octa_rt.arrays import Array, Box, Spacing
 from octa_rt.errors import InputError
 from octa_rt.filters.components import remove_small
 from octa_rt.filters.morphology import close, gaussian_radius, smooth
-from octa_rt.filters.normalise import median_log
+from octa_rt.filters.normalise import looks_logarithmic, median_log
 from octa_rt.filters.resample import resample
 from octa_rt.filters.robust import tissue_contrast
+from octa_rt.filters.tissue import find_tissue
 from octa_rt.inference.host import Runner
 from octa_rt.inference.model_set import MANIFEST, ModelSet
 from octa_rt.inference.tiling import aligned
@@ -25,10 +25,7 @@ COARSEST_UM = (10.0, 6.0, 6.0)
 _SPACING_TOLERANCE = 1.12
 """Closer than this to the valid range, resampling would blur more than it helps."""
 
-_PREPROCESSING: dict[str, Callable[..., tuple[Array, dict[str, Any]]]] = {
-    "median_log": median_log,
-    "tissue_contrast": tissue_contrast,
-}
+_PREPROCESSING = {"median_log": {"mean", "std"}, "tissue_contrast": set()}
 _OUTPUTS = {"enhvess": "enhanced", "segvess": "mask", "convess": "mask"}
 _STEPS = {
     "keep_input": set(),
@@ -53,7 +50,7 @@ def check_recipe(models: ModelSet) -> None:
 
     method, parameters = _split(models.preprocessing, "method")
     require(method in _PREPROCESSING, f"the preprocessing method {method!r} is unknown")
-    names = set(inspect.getfullargspec(_PREPROCESSING[method]).kwonlyargs)
+    names = _PREPROCESSING[method]
     require(numbers_for(parameters, names), f"{method} takes the positive numbers {sorted(names)}")
     known = ["scan"]
     for name, output in _OUTPUTS.items():
@@ -86,18 +83,26 @@ def working_shape(shape: Sequence[int], spacing_um: Spacing, models: ModelSet) -
 
 
 def preprocess(
-    scan: Array, spacing_um: Spacing, scale: str, models: ModelSet, job: Job
-) -> tuple[Array, dict[str, Any]]:
-    """The networks' input on their own grid, and what the summary should say of it."""
+    scan: Array, spacing_um: Spacing, scale: str | None, models: ModelSet, job: Job
+) -> tuple[Array, Array, dict[str, Any]]:
+    """The networks' input on their own grid, the scan's tissue, and what the summary should say of them."""
+    tissue, scale_source = find_tissue(scan, spacing_um, job), "given" if scale else "detected"
+    surface = min(int(np.median(tissue[0])), len(scan) - 1)
+    scale = scale or ("log" if looks_logarithmic(scan[surface:]) else "linear")
     shape = working_shape(scan.shape, spacing_um, models)
-    z, y, x = (step * old / new for step, old, new in zip(spacing_um, scan.shape, shape, strict=True))
+    steps = tuple(step * old / new for step, old, new in zip(spacing_um, scan.shape, shape, strict=True))
     method, parameters = _split(models.preprocessing, "method")
-    record = {"method": method, "resampled_to_um": None if shape == scan.shape else (z, y, x)}
-    # A median must span as much tissue as it did in training: on a coarser grid it would erase capillaries.
-    if method == "median_log" and shape != scan.shape:
-        scan, spacing_um = resample(scan, shape, job, average=True), (z, y, x)
-    scan, facts = _PREPROCESSING[method](scan, spacing_um, scale, job, **parameters)
-    return scan if shape == scan.shape else resample(scan, shape, job, average=True), record | facts
+    record = {"method": method, "resampled_to_um": None if shape == scan.shape else steps}
+
+    def on_grid(volume: Array) -> Array:
+        return volume if volume.shape == shape else resample(volume, shape, job, average=True)
+
+    if method == "median_log":
+        # A median must span as much tissue as it did in training: on a coarser grid it would erase capillaries.
+        scan, facts = median_log(on_grid(scan), scale, job, **parameters)
+    else:
+        scan, facts = tissue_contrast(scan, tissue, spacing_um, scale, job)
+    return on_grid(scan), tissue, record | facts | {"scale": scale, "scale_source": scale_source}
 
 
 def map_back(

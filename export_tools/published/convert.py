@@ -104,7 +104,7 @@ def _sample_scans() -> Array:
     spacing, scans = (1.5, 1.5, 1.5), []
     for seed, std in enumerate((0.06, 0.08, 0.08, 0.1, 0.13, 0.18)):
         scan = simulate_scan((48, 48, 48), spacing, seed).scan
-        scans.append(median_log(scan, spacing, "linear", Job(1), mean=0.22, std=std)[0])
+        scans.append(median_log(scan, "linear", Job(1), mean=0.22, std=std)[0])
     return np.stack(scans)[:, None]
 
 

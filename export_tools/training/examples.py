@@ -9,6 +9,7 @@ from numpy.random import Generator
 from octa_rt.arrays import Array, Spacing
 from octa_rt.filters.resample import resample
 from octa_rt.filters.robust import tissue_contrast
+from octa_rt.filters.tissue import find_tissue
 from octa_rt.job import Job
 from octa_rt.simulate import (
     VesselNetwork,
@@ -143,7 +144,8 @@ class Simulator:
         scan = _mishandled(render_scan(drawing, optics, rng, surface), rng)
         # Now and then a linear scan passes for a logarithmic one.
         scale = "log" if optics.encoding in ("decibels", "log8") or rng.random() < 0.08 else "linear"
-        scan = resample(tissue_contrast(scan, spacing, scale, Job(1))[0], SHAPE, Job(1), average=True)
+        tissue = find_tissue(scan, spacing, Job(1))
+        scan = resample(tissue_contrast(scan, tissue, spacing, scale, Job(1))[0], SHAPE, Job(1), average=True)
         if shape != SHAPE:
             grid = np.array(spacing) * shape / SHAPE
             network, spacing = network.moved((spacing - grid) / 2), tuple(grid)

@@ -10,7 +10,6 @@ import octa_rt
 from export_tools.training.examples import Example
 from octa_rt.arrays import Array, Spacing
 from octa_rt.errors import InputError
-from octa_rt.filters.normalise import looks_logarithmic
 from octa_rt.filters.resample import resample
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.io.scan import load_scan
@@ -43,8 +42,7 @@ def load_labelled(
         raise InputError(
             f"The mask {mask_path} marks {mask.mean():.0%} of the volume. Vessels must be nonzero and the rest zero."
         )
-    scale = scale or ("log" if looks_logarithmic(volume.data) else "linear")
-    scan, facts = preprocess(volume.data, spacing, scale, models, job)
+    scan, _, facts = preprocess(volume.data, spacing, scale, models, job)
     mask = resample(mask, scan.shape, job, average=True) > 0.5
     centrelines = octa_rt.skeletonize(mask)
     return Example(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from octa_rt.arrays import Array, Spacing
+from octa_rt.arrays import Array
 from octa_rt.errors import InputError
 from octa_rt.filters.median import median3
 from octa_rt.job import Job
@@ -48,7 +48,7 @@ def is_zero_a_level(sample: Array) -> bool:
 
 
 def median_log(
-    volume: Array, spacing_um: Spacing, scale: str, job: Job, *, mean: float, std: float
+    volume: Array, scale: str, job: Job, *, mean: float, std: float
 ) -> tuple[Array, dict[str, Any]]:
     """Map the logarithm of the 3×3×3 median onto 0–1, then onto `mean` and `std` if it is far from them.
 

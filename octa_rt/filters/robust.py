@@ -11,7 +11,7 @@ import numpy as np
 
 from octa_rt.arrays import Array, Spacing
 from octa_rt.filters.normalise import is_zero_a_level
-from octa_rt.filters.tissue import find_tissue, sample_lines
+from octa_rt.filters.tissue import sample_lines
 from octa_rt.jit import vector_kernel
 from octa_rt.job import Job
 
@@ -24,10 +24,15 @@ _CEILING = 3.0
 _TINY = np.finfo(np.float32).tiny
 
 
-def tissue_contrast(volume: Array, spacing_um: Spacing, scale: str, job: Job) -> tuple[Array, dict[str, Any]]:
-    """A float32 volume: 0 for missing data, about 0.25 for the background and 1 for vessels, at most 3."""
+def tissue_contrast(
+    volume: Array, tissue: Array, spacing_um: Spacing, scale: str, job: Job
+) -> tuple[Array, dict[str, Any]]:
+    """A float32 volume: 0 for missing data, about 0.25 for the background and 1 for vessels, at most 3.
+
+    `tissue` is what `find_tissue` gives for the volume.
+    """
     counts = min(_LINES, volume.shape[1]), min(_LINES, volume.shape[2])
-    first, last = sample_lines(find_tissue(volume, spacing_um, job), counts).reshape(2, -1)
+    first, last = sample_lines(tissue, counts).reshape(2, -1)
     depths = np.arange(len(volume))[:, None]
     in_tissue = (depths >= first) & (depths < last)
     sample = sample_lines(volume, counts).reshape(len(volume), -1).astype(np.float32)

@@ -20,7 +20,7 @@ def scan():
 
 
 def normalised(volume, scale="linear", mean=0.22, std=0.08):
-    return median_log(volume, SPACING, scale, Job(), mean=mean, std=std)
+    return median_log(volume, scale, Job(), mean=mean, std=std)
 
 
 def test_the_recipe_is_the_authors_where_the_brightness_fits(scan):

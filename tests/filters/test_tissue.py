@@ -21,7 +21,7 @@ def scene(air_um=0.0, tilt=(0, 0), **optics):
 
 
 def contrast(volume, scale="linear"):
-    return tissue_contrast(volume, SPACING, scale, Job(2))[0]
+    return tissue_contrast(volume, find_tissue(volume, SPACING, Job(2)), SPACING, scale, Job(2))[0]
 
 
 @pytest.fixture(scope="module")
