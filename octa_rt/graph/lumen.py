@@ -72,6 +72,10 @@ class Lumen:
         outermost = np.minimum(points, self.corner - points) < 0.49 * self.spacing
         return np.asarray((outermost & (self.corner > 0)).any(axis=1))
 
+    def to_face(self, points: Array) -> Array:
+        """How far each point is from the nearest of the outermost layers of voxels."""
+        return np.asarray(np.minimum(points, self.corner - points).min(axis=1))
+
     def reach(self, points: Array, directions: Array, limits: Array) -> tuple[Array, Array]:
         """How far each ray stays in the vessel, and the axis through whose face it leaves the volume, or -1."""
         return _reach(self.filled, self.spacing, *map(np.ascontiguousarray, (points, directions, limits)))

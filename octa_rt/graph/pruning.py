@@ -29,7 +29,8 @@ def prune_wall(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
 def _prune_spurs(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
     """Remove free branches that never reach further from their parent's axis than `radii` times its radius.
 
-    Two voxels are allowed on top of that. A branch that runs along inside its parent goes too.
+    Two voxels are allowed on top of that. A branch that runs along inside its parent goes too. One that a face cuts
+    may be longer than it looks, so it need stand out from the wall only half as far.
     """
 
     def is_spur(lines: Centrelines, root: Array) -> Array:
@@ -42,7 +43,11 @@ def _prune_spurs(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
         clear_of_branch = np.maximum(0.7 * distance, 1.5 * own + lumen.pitch)
         extent = lumen.reach_beside(beside, outwards, clear_of_branch, 2 * distance)
         voxel = 1 / norms(outwards / lumen.spacing)
-        allowed = radii * np.max([at_root, at_parent, extent - voxel], axis=0) + 2 * voxel + 1e-6
+        radius = np.max([at_root, at_parent, extent - voxel], axis=0)
+        allowed = radii * radius + 2 * voxel + 1e-6
+        # Not the prongs into which a flat vessel's own cut end thins, which stand side by side on the face.
+        cut = lumen.on_face(furthest) & (lumen.to_face(beside) > 0.75 * distance)
+        allowed[cut] = np.minimum(allowed, (allowed + radius) / 2)[cut]
         # The skeleton stops short of the wall, by more the wider the branch.
         return np.asarray(distance + lumen.reach(furthest, outwards, distance)[0] < allowed)
 

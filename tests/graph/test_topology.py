@@ -200,6 +200,16 @@ def test_a_vessel_along_a_face_has_no_branch_to_it():
     assert lengths(result) == pytest.approx([78], rel=0.05)
 
 
+def test_a_short_branch_that_leaves_through_a_face_is_kept():
+    def junctions(depth):
+        parent = polyline([[depth, 15, 12], [depth, 15, 60]], 3)
+        branch = polyline([[depth, 15, 36], [depth - 5.5, 15, 36]], 1.5)
+        mask = draw_mask(parent.beside(branch), (30, 30, 72), CUBIC)
+        return extract_graph(mask, CUBIC).summary["n_junctions"]
+
+    assert (junctions(7), junctions(17)) == (1, 0)
+
+
 @pytest.fixture(scope="module")
 def cortex():
     shape, spacing = (70, 110, 110), (2.0, 1.5, 1.5)
