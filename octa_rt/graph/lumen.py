@@ -67,14 +67,14 @@ class Lumen:
         clipped = np.clip(voxels, 0, np.array(self.mask.shape) - 1)
         return np.asarray(self.filled[tuple(clipped.T)] & (voxels == clipped).all(axis=1))
 
-    def on_face(self, points: Array) -> Array:
-        """Whether each point is in the outermost layer of voxels. An axis of one voxel has no faces."""
-        outermost = np.minimum(points, self.corner - points) < 0.49 * self.spacing
-        return np.asarray((outermost & (self.corner > 0)).any(axis=1))
+    def faces_at(self, points: Array) -> Array:
+        """(n, 3) along which axes each point is in the outermost voxels. An axis of one voxel has no faces."""
+        return np.asarray(
+            (np.minimum(points, self.corner - points) < 0.49 * self.spacing) & (self.corner > 0)
+        )
 
-    def to_face(self, points: Array) -> Array:
-        """How far each point is from the nearest of the outermost layers of voxels."""
-        return np.asarray(np.minimum(points, self.corner - points).min(axis=1))
+    def on_face(self, points: Array) -> Array:
+        return np.asarray(self.faces_at(points).any(axis=1))
 
     def reach(self, points: Array, directions: Array, limits: Array) -> tuple[Array, Array]:
         """How far each ray stays in the vessel, and the axis through whose face it leaves the volume, or -1."""

@@ -30,7 +30,7 @@ def _prune_spurs(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
     """Remove free branches that never reach further from their parent's axis than `radii` times its radius.
 
     Two voxels are allowed on top of that. A branch that runs along inside its parent goes too. One that a face cuts
-    may be longer than it looks, so it need stand out from the wall only half as far.
+    may be longer than it looks, so it need only reach a voxel past the wall.
     """
 
     def is_spur(lines: Centrelines, root: Array) -> Array:
@@ -45,9 +45,11 @@ def _prune_spurs(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
         voxel = 1 / norms(outwards / lumen.spacing)
         radius = np.max([at_root, at_parent, extent - voxel], axis=0)
         allowed = radii * radius + 2 * voxel + 1e-6
-        # Not the prongs into which a flat vessel's own cut end thins, which stand side by side on the face.
-        cut = lumen.on_face(furthest) & (lumen.to_face(beside) > 0.75 * distance)
-        allowed[cut] = np.minimum(allowed, (allowed + radius) / 2)[cut]
+        # Not the prongs into which a flat vessel's own cut end thins, which share its patch of the face.
+        faces = lumen.faces_at(furthest)
+        foot = np.where(faces, furthest, beside)
+        cut = faces.any(axis=1) & (~lumen.contains(foot) | (norms(foot - furthest) < 0.6 * distance))
+        allowed[cut] = np.minimum(allowed, radius + voxel + 1e-6)[cut]
         # The skeleton stops short of the wall, by more the wider the branch.
         return np.asarray(distance + lumen.reach(furthest, outwards, distance)[0] < allowed)
 
