@@ -1,6 +1,6 @@
 """Score a model set on held-out simulated scans and on real data, beside its peers. Prints Markdown tables.
 
-    python -m benchmarks.accuracy [TABLE...] [--models NAME_OR_DIR] [--unet CHECKPOINT]
+    python -m benchmarks.accuracy [TABLE...] [--models NAME_OR_DIR] [--scanners development] [--unet CHECKPOINT]
 
 The real vessel shapes and the real scans are read from the folder that OCTA_RT_DATA names.
 """
@@ -22,14 +22,13 @@ from scipy import ndimage
 import octa_rt
 from benchmarks import accuracy_metrics as metrics
 from benchmarks import accuracy_peers as peers
-from benchmarks.accuracy_scans import HELD_OUT_GRAPH, Case, cases
+from benchmarks.accuracy_scans import HELD_OUT_GRAPH, SCANNERS, Case, cases
 from octa_rt.arrays import Array, Spacing
 from octa_rt.cortex import Pipeline
 from octa_rt.filters.median import median3
 from octa_rt.job import Job
 from octa_rt.segmentation import preprocess
 from octa_rt.simulate import load_cortex_graph
-from octa_rt.simulate.network import graph_measures
 from octa_rt.simulate.render import encode
 
 Row = dict[str, Any]
@@ -43,15 +42,25 @@ class Bench:
     published: Pipeline | None
     unet: Callable[[Array], Array] | None
     data: Path | None
+    scanners: str
 
     @cached_property
     def scans(self) -> list[Case]:
         """At the paper's spacing."""
-        return list(cases(self.data, PAPER_SPACING))
+        return list(cases(self.data, self.scanners, PAPER_SPACING))
 
-    @property
-    def held_out(self) -> list[Case]:
-        return [case for case in self.scans if case.held_out]
+    @cached_property
+    def graphs(self) -> list[Row]:
+        every = (case for spacing in SPACINGS for case in cases(self.data, self.scanners, spacing))
+        return [
+            {
+                "Spacing": "×".join(f"{step:g}" for step in case.truth.spacing_um),
+                "Shapes": case.shapes,
+                "Scanner": case.scanner,
+            }
+            | metrics.graph_scores(self.ours.run(case.truth.scan, case.truth.spacing_um), case.truth)
+            for case in every
+        ]
 
     @property
     def pipelines(self) -> dict[str, Pipeline]:
@@ -75,7 +84,7 @@ def _means(rows: Iterable[tuple[str, Mapping[str, float]]], label: str) -> Itera
 
 
 def enhancement(bench: Bench) -> Iterator[Row]:
-    """The paper's Table 1: enhanced volumes against the true mask, on the two held-out scanners."""
+    """The paper's Table 1: enhanced volumes against the true mask."""
 
     def score(case: Case) -> Iterator[tuple[str, dict[str, float]]]:
         box = np.s_[:128, 48:144, 48:144]  # The filters take minutes on more.
@@ -85,11 +94,11 @@ def enhancement(bench: Bench) -> Iterator[Row]:
             images[f"EnhVess, {name}"] = network_outputs(pipeline, case.truth.scan)["enhanced"][box]
         return ((name, metrics.image_scores(image, case.truth.mask[box])) for name, image in images.items())
 
-    return _means((row for case in bench.held_out for row in score(case)), "Method")
+    return _means((row for case in bench.scans for row in score(case)), "Method")
 
 
 def segmentation(bench: Bench) -> Iterator[Row]:
-    """The paper's Table 2 and ROC: masks against the true one, on the two held-out scanners."""
+    """The paper's Table 2 and ROC: masks against the true one."""
 
     def score(case: Case) -> Iterator[tuple[str, dict[str, float]]]:
         truth, scan = case.truth.mask, median3(case.truth.scan, Job())
@@ -106,21 +115,21 @@ def segmentation(bench: Bench) -> Iterator[Row]:
             area = metrics.auc(scores[name], truth) if name in scores else np.nan
             yield name, metrics.mask_scores(mask, truth) | {"AUC": area}
 
-    return _means((row for case in bench.held_out for row in score(case)), "Method")
+    return _means((row for case in bench.scans for row in score(case)), "Method")
 
 
 def gaps(bench: Bench) -> Iterator[Row]:
-    """The paper's gap test: ConVess alone on true masks with cuts, on the two held-out scanners."""
+    """The paper's gap test: ConVess alone on true masks with cuts."""
 
     def repair(pipeline: Pipeline, images: dict[str, Array], mask: Array) -> Array:
         network = pipeline.models.networks["convess"]
         channels = np.stack([(images | {"mask": mask})[name] for name in network.inputs])
         return np.asarray(mask | (pipeline.run_network("convess", channels) > (network.threshold or 0.5)))
 
-    crowded = [case for case in cases(bench.data, PAPER_SPACING, crowded=True) if case.held_out]
+    crowded = list(cases(bench.data, bench.scanners, PAPER_SPACING, crowded=True))
     for name, pipeline in bench.pipelines.items():
         rng, outcomes = np.random.default_rng(0), []
-        for test, scans in ((metrics.closed_gaps, bench.held_out), (metrics.false_joins, crowded)):
+        for test, scans in ((metrics.closed_gaps, bench.scans), (metrics.false_joins, crowded)):
             mends = (partial(repair, pipeline, network_outputs(pipeline, case.truth.scan)) for case in scans)
             outcomes.append(
                 np.concatenate([test(c.truth, mend, rng) for c, mend in zip(scans, mends, strict=True)])
@@ -136,28 +145,23 @@ def gaps(bench: Bench) -> Iterator[Row]:
 
 
 def graphs(bench: Bench) -> Iterator[Row]:
-    """From scan to graph: errors in per cent, and in µm for each class of diameter."""
-    for spacing in SPACINGS:
-        for case in bench.scans if spacing == PAPER_SPACING else cases(bench.data, spacing):
-            result, true = bench.ours.run(case.truth.scan, spacing), case.truth.measures()
-            found = graph_measures(result.graph.segments, result.graph.nodes["degree"])
-            scores = metrics.mask_scores(result.mask, case.truth.mask)
-            counted = {
-                "length %": "total_length_um",
-                "segments %": "n_segments",
-                "junctions %": "n_junctions",
+    """From scan to graph, case by case: errors in per cent, and in µm for each class of diameter."""
+    return iter(bench.graphs)
+
+
+def ranges(bench: Bench) -> Iterator[Row]:
+    """From scan to graph: the range of those cases for each scanner and spacing, and how many meet each target."""
+    rows = bench.graphs
+    measures = [key for key, value in rows[0].items() if isinstance(value, float)]
+    for label in ("Scanner", "Spacing"):
+        for name in dict.fromkeys(row[label] for row in rows):
+            columns = {key: [row[key] for row in rows if row[label] == name] for key in measures}
+            yield {"Cases": name} | {
+                key: " to ".join(_cell(key, end(values)) for end in (np.nanmin, np.nanmax))
+                for key, values in columns.items()
             }
-            yield {
-                "Spacing": "×".join(f"{step:g}" for step in spacing),
-                "Shapes": case.shapes,
-                "Scanner": case.scanner,
-                **{key: scores[key] for key in ("Dice", "clDice")},
-                **{label: 100 * (found[key] / true[key] - 1) for label, key in counted.items()},
-                **{
-                    f"{key} µm": error
-                    for key, error in metrics.diameter_errors(result.graph, case.truth).items()
-                },
-            }
+    met = {key: sum(key not in row["Misses"] for row in rows) for key in measures}
+    yield {"Cases": f"On target, of {len(rows)}"} | met | {"segments %": ""}
 
 
 def variants(scan: Array, rng: np.random.Generator) -> Iterator[tuple[str, Array, Callable[[Array], Array]]]:
@@ -179,13 +183,13 @@ def variants(scan: Array, rng: np.random.Generator) -> Iterator[tuple[str, Array
 
 
 def stability(bench: Bench) -> Iterator[Row]:
-    """The mask of a changed scan against that of the scan itself, on the two held-out scanners."""
+    """The mask of a changed scan against that of the scan itself."""
 
     def length(mask: Array) -> float:
         return float(octa_rt.extract_graph(mask, spacing_um=PAPER_SPACING).summary["total_length_um"])
 
     changes = defaultdict(list)
-    for case in bench.held_out:
+    for case in bench.scans:
         scan = case.truth.scan.astype(np.float32)
         plain = bench.ours.run(scan, PAPER_SPACING).mask
         plain_length = length(plain)
@@ -200,6 +204,14 @@ def stability(bench: Bench) -> Iterator[Row]:
             "Least Dice": dices.min(),
             "Most length %": lengths.max(),
         }
+
+
+def fast(bench: Bench) -> Iterator[Row]:
+    """`--precision fast` against `exact`."""
+    quick = Pipeline(bench.ours.models.folder, precision="fast")
+    for case in bench.scans:
+        results = (pipeline.run(case.truth.scan, PAPER_SPACING) for pipeline in (bench.ours, quick))
+        yield {"Shapes": case.shapes, "Scanner": case.scanner} | metrics.agreement(*results)
 
 
 def real(bench: Bench) -> Iterator[Row]:
@@ -230,19 +242,25 @@ def real(bench: Bench) -> Iterator[Row]:
             yield {"Data": name} | {key: row[key] for key in ("Method", "Dice", "clDice")}
 
 
-TABLES = {table.__name__: table for table in (enhancement, segmentation, gaps, graphs, stability, real)}
+TABLES = {
+    table.__name__: table
+    for table in (enhancement, segmentation, gaps, graphs, ranges, stability, fast, real)
+}
+
+
+def _cell(key: str, value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(value)
+    if not isinstance(value, float):
+        return str(value)
+    return "" if np.isnan(value) else f"{value:.{1 if key.endswith(('%', 'µm', 'PSNR')) else 3}f}"
 
 
 def print_table(rows: Iterable[Row]) -> None:
-    def cell(key: str, value: object) -> str:
-        if not isinstance(value, float):
-            return str(value)
-        return "" if np.isnan(value) else f"{value:.{1 if key.endswith(('%', 'µm', 'PSNR')) else 3}f}"
-
     for number, row in enumerate(rows):
         if number == 0:
             print(f"| {' | '.join(row)} |\n|{'---|' * len(row)}")
-        print(f"| {' | '.join(cell(*item) for item in row.items())} |", flush=True)
+        print(f"| {' | '.join(_cell(*item) for item in row.items())} |", flush=True)
 
 
 def main() -> None:
@@ -253,16 +271,17 @@ def main() -> None:
         "tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(TABLES)} (default: all)"
     )
     parser.add_argument("--models", default="bundled")
+    parser.add_argument("--scanners", choices=SCANNERS, default="blind")
     parser.add_argument("--threads", type=int)
     parser.add_argument(
         "--unet", type=Path, metavar="CHECKPOINT", help="train a U-Net into this file, or reuse it"
     )
-    parser.add_argument("--unet-steps", type=int, default=1000)
+    parser.add_argument("--unet-steps", type=int, default=3000)
     args = parser.parse_args()
     if unknown := set(args.tables) - TABLES.keys():
         parser.error(f"there is no table {unknown.pop()}")
     data = Path(os.environ["OCTA_RT_DATA"]) if "OCTA_RT_DATA" in os.environ else None
-    bench = Bench(Pipeline(args.models, threads=args.threads), None, None, data)
+    bench = Bench(Pipeline(args.models, threads=args.threads), None, None, data, args.scanners)
     try:
         bench.published = Pipeline("published", threads=args.threads)
     except octa_rt.InputError as error:

@@ -1,6 +1,7 @@
 """How a result is scored against the truth."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -12,7 +13,7 @@ import octa_rt
 from octa_rt.arrays import Array
 from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.simulate import Simulation
-from octa_rt.simulate.network import DIAMETER_CLASSES_UM
+from octa_rt.simulate.network import DIAMETER_CLASSES_UM, graph_measures
 
 _REACH = 9
 """A gap or a join is judged within this many voxels of its place."""
@@ -56,8 +57,8 @@ def image_scores(image: Array, truth: Array) -> dict[str, float]:
     }
 
 
-def diameter_errors(graph: VesselGraph, truth: Simulation) -> dict[str, float]:
-    """By the true class, the mean error in µm of the segment found nearest to each piece of true vessel."""
+def diameter_errors(graph: VesselGraph, truth: Simulation) -> dict[str, tuple[float, float]]:
+    """By the true class: the mean error of the segment found nearest to each piece of vessel, and the true mean."""
     network = truth.network
     true = network.segments()["diameter_um"][network.segment_of_edge()]
     places = np.column_stack([graph.points[f"{axis}_um"] for axis in "zyx"])
@@ -68,10 +69,32 @@ def diameter_errors(graph: VesselGraph, truth: Simulation) -> dict[str, float]:
     errors = {}
     for name, (low, high) in DIAMETER_CLASSES_UM.items():
         chosen = matched & (true >= low) & (true < high)
-        errors[name] = (
-            np.average(error[chosen], weights=network.edge_lengths_um[chosen]) if chosen.any() else np.nan
-        )
+        shares = network.edge_lengths_um[chosen] / network.edge_lengths_um[chosen].sum()
+        errors[name] = (shares @ error[chosen], shares @ true[chosen]) if chosen.any() else (np.nan, np.nan)
     return errors
+
+
+def graph_scores(result: octa_rt.Result, truth: Simulation) -> dict[str, Any]:
+    """The errors from scan to graph, and under "Misses" those that are outside the project's targets."""
+    found, true = graph_measures(result.graph.segments, result.graph.nodes["degree"]), truth.measures()
+    scores = {"Dice": dice(result.mask, truth.mask), "clDice": cl_dice(result.mask, truth.mask)}
+    misses = [key for key, least in (("Dice", 0.78), ("clDice", 0.9)) if scores[key] < least]
+    most = {"length %": 10.0, "junctions %": 15.0}
+    for label, key in (
+        ("length %", "total_length_um"),
+        ("segments %", "n_segments"),
+        ("junctions %", "n_junctions"),
+    ):
+        scores[label] = 100 * (found[key] / true[key] - 1)
+    for name, (error, diameter) in diameter_errors(result.graph, truth).items():
+        scores[f"{name} µm"], most[f"{name} µm"] = error, max(diameter / 10, min(truth.spacing_um) / 2)
+    return scores | {"Misses": misses + [key for key in most if not abs(scores[key]) <= most[key]]}
+
+
+def agreement(exact: octa_rt.Result, fast: octa_rt.Result) -> dict[str, float]:
+    keys = {"length %": "total_length_um", "mean diameter %": "mean_diameter_um"}
+    changes = {label: 100 * (fast.summary[key] / exact.summary[key] - 1) for label, key in keys.items()}
+    return {"Dice": dice(exact.mask, fast.mask), **changes}
 
 
 def _components(mask: Array, a: Array, b: Array) -> tuple[Array, Array]:

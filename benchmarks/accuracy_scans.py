@@ -1,6 +1,7 @@
-"""The held-out scans: two kinds of scanner that training never sees, on grown and on real vessel shapes.
+"""The held-out scans: kinds of scanner that training never sees, on grown and on real vessel shapes.
 
-Their tails, speckle, noise and dropouts follow other laws than those of `octa_rt.simulate.render`.
+Their tails, speckle, noise and dropouts follow other laws than those of `octa_rt.simulate.render`. Tune on the
+`development` scanners only: the `blind` ones are worth something as long as no choice depends on them.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
 
+from benchmarks import blind_scanners
 from octa_rt.arrays import Array, Spacing
 from octa_rt.simulate import Simulation, VesselNetwork, draw, grow_network, load_cortex_graph, render_scan
 from octa_rt.simulate.drawing import Drawing
@@ -85,10 +87,13 @@ def decorrelation(drawing: Drawing, rng: Generator) -> Array:
     return np.asarray(np.rint(170 * np.hypot(signal + noise[0], noise[1])).clip(1, 255), np.uint8)
 
 
-SCANNERS: dict[str, Callable[[Drawing, Generator], Array]] = {
-    "training's kind": lambda drawing, rng: render_scan(drawing, seed=rng),
-    "interferometric": interferometric,
-    "decorrelation": decorrelation,
+SCANNERS: dict[str, dict[str, Callable[[Drawing, Generator], Array]]] = {
+    "blind": blind_scanners.SCANNERS,
+    "development": {
+        "training's kind": lambda drawing, rng: render_scan(drawing, seed=rng),
+        "interferometric": interferometric,
+        "decorrelation": decorrelation,
+    },
 }
 
 
@@ -97,10 +102,6 @@ class Case:
     scanner: str
     shapes: str
     truth: Simulation
-
-    @property
-    def held_out(self) -> bool:
-        return self.scanner != "training's kind"
 
 
 def vessel_shapes(data: Path | None) -> dict[str, VesselNetwork]:
@@ -112,13 +113,13 @@ def vessel_shapes(data: Path | None) -> dict[str, VesselNetwork]:
     return shapes
 
 
-def cases(data: Path | None, spacing_um: Spacing, *, crowded: bool = False) -> Iterator[Case]:
+def cases(data: Path | None, scanners: str, spacing_um: Spacing, *, crowded: bool = False) -> Iterator[Case]:
     """A cube from each scanner and each source of shapes. `crowded` lays a second network through the first."""
     shape = tuple(round(SIZE_UM / step) for step in spacing_um)
     for name, network in vessel_shapes(data).items():
         if crowded:
             network = network.beside(network.moved(np.array([9.0, 14, 17])))
         drawing, inside = draw(network, shape, spacing_um), network.inside(shape, spacing_um)
-        for scanner, render in SCANNERS.items():
+        for scanner, render in SCANNERS[scanners].items():
             scan = render(drawing, np.random.default_rng(2020))
             yield Case(scanner, name, Simulation(scan, drawing.mask, inside, spacing_um, np.zeros(shape[1:])))

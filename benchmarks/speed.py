@@ -21,7 +21,7 @@ import tifffile
 
 import octa_rt
 from benchmarks import peer_networks, peer_stages
-from benchmarks.accuracy_metrics import dice
+from benchmarks.accuracy_metrics import agreement
 from benchmarks.timing import seconds, time_command
 from export_tools.published import files
 from export_tools.published.convert import convert
@@ -85,18 +85,11 @@ def run_command(scan: Array, scratch: Path, models: Path | str, repeats: int) ->
     return {"seconds": statistics.median(times), "peak_gib": max(peaks)}
 
 
-def agreement(exact: octa_rt.Result, fast: octa_rt.Result) -> dict[str, float]:
-    changes = {
-        key: fast.summary[key] / exact.summary[key] - 1 for key in ("total_length_um", "mean_diameter_um")
-    }
-    return {"dice": dice(exact.mask, fast.mask), **changes}
-
-
 def measure_ours(scan: Array, published: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     record: dict[str, Any] = {}
     for name, models, count in (("bundled", "bundled", repeats), ("published", published, 1)):
         record[f"{name} exact"], exact = time_ours(scan, models, "exact", count)
-        record[f"{name} fast"], fast = time_ours(scan, models, "fast", 1)
+        record[f"{name} fast"], fast = time_ours(scan, models, "fast", count)
         record[f"{name} agreement"] = agreement(exact, fast)
         record[f"{name} command"] = run_command(scan, scratch, models, 1)
         if name == "bundled":
@@ -151,6 +144,10 @@ def print_tables(ours: Mapping[str, Any], peers: Mapping[str, Mapping[str, Any]]
         "All but the networks, published recipe | SciPy, scikit-image and skan": (published["rest"], stack),
         "Thinning | scikit-image": (ours["thinning"], ours["stack"]["thinning"]),
         "Bundled, array to measured graph | the reference stack": (bundled["total"], float32 + stack),
+        "Bundled, fast, array to measured graph | the same with OpenVINO bfloat16": (
+            ours["bundled fast"]["total"],
+            bfloat16 + stack,
+        ),
         "Reading and writing | the job between them": (ours["files"], bundled["total"]),
         "The command on 64×128×128 | importing its dependencies": (
             ours["small command"]["seconds"],

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from benchmarks import peer_networks
-from benchmarks.speed import NETWORKS, SPACING, agreement, parser_with_scan_options, time_ours
+from benchmarks.accuracy_metrics import agreement
+from benchmarks.speed import NETWORKS, SPACING, parser_with_scan_options, time_ours
 from benchmarks.timing import seconds
 from export_tools.published import files
 from export_tools.published.convert import convert

@@ -25,6 +25,7 @@ class Builder:
         self._inputs: list[onnx.ValueInfoProto] = []
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
+        self._shapes: list[onnx.ValueInfoProto] = []
 
     def subgraph(self) -> "Builder":
         """A builder for the body of a loop, whose names do not clash with this one's."""
@@ -47,6 +48,12 @@ class Builder:
         self._nodes.append(helper.make_node(kind, inputs, names, name=names[0], **attributes))
         return names
 
+    def add_alike(self, first: str, second: str) -> str:
+        """The sum of two 4D tensors. Told that they have one shape, ONNX Runtime adds inside a convolution."""
+        shape = [self._name("size") for _ in range(4)]
+        self._shapes += [helper.make_tensor_value_info(x, TensorProto.FLOAT, shape) for x in (first, second)]
+        return self.op("Add", first, second)
+
     def trim(self, tensor: str, margins: Mapping[int, tuple[int, int]]) -> str:
         """Cut (before, after) elements from each axis named in `margins`."""
         cuts = {axis: margin for axis, margin in margins.items() if any(margin)}
@@ -58,7 +65,9 @@ class Builder:
     def graph(self, *outputs: str) -> onnx.GraphProto:
         """The graph so far, as the body of a loop."""
         infos = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        return helper.make_graph(self._nodes, self._name("graph"), self._inputs, infos, self._constants)
+        return helper.make_graph(
+            self._nodes, self._name("graph"), self._inputs, infos, self._constants, value_info=self._shapes
+        )
 
     def model(
         self,

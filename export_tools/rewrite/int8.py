@@ -39,26 +39,20 @@ def int8_model(network: list[Layer], volumes: Array) -> onnx.ModelProto | None:
         return None
 
 
+def integer_conv(b: Builder, x: str, weight: Array, bias: Array, **attributes: Any) -> str:
+    """A convolution from uint8 to uint8, whose rounding is the ReLU too."""
+    taps = weight.reshape(*weight.shape[:2], -1)
+    steps = np.maximum(np.abs(taps).max(axis=(1, 2)) / 126, np.maximum(np.abs(bias) / 2**30, 1e-12))
+    # Neighbouring voxels are alike, so each tap's rounding error is passed on to the next.
+    whole = np.diff(np.rint((taps / steps[:, None, None]).cumsum(axis=2)), axis=2, prepend=0)
+    weights = (whole.reshape(weight.shape).astype(np.int8), steps, np.zeros(len(weight), np.int8))
+    whole_bias = np.rint(bias / steps).astype(np.int32)
+    return b.op("QLinearConv", x, 1.0, _ZERO, *weights, 1.0, _ZERO, whole_bias, **attributes)
+
+
 class _Integers(convolutions.Direct):
     def conv2d(self, b: Builder, x: str, weight: Array, bias: Array | None = None, **attributes: Any) -> str:
-        """Rounding to uint8 is the ReLU too."""
-        bias = np.zeros(len(weight)) if bias is None else bias
-        steps = np.maximum(np.abs(weight).max(axis=(1, 2, 3)) / 126, np.maximum(np.abs(bias) / 2**30, 1e-12))
-        # Neighbouring voxels are alike, so each tap's rounding error is passed on to the next.
-        taps = weight.reshape(*weight.shape[:2], -1) / steps[:, None, None]
-        whole = np.diff(np.rint(taps.cumsum(axis=2)), axis=2, prepend=0).reshape(weight.shape)
-        weights = (whole.astype(np.int8), steps, np.zeros(len(weight), np.int8))
-        return b.op(
-            "QLinearConv",
-            x,
-            1.0,
-            _ZERO,
-            *weights,
-            1.0,
-            _ZERO,
-            np.rint(bias / steps).astype(np.int32),
-            **attributes,
-        )
+        return integer_conv(b, x, weight, np.zeros(len(weight)) if bias is None else bias, **attributes)
 
     def convolve(self, step: Step, source: Stack, trim: int, weight: Array, bias: Array) -> list[str]:
         """The fast kernels need a multiple of four channels, so they may read slices that count for nothing."""

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from export_tools.training.batches import Crops
+from export_tools.training.batches import Crops, crops_at
 from export_tools.training.examples import Simulator
 from export_tools.training.loop import Schedule, optimise
 from export_tools.training.objectives import segmentation_loss
@@ -55,7 +55,7 @@ def train_unet(
     unet.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def objective(step: int, rng: Generator, polishing: bool) -> Tensor:
-        scan, *truth = crops.batch(step, rng, 3).split(1, dim=1)
+        scan, *truth = crops_at(crops.places(step, rng, 3))
         return segmentation_loss(unet(scan), *truth)
 
     optimise(unet, objective, Schedule(steps, 0.005, 0), checkpoint, lambda done, loss: None)

@@ -9,8 +9,13 @@ from torch import Tensor
 
 from export_tools.training.examples import Example
 from octa_rt.arrays import Array
+from octa_rt.inference.tiling import cut, mirrored
 
-CROP = (80, 48, 48)
+Place = tuple[Array, Array]
+"""An example's (channel, z, y, x) volume, and the corner of a crop in it."""
+
+CROP = (56, 56, 56)
+_MARGIN = np.array([48, 24, 24])
 _OVERHANG = 8
 """A crop may reach this far past a face, mirrored as in analysis, so that the networks learn the faces too."""
 _POOL = 64
@@ -19,8 +24,8 @@ _POOL = 64
 class Crops:
     """Crops of a pool of simulated examples, one of which is renewed every few steps.
 
-    A crop's channels are the scan, the ideal enhancement, the centrelines, whatever `annotate` adds, and
-    last a weight that is 0 outside the volume. Half of the crops come from `labelled`, if there are any.
+    An example's channels are the scan, the ideal enhancement, the centrelines and whatever `annotate` adds.
+    Half of the crops come from `labelled`, if there are any.
     """
 
     def __init__(
@@ -28,7 +33,7 @@ class Crops:
         simulate: Callable[[int], Example],
         labelled: Sequence[Example] = (),
         annotate: Callable[[Array], list[Array]] = lambda scan: [],
-        steps_per_example: int = 8,
+        steps_per_example: int = 12,
     ) -> None:
         self._simulate, self._annotate, self._steps_per_example = simulate, annotate, steps_per_example
         self._labelled = [self._stacked(example) for example in labelled]
@@ -36,7 +41,7 @@ class Crops:
 
     def _stacked(self, example: Example) -> Array:
         channels = [example.scan, example.enhanced, example.centrelines, *self._annotate(example.scan)]
-        return np.stack(channels, dtype=np.float32)
+        return np.array(channels, np.float32, order="C")
 
     def _volume(self, step: int, rng: Generator) -> Array:
         if self._labelled and rng.random() < 0.5:
@@ -49,25 +54,37 @@ class Crops:
             self._pool[index] = self._stacked(self._simulate(index))
         return self._pool[index]
 
-    def batch(self, step: int, rng: Generator, count: int, shift: Sequence[int] | None = None) -> Tensor:
-        """(count, channel, z, y, x). With `shift`, followed by the same crops taken that much further on."""
+    def places(self, step: int, rng: Generator, count: int) -> list[Place]:
         volumes = [self._volume(step, rng) for _ in range(count)]
-        starts = [
-            rng.integers(-_OVERHANG, (np.array(volume.shape[1:]) - CROP).clip(0) + _OVERHANG)
-            for volume in volumes
-        ]
-        if shift is not None:
-            volumes, starts = volumes * 2, starts + [start + shift for start in starts]
-        return torch.from_numpy(np.stack([_crop(*place) for place in zip(volumes, starts, strict=True)]))
+        spare = [(np.array(volume.shape[1:]) - CROP).clip(0) + _OVERHANG for volume in volumes]
+        return [(volume, rng.integers(-_OVERHANG, most)) for volume, most in zip(volumes, spare, strict=True)]
 
 
-def _crop(volume: Array, start: Array) -> Array:
-    low, high = start.clip(0, np.array(volume.shape[1:]) - 1), np.minimum(start + CROP, volume.shape[1:])
-    inside = volume[:, *map(slice, low, high)]
-    before = (-start).clip(0)
-    margins = [(0, 0), *zip(before, np.array(CROP) - before - inside.shape[1:], strict=True)]
-    weight = np.pad(np.ones((1, *inside.shape[1:]), np.float32), margins)
-    return np.concatenate([np.pad(inside, margins, mode="symmetric"), weight])
+def _window(volume: Array, start: Array, out: Array) -> None:
+    indices = (
+        mirrored(np.arange(a, a + n), size) for a, n, size in zip(start, out.shape, volume.shape, strict=True)
+    )
+    z, y, x = indices
+    cut(volume, np.float32(1), z, y, x, out)
+
+
+def crops_at(places: Sequence[Place]) -> Tensor:
+    """(channel, place, 1, z, y, x): the examples' channels, and last a weight that is 0 outside the volume."""
+    batch = np.empty((len(places[0][0]) + 1, len(places), 1, *CROP), np.float32)
+    for n, (volume, start) in enumerate(places):
+        for channel, values in enumerate(volume):
+            _window(values, start, batch[channel, n, 0])
+        batch[-1, n] = 0
+        batch[-1, n, 0][*map(slice, (-start).clip(0), (volume.shape[1:] - start).clip(0))] = 1
+    return torch.from_numpy(batch)
+
+
+def wider_scans_at(places: Sequence[Place]) -> Tensor:
+    """(place, 1, z, y, x): the scan of each crop with its surroundings."""
+    batch = np.empty((len(places), 1, *(CROP + 2 * _MARGIN)), np.float32)
+    for n, (volume, start) in enumerate(places):
+        _window(volume[0], start - _MARGIN, batch[n, 0])
+    return torch.from_numpy(batch)
 
 
 def cut_gaps(centrelines: Array, rng: Generator, per_voxel: float = 0.025) -> Array:

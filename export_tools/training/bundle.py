@@ -1,13 +1,17 @@
 """Trained networks as a model set."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from export_tools.model_set import Export, Form, write_model_set
 from export_tools.training.examples import SPACING_RANGE_UM
+from export_tools.training.int8_export import to_int8_onnx
 from export_tools.training.networks import Network, Networks
-from export_tools.training.onnx_export import ALIGNMENT, to_onnx
+from export_tools.training.onnx_export import to_onnx
 from octa_rt.inference.model_set import ModelSet
 
 WEIGHTS = "weights.npz"
@@ -18,24 +22,38 @@ _CLEANUP = (
 )
 
 
-def _export(network: Network, tile: tuple[int, int, int], **masking: Any) -> Export:
+def _export(
+    network: Network,
+    samples: Mapping[str, Tensor],
+    tile: tuple[int, int, int],
+    threshold: float | None = None,
+    mask_steps: Sequence[Mapping[str, Any]] = (),
+) -> Export:
     model, halo = to_onnx(network)
+    integers = to_int8_onnx(network, torch.cat([samples[name] for name in network.inputs], 1), threshold)
     # A CPU is quickest on tiles that nearly fit its cache, and a GPU on those with the least halo.
     forms = {
         "cpu": Form(model, tile, _BYTES_PER_VOXEL),
+        "cpu-fast": Form(integers, tile, _BYTES_PER_VOXEL),
         "cuda": Form(model, (512,) * 3, 2 * _BYTES_PER_VOXEL),
     }
-    return Export(forms, network.inputs, halo, (ALIGNMENT,) * 3, **masking)
+    return Export(forms, network.inputs, halo, (network.alignment,) * 3, threshold, mask_steps)
 
 
-def export_model_set(networks: Networks, folder: Path, origin: Mapping[str, Any]) -> ModelSet:
-    """Write the ONNX files and their manifest, and the weights that fine-tuning starts from."""
+@torch.no_grad()
+def export_model_set(networks: Networks, scans: Tensor, folder: Path, origin: Mapping[str, Any]) -> ModelSet:
+    """Write the ONNX files and their manifest, and the weights that fine-tuning starts from.
+
+    The preprocessed (N, 1, Z, Y, X) `scans` set the ranges of the int8 forms.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    networks.save(folder / WEIGHTS)
+    networks.cpu().save(folder / WEIGHTS)
+    enhanced = networks.enhvess(scans).sigmoid()
+    samples = {"scan": scans, "enhanced": enhanced, "mask": (networks.segvess(scans, enhanced) > 0).float()}
     exports = {
-        "enhvess": _export(networks.enhvess, (176, 104, 128)),
-        "segvess": _export(networks.segvess, (48, 64, 128), threshold=0.5),
-        "convess": _export(networks.convess, (88, 88, 128), threshold=0.4, mask_steps=_CLEANUP),
+        "enhvess": _export(networks.enhvess, samples, (176, 128, 128)),
+        "segvess": _export(networks.segvess, samples, (48, 64, 128), 0.5),
+        "convess": _export(networks.convess, samples, (88, 88, 128), 0.4, _CLEANUP),
     }
     return write_model_set(
         folder,

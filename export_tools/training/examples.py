@@ -12,6 +12,7 @@ from octa_rt.filters.robust import tissue_contrast
 from octa_rt.filters.tissue import find_tissue
 from octa_rt.job import Job
 from octa_rt.simulate import (
+    Optics,
     VesselNetwork,
     draw,
     draw_centrelines,
@@ -24,7 +25,7 @@ from octa_rt.simulate.scene import lay_under_surface
 
 SPACING_RANGE_UM = (1.4, 2.25)
 """The networks see no spacing, so it is kept narrow enough for them to know a round vessel from a tail."""
-SHAPE = (128, 96, 96)
+SHAPE = (144, 96, 96)
 _GROWN_SIZE_UM = (450.0, 520.0, 520.0)
 
 
@@ -51,9 +52,39 @@ def _random_spacing(rng: Generator, stack: bool) -> Spacing:
         axial, lateral = rng.uniform(2, 3.5), rng.uniform(1.3, 2)
     elif kind < 0.75:
         axial = lateral
-    elif kind < 0.77:
+    elif kind < 0.82:
+        axial = lateral = rng.uniform(2.5, 3.5)
+    elif kind < 0.84:
         axial = 5.0
     return float(axial), float(lateral * (rng.uniform(0.8, 1.3) if rng.random() < 0.1 else 1)), float(lateral)
+
+
+def _phantom_optics(rng: Generator) -> Optics:
+    """What people draw to check a tool: even tubes, with or without blur, background, noise and tails."""
+    blur_um = rng.uniform(0.3, 2.5) * (rng.random() < 0.7)
+    return Optics(
+        along_beam=1.0,
+        flow_spread=0.0,
+        calibre_power=0.0,
+        dropouts=0.0,
+        wall_signal=1.0,
+        blood_length_um=1e6,
+        tail_strength=rng.uniform(0.2, 0.7) * (rng.random() < 0.3),
+        tail_growth=0.0,
+        tissue_signal=0.0,
+        tissue_texture=0.0,
+        attenuation_length_um=1e6,
+        axial_blur_um=blur_um,
+        lateral_blur_um=blur_um,
+        rayleigh_length_um=1e6,
+        vignetting=0.0,
+        repeats=rng.choice([1e6, rng.uniform(2, 30)], p=[0.7, 0.3]),
+        grain_um=(0.0, 0.0, 0.0),
+        noise_floor=10 ** rng.uniform(-2.3, -0.5) * (rng.random() < 0.7),
+        read_noise=10 ** rng.uniform(-2.3, -0.7) * (rng.random() < 0.55),
+        stripes=0.0,
+        flicker=0.0,
+    )
 
 
 def _stray_vessels(rng: Generator, size_um: Array, count: int) -> VesselNetwork:
@@ -61,7 +92,7 @@ def _stray_vessels(rng: Generator, size_um: Array, count: int) -> VesselNetwork:
     along = np.linspace(-1, 1, 25)[:, None]
     points, radii = [], []
     for _ in range(count):
-        radius = np.exp(rng.uniform(np.log(2), np.log(38 if count < 4 else 7)))
+        radius = np.exp(rng.uniform(np.log(2), np.log(50 if count < 4 else 7)))
         heading, bend = rng.normal(size=(2, 3)) * (rng.choice([0.1, 1, 1, 5]), 1, 1)
         reach = rng.uniform(25, 200) + 8 * radius
         course = along * heading / np.linalg.norm(heading) + along**2 * bend * rng.uniform(0, 0.25)
@@ -81,7 +112,7 @@ def _companions(network: VesselNetwork, rng: Generator) -> VesselNetwork:
 class Simulator:
     """Example number `index` depends on nothing but the seed and the real graphs."""
 
-    def __init__(self, seed: int, real_graphs: Sequence[VesselNetwork] = (), anatomies: int = 48) -> None:
+    def __init__(self, seed: int, real_graphs: Sequence[VesselNetwork] = (), anatomies: int = 96) -> None:
         self._seed, self._real, self._anatomies = seed, real_graphs, anatomies
         self._grown: dict[int, VesselNetwork] = {}
 
@@ -130,7 +161,8 @@ class Simulator:
 
     def example(self, index: int) -> Example:
         rng = np.random.default_rng([self._seed, 1, index])
-        optics = random_optics(rng)
+        phantom = rng.random() < 0.06
+        optics = _phantom_optics(rng) if phantom else random_optics(rng)
         spacing = _random_spacing(rng, stack=optics.tail_strength == 0 and rng.random() < 0.5)
         slack = rng.choice([1, 1.12])  # Analysis leaves a scan alone that is only just out of range.
         size_um = np.clip(spacing, SPACING_RANGE_UM[0] / slack, SPACING_RANGE_UM[1] * slack) * SHAPE
@@ -138,10 +170,15 @@ class Simulator:
         network, air_um = self._scene(rng, size_um)
         tilt = tuple(rng.normal(0, 0.07, 2) * rng.integers(2))
         network, surface = lay_under_surface(network, shape, spacing, air_um, tilt)
-        if rng.random() < 0.03:
+        if rng.random() < 0.05:
             optics = replace(optics, repeats=rng.uniform(30, 300), read_noise=0.0, tissue_texture=0.02)
         drawing = draw(network, shape, spacing)
-        scan = _mishandled(render_scan(drawing, optics, rng, surface), rng)
+        if phantom and rng.random() < 0.3:
+            scan = drawing.mask + np.float32(optics.noise_floor)
+            scan += optics.read_noise * rng.standard_normal(shape, np.float32)
+            scan = scan.clip(0)
+        else:
+            scan = _mishandled(render_scan(drawing, optics, rng, surface), rng)
         # Now and then a linear scan passes for a logarithmic one.
         scale = "log" if optics.encoding in ("decibels", "log8") or rng.random() < 0.08 else "linear"
         tissue = find_tissue(scan, spacing, Job(1))
@@ -150,9 +187,9 @@ class Simulator:
             grid = np.array(spacing) * shape / SHAPE
             network, spacing = network.moved((spacing - grid) / 2), tuple(grid)
             drawing = draw(network, SHAPE, spacing)
-        return Example(
-            scan, drawing.ideal_enhancement(), draw_centrelines(network, SHAPE, spacing) & drawing.mask
-        )
+        volumes = scan, drawing.ideal_enhancement(), draw_centrelines(network, SHAPE, spacing) & drawing.mask
+        fast_axis = rng.choice([1, 2])  # Motion stripes run along it.
+        return Example(*(volume.swapaxes(fast_axis, 2) for volume in volumes))
 
 
 def _mishandled(scan: Array, rng: Generator) -> Array:

@@ -66,10 +66,17 @@ class Conv(Layer):
 
     def linear(self, x: Tensor) -> Tensor:
         kernel = self.kernel().contiguous(memory_format=torch.channels_last_3d)
+        if self.shape[3:] == (
+            1,
+            1,
+        ):  # In 2D, since the gradient of a dilated 3D convolution is slow on a CPU.
+            padding, dilation = (self.padding[0], 0), (self.dilation, 1)
+            lines = functional.conv2d(x.flatten(3), kernel[..., 0], self.bias, 1, padding, dilation)
+            return lines.unflatten(3, x.shape[3:])  # type: ignore[no-any-return]
         return functional.conv3d(x, kernel, self.bias, self.stride, self.padding, self.dilation)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.linear(x).relu_()
+        return self.linear(x).relu()
 
 
 def plane(channels: int, dilation: int = 1) -> Conv:

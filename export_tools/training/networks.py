@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,33 +13,73 @@ from octa_rt.errors import InputError
 
 INPUT_CENTRE, INPUT_GAIN = 0.25, 3.0
 """Bring the preprocessed scan's background to 0 and its spread to about 1."""
+POOL = 4
+"""The surroundings start from the means of cubes of this many voxels."""
+
+
+def centred(image: Tensor) -> Tensor:
+    return (image - INPUT_CENTRE).mul_(INPUT_GAIN)
+
+
+def _pooled(image: Tensor) -> Tensor:
+    for axis in (2, 3, 4):  # Several times as quick on a CPU as `avg_pool3d`.
+        image = image.unflatten(axis, (-1, POOL)).sum(axis + 1)
+    return image / POOL**3
+
+
+def _middle(features: Tensor, size: Sequence[int]) -> Tensor:
+    """The central cells, at most `size`. Cut with the channels last, so that the gradient keeps that layout."""
+    margins = [max(have - want, 0) // 2 for have, want in zip(features.shape[2:], size, strict=True)]
+    box = [slice(margin, -margin or None) for margin in margins]
+    return features.permute(0, 2, 3, 4, 1)[:, *box].contiguous().permute(0, 4, 1, 2, 3)
 
 
 class Network(nn.Module):
-    """(N, C, Z, Y, X) images to (N, 1, Z, Y, X) logits, for sizes that are multiples of 4.
+    """(N, C, Z, Y, X) images to (N, 1, Z, Y, X) logits, for sizes that are multiples of `alignment`.
 
-    `detail` is a second, finer look at the images, which is added to the output of `context`.
+    Each level adds its own look at the images to the output of the coarser one. From coarse to fine they
+    are `surroundings`, `context`, and `detail` with `finish`.
     """
 
     def __init__(
         self,
         inputs: Sequence[str],
         context: Sequence[nn.Module],
-        detail: Conv | None,
         finish: Sequence[nn.Module],
+        detail: Conv | None = None,
+        surroundings: Sequence[nn.Module] = (),
     ) -> None:
         super().__init__()
-        self.inputs = tuple(inputs)
+        self.inputs, self.alignment = tuple(inputs), 2 * POOL if surroundings else 4
         self.context, self.detail, self.finish = nn.Sequential(*context), detail, nn.Sequential(*finish)
+        self.surroundings = nn.Sequential(*surroundings)
 
-    def forward(self, *images: Tensor) -> Tensor:
-        x = torch.stack([image[:, 0] for image in images], dim=-1).permute(0, 4, 1, 2, 3)
-        x = (x - INPUT_CENTRE) * INPUT_GAIN
-        features = self.context(x)
-        if self.detail is not None:
-            features = (features + self.detail.linear(x)).relu_()
-        logits: Tensor = self.finish(features)
-        return logits.float()
+    def levels(self) -> list[list[Any]]:
+        """Those below the surroundings. Each starts with a `Conv` of the images, and ends with a finer grid."""
+        if self.detail is None:
+            return [[*self.context, *self.finish]]
+        return [[*self.context], [self.detail, *self.finish]]
+
+    def around(self, scan: Tensor, shape: Sequence[int]) -> Tensor:
+        """The output of the surroundings for the middle of `scan`, of that `shape`."""
+        *far, upsample = self.surroundings
+        features = nn.Sequential(*far)(centred(_pooled(scan)))
+        features = upsample(_middle(features, [n // (2 * POOL) + 2 for n in shape]))
+        return _middle(features, [n // POOL for n in shape])
+
+    def forward(self, *images: Tensor, wider: Tensor | None = None) -> Tensor:
+        """`wider` is the scan with a margin, which lets a small crop see its true surroundings."""
+        x = torch.stack([centred(image[:, 0]) for image in images], dim=-1).permute(0, 4, 1, 2, 3)
+        coarser = (
+            self.around(images[0] if wider is None else wider, x.shape[2:]) if self.surroundings else None
+        )
+        for entry, *layers in self.levels():
+            features = entry.linear(x)
+            coarser = nn.Sequential(*layers)(
+                (features if coarser is None else features.add_(coarser)).relu_()
+            )
+        assert coarser is not None
+        return coarser.float()
 
 
 def _head(channels: int, factor: int) -> Expand:
@@ -46,25 +87,36 @@ def _head(channels: int, factor: int) -> Expand:
     return Expand(channels, 1, (factor, factor, factor), bias=-3.0)
 
 
+def _enhvess(with_surroundings: bool) -> Network:
+    c = 48
+    if with_surroundings:
+        # Only from afar does the bright tail of a wide vessel differ from a lumen.
+        far = [plane(32), depth(32), depth(32, 2), plane(32), depth(32, 3)]
+        surroundings = [Conv(1, 32, (4, 4, 4), stride=2), *far, Upsample(32, c)]
+        near = [plane(c), depth(c), plane(c), depth(c, 2), plane(c), depth(c), plane(c)]
+    else:
+        surroundings = []
+        near = [plane(c), depth(c), depth(c, 2), plane(c), plane(c), depth(c, 4), depth(c, 2), depth(c)]
+    return Network(
+        ["scan"],
+        [Conv(1, c, (6, 6, 6), stride=4), *near, Upsample(c, 32)],
+        [plane(32), depth(32), _head(32, 2)],
+        Conv(1, 32, (6, 4, 4), stride=2),
+        surroundings,
+    )
+
+
 class Networks(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         c = 48
-        # Tails are long and narrow, so the context reaches more than twice as far in depth as across.
-        wide = [plane(c), depth(c), depth(c, 2), plane(c), plane(c), depth(c, 4), depth(c, 2), depth(c)]
-        self.enhvess = Network(
-            ["scan"],
-            [Conv(1, c, (6, 6, 6), stride=4), *wide, Upsample(c, 32)],
-            Conv(1, 32, (6, 4, 4), stride=2),
-            [plane(32), depth(32), _head(32, 2)],
-        )
+        self.enhvess = _enhvess(with_surroundings=True)
         self.segvess = Network(
-            ["scan", "enhanced"], [Conv(2, 16, (4, 4, 4), stride=2), plane(16)], None, [_head(16, 2)]
+            ["scan", "enhanced"], [Conv(2, 16, (4, 4, 4), stride=2), plane(16)], [_head(16, 2)]
         )
         self.convess = Network(
             ["scan", "enhanced", "mask"],
             [Conv(3, c, (4, 4, 4), stride=4), plane(c), depth(c), depth(c), depth(c), plane(c)],
-            None,
             [_head(c, 4)],
         )
 
@@ -72,8 +124,10 @@ class Networks(nn.Module):
         np.savez(path, **{name: value.cpu().numpy() for name, value in self.state_dict().items()})
 
     def load(self, path: Path) -> None:
+        """A set whose EnhVess has no surroundings keeps its own layers."""
         try:
             with np.load(path) as arrays:
+                self.enhvess = _enhvess(any("surroundings" in name for name in arrays))
                 self.load_state_dict({name: torch.from_numpy(arrays[name]) for name in arrays})
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(

@@ -10,13 +10,13 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from export_tools.training.batches import Crops, cut_gaps
+from export_tools.training.batches import Crops, crops_at, cut_gaps, wider_scans_at
 from export_tools.training.networks import Networks
 from octa_rt.arrays import Array
 
 _CROSS_ENTROPY = 5.0
 _SKELETON_RECALL = 0.4
-_SHIFT_AGREEMENT = 25.0
+_SHIFT_AGREEMENT = 40.0
 _DICE_SMOOTHING = 500.0
 """In voxels. It keeps a crop with hardly any vessel from ruling the batch."""
 
@@ -45,10 +45,12 @@ def _shift_disagreement(found: Tensor, shift: Array) -> Tensor:
 
 def segment(networks: Networks, crops: Crops, step: int, rng: Generator, polishing: bool) -> Tensor:
     """EnhVess and SegVess learn together. While `polishing` they also learn to ignore where their grid lies."""
-    shift = np.array(np.unravel_index(rng.integers(1, 64), (4, 4, 4)))
-    batch = crops.batch(step, rng, 2, shift.tolist()) if polishing else crops.batch(step, rng, 3)
-    scan, ideal, centrelines, weight = batch.to(next(networks.parameters()).device).split(1, dim=1)
-    enhanced = networks.enhvess(scan)
+    device, shift = next(networks.parameters()).device, rng.integers(8, size=3)
+    places = crops.places(step, rng, 2 if polishing else 3)
+    if polishing:
+        places += [(volume, start + shift) for volume, start in places]
+    scan, ideal, centrelines, weight = crops_at(places).to(device)
+    enhanced = networks.enhvess(scan, wider=wider_scans_at(places).to(device))
     logits = networks.segvess(scan, enhanced.sigmoid())
     loss = _cross_entropy(enhanced, ideal, weight) + segmentation_loss(logits, ideal, centrelines, weight)
     return loss + _shift_disagreement(logits.sigmoid(), shift) if polishing else loss
@@ -57,7 +59,7 @@ def segment(networks: Networks, crops: Crops, step: int, rng: Generator, polishi
 @torch.no_grad()
 def segmented(networks: Networks, scan: Array) -> list[Array]:
     """EnhVess's output and SegVess's mask for a preprocessed scan."""
-    padded = np.pad(scan, [(0, -n % 4) for n in scan.shape], mode="symmetric")
+    padded = np.pad(scan, [(0, -n % networks.enhvess.alignment) for n in scan.shape], mode="symmetric")
     batch = torch.from_numpy(padded)[None, None].to(next(networks.parameters()).device)
     enhanced = networks.enhvess(batch).sigmoid()
     outputs = (enhanced, networks.segvess(batch, enhanced) > 0)
@@ -98,8 +100,8 @@ def _pose_gaps(crop: Array, rng: Generator) -> None:
 
 def connect(networks: Networks, crops: Crops, step: int, rng: Generator, polishing: bool) -> Tensor:
     """ConVess learns to fill SegVess's own gaps, and gaps cut into its masks and into true ones."""
-    batch = crops.batch(step, rng, 4)
-    for crop in batch.numpy():
+    batch = crops_at(crops.places(step, rng, 4))
+    for crop in batch.numpy()[:, :, 0].swapaxes(0, 1):
         _pose_gaps(crop, rng)
-    scan, wanted, _, enhanced, mask, weight = batch.to(next(networks.parameters()).device).split(1, dim=1)
+    scan, wanted, _, enhanced, mask, weight = batch.to(next(networks.parameters()).device)
     return 10 * _cross_entropy(networks.convess(scan, enhanced, mask), wanted, weight)

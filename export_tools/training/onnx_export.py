@@ -5,6 +5,7 @@ one slice to the next, like the zero padding, spoils only a border, which become
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -14,17 +15,17 @@ from torch import Tensor, nn
 
 from export_tools.onnx_builder import Builder
 from export_tools.training.layers import Conv, Expand, Upsample
-from export_tools.training.networks import INPUT_CENTRE, INPUT_GAIN, Network
+from export_tools.training.networks import INPUT_CENTRE, INPUT_GAIN, POOL, Network
 from octa_rt.arrays import Array
 
 View = Literal["volume", "planes", "depths"]
-ALIGNMENT = 4
+_CONTEXT_CELL = 4
 _WORTH_TRIMMING = 8
 """Cutting off a spoilt border costs a copy, so one thinner than this many voxels is carried along."""
 
 
 @dataclass(frozen=True)
-class _Features:
+class Features:
     tensor: str
     view: View
     size: str
@@ -37,18 +38,18 @@ class _Features:
     """The input voxels from either face within which values depend on the tiling."""
 
 
-def _numpy(tensor: Tensor) -> Array:
+def to_numpy(tensor: Tensor) -> Array:
     return tensor.detach().cpu().numpy()
 
 
-class _Writer:
+class Writer:
     def __init__(self) -> None:
         self.b = Builder()
 
-    def volume(self, tensor: str, cell: int, trimmed: Array, spoilt: Array) -> _Features:
-        return _Features(tensor, "volume", self.b.op("Shape", tensor, start=2), cell, trimmed, spoilt)
+    def volume(self, tensor: str, cell: int, trimmed: Array, spoilt: Array) -> Features:
+        return Features(tensor, "volume", self.b.op("Shape", tensor, start=2), cell, trimmed, spoilt)
 
-    def viewed(self, x: _Features, view: View) -> _Features:
+    def viewed(self, x: Features, view: View) -> Features:
         if view == x.view:
             return x
         b = self.b
@@ -60,7 +61,7 @@ class _Writer:
             shape = [b.op("Gather", x.size, [0]), b.op("Identity", [-1])]
         return replace(x, tensor=b.op("Reshape", x.tensor, b.op("Concat", [0, 0], *shape, axis=0)), view=view)
 
-    def trim(self, x: _Features, voxels: Array) -> _Features:
+    def trim(self, x: Features, voxels: Array) -> Features:
         """Cut the borders until `voxels` of the input are gone from each face."""
         cells = (voxels - x.trimmed) // x.cell
         if not cells.any():
@@ -68,14 +69,15 @@ class _Writer:
         margins = {2 + axis: (int(n), int(n)) for axis, n in enumerate(cells)}
         return self.volume(self.b.trim(self.viewed(x, "volume").tensor, margins), x.cell, voxels, x.spoilt)
 
-    def tidy(self, x: _Features, always: bool = False) -> _Features:
-        voxels = x.spoilt // ALIGNMENT * ALIGNMENT
+    def tidy(self, x: Features, always: bool = False) -> Features:
+        step = max(x.cell, _CONTEXT_CELL)
+        voxels = x.spoilt // step * step
         return self.trim(x, voxels) if always or (voxels - x.trimmed).max() >= _WORTH_TRIMMING else x
 
-    def conv(self, x: _Features, layer: Conv, scale: float = 1.0, centre: float = 0.0) -> _Features:
+    def conv(self, x: Features, layer: Conv, scale: float = 1.0, centre: float = 0.0) -> Features:
         """The layer without its ReLU, on `(x - centre) * scale`."""
-        b, kernel = self.b, scale * _numpy(layer.kernel())
-        bias = _numpy(layer.bias) - centre * kernel.sum((1, 2, 3, 4))
+        b, kernel = self.b, scale * to_numpy(layer.kernel())
+        bias = to_numpy(layer.bias) - centre * kernel.sum((1, 2, 3, 4))
         (pz, py, px), stride, gap = layer.padding, layer.stride, layer.dilation
         if stride > 1:
             x = self._stacked_depths(x, kernel.shape[2], stride, pz)
@@ -93,9 +95,9 @@ class _Writer:
         cell = x.cell * stride
         spoilt = -(-(x.spoilt + x.cell * np.array(layer.padding)) // cell) * cell
         size = b.op("Div", x.size, [1, stride, stride]) if stride > 1 else x.size
-        return _Features(tensor, view, size, cell, x.trimmed, spoilt)
+        return Features(tensor, view, size, cell, x.trimmed, spoilt)
 
-    def _stacked_depths(self, x: _Features, taps: int, stride: int, padding: int) -> _Features:
+    def _stacked_depths(self, x: Features, taps: int, stride: int, padding: int) -> Features:
         """For every `stride`th slice, the `taps` slices around it as channels."""
         b, x = self.b, self.viewed(x, "volume")
         slices = b.op("Gather", x.size, np.array(0))
@@ -105,15 +107,15 @@ class _Writer:
         size = b.op("Div", x.size, [stride, 1, 1])
         return replace(x, tensor=b.op("Reshape", stacked, b.op("Concat", [0, -1], size, axis=0)), size=size)
 
-    def _phases(self, x: _Features, layer: Expand) -> str:
+    def _phases(self, x: Features, layer: Expand) -> str:
         x = self.viewed(x, "planes") if x.view == "volume" else x
         count, channels = math.prod(layer.factor), layer.shape[3]
-        kernel = _numpy(layer.weight).reshape(count, channels, -1).swapaxes(0, 1)
+        kernel = to_numpy(layer.weight).reshape(count, channels, -1).swapaxes(0, 1)
         return self.b.op(
-            "Conv", x.tensor, kernel.reshape(count * channels, -1, 1, 1), _numpy(layer.bias).repeat(count)
+            "Conv", x.tensor, kernel.reshape(count * channels, -1, 1, 1), to_numpy(layer.bias).repeat(count)
         )
 
-    def image(self, x: _Features, layer: Expand) -> _Features:
+    def image(self, x: Features, layer: Expand) -> Features:
         """The last layer, which has one channel."""
         b, f = self.b, layer.factor[0]
         # ONNX Runtime is quick only at transposes that move one axis. The reshapes keep these from merging.
@@ -128,7 +130,7 @@ class _Writer:
             b.op("Reshape", tensor, b.op("Concat", [-1, 1], size, axis=0)), 1, x.trimmed, x.spoilt
         )
 
-    def upsample(self, x: _Features, layer: Upsample) -> _Features:
+    def upsample(self, x: Features, layer: Upsample) -> Features:
         b, channels = self.b, layer.expand.shape[3]
         x = self.tidy(x, always=True)
         phases = b.op(
@@ -141,42 +143,67 @@ class _Writer:
         tensor = b.op("Resize", planes, "", np.array([1.0, 1, 2, 2]), mode="linear")
         cell = x.cell // 2
         spoilt = x.spoilt + np.array([0, cell, cell])
-        return _Features(tensor, "planes", b.op("Mul", x.size, [2, 2, 2]), cell, x.trimmed, spoilt)
+        return Features(tensor, "planes", b.op("Mul", x.size, [2, 2, 2]), cell, x.trimmed, spoilt)
 
-    def chain(self, x: _Features, layers: nn.Sequential) -> _Features:
+    def chain(self, x: Features, layers: Iterable[nn.Module]) -> Features:
         for layer in layers:
             if isinstance(layer, Expand):
                 x = self.image(x, layer)
             elif isinstance(layer, Upsample):
                 x = self.upsample(x, layer)
             elif isinstance(layer, Conv):
-                x = self.conv(x, layer, *((INPUT_GAIN, INPUT_CENTRE) if x.cell == 1 else ()))
-                x = replace(x, tensor=self.b.op("Relu", x.tensor))
+                x = self.relu(self.conv(x, layer))
         return x
+
+    def relu(self, x: Features) -> Features:
+        return replace(x, tensor=self.b.op("Relu", x.tensor))
+
+    def pooled(self, images: Features) -> Features:
+        """As products with a vector, one axis at a time, which take a third of `AveragePool`'s time."""
+        b, tensor, mean = self.b, images.tensor, np.full((1, POOL), 1 / POOL)
+        for inner in ([1, 2], [2]):
+            run = b.op("ReduceProd", b.op("Gather", images.size, inner))
+            tensor = b.op("MatMul", mean, b.op("Reshape", tensor, b.op("Concat", [-1, POOL], run, axis=0)))
+        tensor = b.op("MatMul", b.op("Reshape", tensor, [-1, POOL]), mean.T)
+        shape = b.op("Concat", [-1, 1], b.op("Div", images.size, [POOL] * 3), axis=0)
+        return self.volume(b.op("Reshape", tensor, shape), POOL, images.trimmed, images.spoilt)
+
+    def level(self, images: Features, layers: Iterable[nn.Module], coarser: Features | None) -> Features:
+        """The first of `layers` looks at the images, and is added to the `coarser` level's output."""
+        entry, *others = layers
+        assert isinstance(entry, Conv)
+        if coarser is not None:
+            # The level's own border falls inside the part of the coarser one that is kept, and spoils it.
+            images = self.trim(replace(images, spoilt=coarser.trimmed), coarser.trimmed)
+        x = self.conv(images, entry, INPUT_GAIN, INPUT_CENTRE)
+        if coarser is not None:
+            total = self.b.add_alike(x.tensor, self.viewed(coarser, "planes").tensor)
+            x = replace(x, tensor=total, spoilt=np.maximum(x.spoilt, coarser.spoilt))
+        return self.chain(self.relu(x), others)
+
+    def images(self, network: Network) -> Features:
+        none = np.zeros(3, int)
+        return self.volume(self.b.input("input", ("n", len(network.inputs), "z", "y", "x")), 1, none, none)
+
+    def finished(self, network: Network, images: Features, logits: str, trimmed: Array) -> onnx.ModelProto:
+        """The model, with an output between 0 and 1. A mask among the inputs is kept."""
+        b = self.b
+        output = b.op("Sigmoid", logits)
+        if "mask" in network.inputs:
+            channel = network.inputs.index("mask")
+            margins = {1: (channel, len(network.inputs) - 1 - channel)}
+            margins |= {2 + axis: (int(n), int(n)) for axis, n in enumerate(trimmed)}
+            output = b.op("Max", output, b.trim(images.tensor, margins))
+        return b.model(output)
 
 
 def to_onnx(network: Network) -> tuple[onnx.ModelProto, tuple[int, ...]]:
-    """The model, with an output between 0 and 1, and its (z, y, x) halo. A mask among the inputs is kept."""
-    writer, none = _Writer(), np.zeros(3, int)
-    b = writer.b
-    images = writer.volume(b.input("input", ("n", len(network.inputs), "z", "y", "x")), 1, none, none)
-    x = writer.chain(images, network.context)
-    if network.detail is not None:
-        # The detail's own border then falls inside the part of the context that is kept, and spoils it.
-        detail = writer.conv(
-            writer.trim(replace(images, spoilt=x.trimmed), x.trimmed),
-            network.detail,
-            INPUT_GAIN,
-            INPUT_CENTRE,
-        )
-        joined = b.op("Relu", b.op("Add", detail.tensor, writer.viewed(x, "planes").tensor))
-        x = replace(detail, tensor=joined, spoilt=np.maximum(x.spoilt, detail.spoilt))
-    x = writer.chain(x, network.finish)
-    output = b.op("Sigmoid", x.tensor)
-    if "mask" in network.inputs:
-        channel = network.inputs.index("mask")
-        margins = {1: (channel, len(network.inputs) - 1 - channel)}
-        margins |= {2 + axis: (int(n), int(n)) for axis, n in enumerate(x.trimmed)}
-        output = b.op("Max", output, b.trim(images.tensor, margins))
-    halo = -(-x.spoilt // ALIGNMENT) * ALIGNMENT
-    return b.model(output), tuple(halo.tolist())
+    """The model and its (z, y, x) halo."""
+    writer = Writer()
+    images = writer.images(network)
+    x = writer.level(writer.pooled(images), network.surroundings, None) if network.surroundings else None
+    for layers in network.levels():
+        x = writer.level(images, layers, x)
+    assert x is not None
+    halo = -(-x.spoilt // network.alignment) * network.alignment
+    return writer.finished(network, images, x.tensor, x.trimmed), tuple(halo.tolist())

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from export_tools.training import objectives
-from export_tools.training.batches import Crops
+from export_tools.training.batches import Crops, crops_at
 from export_tools.training.bundle import WEIGHTS, export_model_set
 from export_tools.training.examples import Example, Simulator
 from export_tools.training.loop import Schedule, optimise
@@ -18,7 +19,8 @@ from octa_rt.errors import InputError
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.simulate import VesselNetwork
 
-_RATE, _FINE_TUNING_RATE = 0.005, 0.001
+_RATE, _FINE_TUNING_RATE = 0.0035, 0.001
+_INT8_SAMPLES = 48
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def train(
         checkpoints / "segvess.pt",
         lambda done, loss: report("EnhVess and SegVess", done, run.steps, loss),
     )
-    crops = Crops(simulate, labelled, partial(objectives.segmented, networks), steps_per_example=12)
+    crops = Crops(simulate, labelled, partial(objectives.segmented, networks), steps_per_example=20)
     optimise(
         networks.convess,
         partial(objectives.connect, networks, crops),
@@ -85,4 +87,7 @@ def train(
         checkpoints / f"convess_after_{run.steps}.pt",
         lambda done, loss: report("ConVess", done, run.gap_steps, loss),
     )
-    return export_model_set(networks, folder, run.origin() | {"steps": run.steps, "gap_steps": run.gap_steps})
+    scans = crops_at(crops.places(run.gap_steps, np.random.default_rng(run.seed), _INT8_SAMPLES))[0]
+    return export_model_set(
+        networks, scans, folder, run.origin() | {"steps": run.steps, "gap_steps": run.gap_steps}
+    )

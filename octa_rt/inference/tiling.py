@@ -84,13 +84,17 @@ def batches(ranges: list[list[slice]], network: Network, max_voxels: float) -> l
     return groups
 
 
+def mirrored(places: Array, length: int) -> Array:
+    """Indices along an axis of `length` voxels, reflected at its ends."""
+    return np.asarray(np.minimum(places % (2 * length), (-1 - places) % (2 * length)))
+
+
 def source_indices(tile: Box, network: Network, shape: Sequence[int]) -> list[Array]:
     """Along each axis, the voxels of the volume that make up the tile and its halo."""
     indices = []
     for side, halo, length in zip(tile, network.halo, shape, strict=True):
         places = np.arange(side.start - halo, side.stop + halo, dtype=np.int64)
-        folded = np.minimum(places % (2 * length), (-1 - places) % (2 * length))
-        indices.append(folded if network.mirror else places.clip(0, length - 1))
+        indices.append(mirrored(places, length) if network.mirror else places.clip(0, length - 1))
     return indices
 
 

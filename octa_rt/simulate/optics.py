@@ -47,6 +47,8 @@ class Optics:
     """The share of the tails from above that adds to a lumen's own signal."""
     slow_tail: float = 0.0
     """The share of a tail that falls four times more slowly."""
+    tail_shoulder: float = 0.0
+    """How far a tail holds its strength before it starts to fall. At 0 it is an exponential."""
     tail_texture: float = 0.3
     """How much tails follow the reflectivity of the tissue that they cross."""
 
@@ -99,8 +101,8 @@ def random_optics(rng: Generator) -> Optics:
     def sometimes(chance: float, low: float, high: float, otherwise: float = 0.0) -> float:
         return rng.uniform(low, high) if rng.random() < chance else otherwise
 
-    blur, grain = spread(0.7, 2.8), sometimes(0.7, 0.25, 0.9)
-    axial_blur = float(np.clip(blur * spread(0.55, 1.6), 0.6, 3.0))
+    blur, grain = spread(0.6, 2.8), sometimes(0.7, 0.25, 0.9)
+    axial_blur = float(np.clip(blur * spread(0.55, 1.6), 0.5, 3.0))
     before_blur = rng.random() < 0.25
     encodings: list[Encoding] = ["linear", "uint16", "uint8", "decibels", "log8"]
     optics = Optics(
@@ -115,12 +117,13 @@ def random_optics(rng: Generator) -> Optics:
         wall_signal=sometimes(0.5, 0.35, 1.1, 1.0),
         hourglass=sometimes(0.2, 0.1, 0.6),
         blood_length_um=spread(60, 600) if rng.random() < 0.55 else 1e6,
-        tail_strength=rng.triangular(0.15, 0.65, 0.95),
+        tail_strength=rng.triangular(0.15, 0.65, 1.0),
         tail_length_um=spread(9, 60),
         tail_growth=sometimes(0.75, 0.2, 0.9),
         tail_buildup_um=spread(1.5, 15) if rng.random() < 0.5 else 0.0,
         tail_in_lumen=sometimes(0.4, 0.3, 1.0),
         slow_tail=sometimes(0.3, 0.1, 0.4),
+        tail_shoulder=sometimes(0.3, 0.2, 1.0),
         tail_texture=sometimes(0.5, 0.3, 1.5),
         tissue_signal=spread(0.03, 0.35),
         tissue_texture=sometimes(0.75, 0.03, 0.35),
@@ -136,12 +139,12 @@ def random_optics(rng: Generator) -> Optics:
         vignetting=sometimes(0.5, 0, 0.45),
         haze=sometimes(0.15, 0.05, 0.3),
         haze_um=spread(4, 12),
-        saturation=sometimes(0.25, 0.3, 1.5),
-        repeats=spread(0.6, 5) if before_blur else spread(1.2, 20),
+        saturation=sometimes(0.35, 0.3, 2.2),
+        repeats=spread(0.6, 5) if before_blur else spread(1.0, 30),
         grain_um=(grain * axial_blur, grain * blur * (rng.random() < 0.8), grain * blur),
         speckle_before_blur=before_blur,
         noise_floor=spread(0.008, 0.16),
-        read_noise=spread(0.01, 0.1) if rng.random() < 0.35 else 0.0,
+        read_noise=spread(0.01, 0.13) if rng.random() < 0.4 else 0.0,
         stripes=sometimes(0.5, 0.01, 0.08),
         stripe_signal=spread(0.05, 0.6),
         flicker=sometimes(0.4, 0.01, 0.12),

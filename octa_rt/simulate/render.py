@@ -117,14 +117,15 @@ def _mean_signal(drawing: Drawing, optics: Optics, rng: Generator, surface: Arra
     ]
     motion = (moved * optics.stripe_signal * rng.uniform(0.3, 1, shape[1])).astype(np.float32)[:, None]
     glass = surface.min() - optics.glass_height_um + 0.5 * (surface - surface.min())
-    tails, decay = np.zeros((2, surface.size), np.float32), np.ones(surface.size, np.float32)
+    tails, decay = np.zeros((3, surface.size), np.float32), np.ones(surface.size, np.float32)
     starts = np.searchsorted(near, np.arange(shape[0] + 1) * surface.size)
     for z in range(shape[0]):
         depth = np.float32(z * spacing[0]) - surface
         tissue = (0.5 + depth / np.float32(spacing[0])).clip(0, 1)
         reflectivity = np.exp(optics.tissue_texture * scan[z])
         static = (optics.tissue_signal + motion) * reflectivity * tissue
-        tail = ((1 - optics.slow_tail) * tails[0] + optics.slow_tail * tails[1]).reshape(shape[1:])
+        quick = tails[0] + optics.tail_shoulder * (tails[0] - tails[2])
+        tail = ((1 - optics.slow_tail) * quick + optics.slow_tail * tails[1]).reshape(shape[1:])
         tail *= 1 + optics.tail_texture * (reflectivity - 1).clip(-0.6, 0.6)
         here = slice(starts[z], starts[z + 1])
         line, share = near[here] - z * surface.size, filled[here]
@@ -147,13 +148,14 @@ def _mean_signal(drawing: Drawing, optics: Optics, rng: Generator, surface: Arra
 def _cast_tails(
     tails: Array, decay: Array, line: Array, share: Array, source: Array, source_decay: Array, gather: float
 ) -> None:
-    """Move each A-line's quick and slow tail one voxel down, through the blood in the A-lines `line`."""
+    """Move each A-line's tail, and a slower and a quicker one, a voxel down, through the blood in `line`."""
     for i in range(len(decay)):
         tails[0, i] = tails[0, i] * decay[i] if tails[0, i] > 1e-6 else 0.0
         tails[1, i] = tails[1, i] * np.sqrt(np.sqrt(decay[i])) if tails[1, i] > 1e-6 else 0.0
+        tails[2, i] = tails[2, i] * decay[i] * decay[i] if tails[2, i] > 1e-6 else 0.0
     for k in range(len(line)):
         i = line[k]
         if share[k] * source[k] > tails[0, i]:
             decay[i] = source_decay[k]
-        for speed in range(2):
+        for speed in range(3):
             tails[speed, i] += gather * max(share[k] * source[k] - tails[speed, i], 0.0)

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,12 +9,13 @@ torch = pytest.importorskip("torch")
 
 from export_tools.cli import main  # noqa: E402
 from export_tools.training import loop  # noqa: E402
-from export_tools.training.batches import CROP, Crops  # noqa: E402
+from export_tools.training.batches import CROP, Crops, crops_at, wider_scans_at  # noqa: E402
 from export_tools.training.bundle import export_model_set  # noqa: E402
 from export_tools.training.examples import Example, Simulator  # noqa: E402
 from export_tools.training.networks import Networks  # noqa: E402
 from octa_rt.cortex import Pipeline  # noqa: E402
 from octa_rt.inference.model_set import load_model_set  # noqa: E402
+from octa_rt.inference.sessions import has_int8_instructions  # noqa: E402
 from octa_rt.simulate import simulate_scan  # noqa: E402
 
 NAMES = ["enhvess", "segvess", "convess"]
@@ -23,6 +25,13 @@ NAMES = ["enhvess", "segvess", "convess"]
 def untrained():
     torch.manual_seed(0)
     return Networks()
+
+
+@pytest.fixture(scope="module")
+def exported(untrained, tmp_path_factory):
+    return export_model_set(
+        untrained, torch.rand(4, 1, 48, 48, 48), tmp_path_factory.mktemp("set"), {}
+    ).folder
 
 
 def plain_output(network, channels, halo):
@@ -35,7 +44,7 @@ def plain_output(network, channels, halo):
 
 def assert_runs_as_in_torch(networks, folder, name):
     network = getattr(networks, name)
-    channels = np.random.default_rng(0).random((len(network.inputs), 24, 28, 36), np.float32)
+    channels = np.random.default_rng(0).random((len(network.inputs), 24, 32, 40), np.float32)
     channels[2:] = channels[2:] > 0.9
     # A wider halo than the manifest's, so that one that is too narrow shows.
     halo = [h + 8 for h in load_model_set(folder).networks[name].halo]
@@ -46,8 +55,42 @@ def assert_runs_as_in_torch(networks, folder, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_export_computes_what_torch_does_in_any_tiles(untrained, tmp_path, name):
-    assert_runs_as_in_torch(untrained, export_model_set(untrained, tmp_path, {}).folder, name)
+def test_the_export_computes_what_torch_does_in_any_tiles(untrained, exported, name):
+    assert_runs_as_in_torch(untrained, exported, name)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_int8_form_follows_the_exact_one_and_shows_no_seams(untrained, exported, name):
+    if not has_int8_instructions():
+        pytest.skip("this processor has no int8 instructions")
+    channels = np.random.default_rng(0).random((len(getattr(untrained, name).inputs), 24, 30, 37), np.float32)
+    channels[2:] = channels[2:] > 0.9
+    exact, fast, tiled = (
+        Pipeline(exported, "cpu", precision, tile=tile).run_network(name, channels)
+        for precision, tile in (("exact", None), ("fast", None), ("fast", 16))
+    )
+    assert 0 < np.abs(fast / exact - 1).mean() < 0.05
+    assert np.corrcoef(fast.ravel(), exact.ravel())[0, 1] > 0.98
+    assert np.abs(tiled - fast).mean() < 0.001 * exact.std()
+
+
+def test_the_weights_of_format_1_give_the_networks_they_were_saved_from(tmp_path):
+    networks = Networks()
+    networks.load(Path(__file__).parents[1] / "data" / "weights_1.npz")
+    export_model_set(networks, torch.rand(1, 1, 16, 16, 16), tmp_path, {})
+    z, y, _ = np.indices((48, 16, 16))
+    tube_with_tail = 0.25 + 0.75 * np.exp(
+        -((y - 8) ** 2) / 8 - np.where(z < 12, (z - 12) ** 2 / 8, (z - 12) / 15)
+    )
+    as_released = [0.5877, 0.6847, 0.2069, 0.0387]
+    enhanced = Pipeline(tmp_path, "cpu").run_network("enhvess", tube_with_tail)
+    assert enhanced[10:18:2, 8, 8] == pytest.approx(as_released, abs=2e-4)
+
+
+def test_a_crop_with_its_wider_scan_sees_the_surroundings_of_the_whole(untrained):
+    scan = torch.rand(1, 1, 96, 64, 64)
+    whole = untrained.enhvess.around(scan, scan.shape[2:])
+    torch.testing.assert_close(untrained.enhvess.around(scan, (32, 16, 16)), whole[..., 8:16, 6:10, 6:10])
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -61,7 +104,7 @@ def test_the_bundled_weights_are_those_of_the_bundled_files(name):
 @pytest.mark.parametrize("axis", [3, 4])
 def test_the_networks_commute_with_lateral_flips(untrained, name, axis):
     network = getattr(untrained, name)
-    images = torch.rand(len(network.inputs), 2, 1, 16, 20, 24)
+    images = torch.rand(len(network.inputs), 2, 1, 16, 24, 32)
     flipped = network(*(image.flip(axis) for image in images)).flip(axis)
     torch.testing.assert_close(flipped, network(*images), atol=1e-4, rtol=0)
 
@@ -78,9 +121,11 @@ def test_an_example_depends_only_on_its_number_and_shows_its_vessels():
 
 def test_a_volume_thinner_than_a_crop_is_mirrored_and_weighted_once():
     thin = Example(*np.arange(18000, dtype=np.float32).reshape(3, 10, 20, 30))
-    crops = Crops(lambda index: thin).batch(0, np.random.default_rng(0), 8).numpy()
-    assert crops.shape == (8, 4, *CROP)
-    for scan, *_, weight in crops:
+    places = Crops(lambda index: thin).places(0, np.random.default_rng(0), 8)
+    crops = crops_at(places).numpy()
+    assert crops.shape == (4, 8, 1, *CROP)
+    np.testing.assert_array_equal(wider_scans_at(places)[..., 48:-48, 24:-24, 24:-24], crops[0])
+    for scan, *_, weight in crops.swapaxes(0, 1):
         assert 0 < weight.sum() == len(np.unique(scan[weight > 0])) <= thin.scan.size
 
 
