@@ -85,16 +85,3 @@ def wider_scans_at(places: Sequence[Place]) -> Tensor:
     for n, (volume, start) in enumerate(places):
         _window(volume[0], start - _MARGIN, batch[n, 0])
     return torch.from_numpy(batch)
-
-
-def cut_gaps(centrelines: Array, rng: Generator, per_voxel: float = 0.025) -> Array:
-    """Boxes and slabs centred on centrelines: the (z, y, x) voxels to clear from a mask."""
-    gaps = np.zeros(centrelines.shape, bool)
-    places = np.argwhere(centrelines)
-    for place in places[rng.random(len(places)) < per_voxel]:
-        size = np.full(3, rng.integers(1, 7))
-        if rng.random() < 0.5:
-            size = np.where(np.arange(3) == rng.integers(3), size, rng.integers(6, 14))
-        low = place - (size - rng.integers(2, size=3)) // 2
-        gaps[*map(slice, low.clip(0), low + size)] = True
-    return gaps

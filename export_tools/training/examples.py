@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
+from export_tools.training.gaps import with_plasma_gaps
 from octa_rt.arrays import Array, Spacing
 from octa_rt.filters.resample import resample
 from octa_rt.filters.robust import tissue_contrast
@@ -159,7 +160,8 @@ class Simulator:
             network = network.beside(_companions(network, rng))
         return network, air_um
 
-    def example(self, index: int) -> Example:
+    def example(self, index: int, plasma_gaps: bool = False) -> Example:
+        """With `plasma_gaps`, half of the examples have vessels whose signal breaks off altogether."""
         rng = np.random.default_rng([self._seed, 1, index])
         phantom = rng.random() < 0.06
         optics = _phantom_optics(rng) if phantom else random_optics(rng)
@@ -173,12 +175,13 @@ class Simulator:
         if rng.random() < 0.05:
             optics = replace(optics, repeats=rng.uniform(30, 300), read_noise=0.0, tissue_texture=0.02)
         drawing = draw(network, shape, spacing)
+        shown = with_plasma_gaps(drawing, rng) if plasma_gaps and index % 2 else drawing
         if phantom and rng.random() < 0.3:
-            scan = drawing.mask + np.float32(optics.noise_floor)
+            scan = shown.mask + np.float32(optics.noise_floor)
             scan += optics.read_noise * rng.standard_normal(shape, np.float32)
             scan = scan.clip(0)
         else:
-            scan = _mishandled(render_scan(drawing, optics, rng, surface), rng)
+            scan = _mishandled(render_scan(shown, optics, rng, surface), rng)
         # Now and then a linear scan passes for a logarithmic one.
         scale = "log" if optics.encoding in ("decibels", "log8") or rng.random() < 0.08 else "linear"
         tissue = find_tissue(scan, spacing, Job(1))

@@ -10,7 +10,8 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from export_tools.training.batches import Crops, crops_at, cut_gaps, wider_scans_at
+from export_tools.training.batches import Crops, crops_at, wider_scans_at
+from export_tools.training.gaps import pose_gaps
 from export_tools.training.networks import Networks
 from octa_rt.arrays import Array
 
@@ -66,42 +67,10 @@ def segmented(networks: Networks, scan: Array) -> list[Array]:
     return [output[0, 0, *map(slice, scan.shape)].cpu().numpy() for output in outputs]
 
 
-def _grown(mask: Array) -> Array:
-    """A dilation by a cube of 5 voxels."""
-    mask = mask.copy()
-    for axis in (0, 1, 2) * 2:
-        view = np.moveaxis(mask, axis, 0)
-        view[1:] |= view[:-1]
-        view[:-1] |= view[1:]
-    return mask
-
-
-def _pose_gaps(crop: Array, rng: Generator) -> None:
-    """Make a crop into a task for ConVess: its second channel becomes the target, and its last the weight."""
-    scan, ideal, centrelines, enhanced, mask, weight = crop
-    lumen, lines = ideal >= 0.5, centrelines > 0
-    if rng.random() < 0.4:
-        mask[:] = lumen
-        enhanced[:] = ideal if rng.random() < 0.3 else enhanced
-    if rng.random() < 0.6:
-        gaps = cut_gaps(lines & (mask > 0), rng)
-        weight[gaps & lumen] *= 2
-        mask[gaps] = 0
-        if rng.random() < 0.3:
-            enhanced[gaps] *= rng.uniform(0, 0.5)
-    if rng.random() < 0.25:  # ConVess is also run alone, on scans that others have normalised.
-        scan[:] = scan * rng.uniform(0.1, 1) + rng.uniform(0, 0.2)
-    # Only the lumen around a missing centreline is wanted: widening a vessel would join it to its neighbours.
-    wanted = lumen & _grown(lines & (mask == 0))
-    between_vessels = ~_grown(~_grown(mask > 0)) & ~lumen
-    weight *= (1 - mask) * (1 + 2 * (wanted & (ideal > 0.85)) + 8 * centrelines + 12 * between_vessels)
-    ideal[:] = wanted
-
-
 def connect(networks: Networks, crops: Crops, step: int, rng: Generator, polishing: bool) -> Tensor:
     """ConVess learns to fill SegVess's own gaps, and gaps cut into its masks and into true ones."""
     batch = crops_at(crops.places(step, rng, 4))
     for crop in batch.numpy()[:, :, 0].swapaxes(0, 1):
-        _pose_gaps(crop, rng)
+        pose_gaps(crop, rng)
     scan, wanted, _, enhanced, mask, weight = batch.to(next(networks.parameters()).device)
     return 10 * _cross_entropy(networks.convess(scan, enhanced, mask), wanted, weight)

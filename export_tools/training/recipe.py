@@ -78,7 +78,12 @@ def train(
         checkpoints / "segvess.pt",
         lambda done, loss: report("EnhVess and SegVess", done, run.steps, loss),
     )
-    crops = Crops(simulate, labelled, partial(objectives.segmented, networks), steps_per_example=20)
+    crops = Crops(
+        partial(simulate, plasma_gaps=True),
+        labelled,
+        partial(objectives.segmented, networks),
+        steps_per_example=20,
+    )
     optimise(
         networks.convess,
         partial(objectives.connect, networks, crops),

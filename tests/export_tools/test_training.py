@@ -12,11 +12,13 @@ from export_tools.training import loop  # noqa: E402
 from export_tools.training.batches import CROP, Crops, crops_at, wider_scans_at  # noqa: E402
 from export_tools.training.bundle import export_model_set  # noqa: E402
 from export_tools.training.examples import Example, Simulator  # noqa: E402
+from export_tools.training.gaps import with_plasma_gaps  # noqa: E402
 from export_tools.training.networks import Networks  # noqa: E402
+from export_tools.training.objectives import segmented  # noqa: E402
 from octa_rt.cortex import Pipeline  # noqa: E402
 from octa_rt.inference.model_set import load_model_set  # noqa: E402
 from octa_rt.inference.sessions import has_int8_instructions  # noqa: E402
-from octa_rt.simulate import simulate_scan  # noqa: E402
+from octa_rt.simulate import VesselNetwork, draw, simulate_scan  # noqa: E402
 
 NAMES = ["enhvess", "segvess", "convess"]
 
@@ -24,7 +26,9 @@ NAMES = ["enhvess", "segvess", "convess"]
 @pytest.fixture(scope="module")
 def untrained():
     torch.manual_seed(0)
-    return Networks()
+    networks = Networks()
+    networks.segvess.finish[0].bias.data.zero_()  # So that its masks are not empty.
+    return networks
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +67,8 @@ def test_the_export_computes_what_torch_does_in_any_tiles(untrained, exported, n
 def test_the_int8_form_follows_the_exact_one_and_shows_no_seams(untrained, exported, name):
     if not has_int8_instructions():
         pytest.skip("this processor has no int8 instructions")
-    channels = np.random.default_rng(0).random((len(getattr(untrained, name).inputs), 24, 30, 37), np.float32)
-    channels[2:] = channels[2:] > 0.9
+    scan = np.random.default_rng(0).random((24, 30, 37), np.float32)
+    channels = np.stack([scan, *segmented(untrained, scan)][: NAMES.index(name) + 1])
     exact, fast, tiled = (
         Pipeline(exported, "cpu", precision, tile=tile).run_network(name, channels)
         for precision, tile in (("exact", None), ("fast", None), ("fast", 16))
@@ -117,6 +121,15 @@ def test_an_example_depends_only_on_its_number_and_shows_its_vessels():
         lumen = example.enhanced >= 0.5
         assert lumen[example.centrelines].all()
         assert example.scan[lumen].mean() > example.scan[~lumen].mean() + 0.1
+
+
+def test_plasma_gaps_break_capillaries_and_spare_wide_vessels():
+    ends = np.array([[20.0, 20, 0], [20, 20, 400], [20, 50, 0], [20, 50, 400]])
+    network = VesselNetwork(ends, np.array([2.0, 2, 9, 9]), np.array([[0, 1], [2, 3]]))
+    drawing = draw(network, (40, 64, 400), (1.0, 1.0, 1.0))
+    lost = drawing.mask & ~with_plasma_gaps(drawing, np.random.default_rng(0)).mask
+    assert 0 < lost[20, 20].mean() < 0.2
+    assert not lost[:, 35:].any()
 
 
 def test_a_volume_thinner_than_a_crop_is_mirrored_and_weighted_once():
