@@ -119,29 +119,31 @@ def segmentation(bench: Bench) -> Iterator[Row]:
 
 
 def gaps(bench: Bench) -> Iterator[Row]:
-    """The paper's gap test: ConVess alone on true masks with cuts."""
+    """The paper's gap test, of ConVess alone on true masks with cuts. Then the whole job on scans with those cuts."""
 
-    def repair(pipeline: Pipeline, images: dict[str, Array], mask: Array) -> Array:
-        network = pipeline.models.networks["convess"]
+    def convess_alone(pipeline: Pipeline, case: Case, mask: Array) -> Array:
+        network, images = pipeline.models.networks["convess"], network_outputs(pipeline, case.truth.scan)
         channels = np.stack([(images | {"mask": mask})[name] for name in network.inputs])
         return np.asarray(mask | (pipeline.run_network("convess", channels) > (network.threshold or 0.5)))
 
+    def whole_job(pipeline: Pipeline, case: Case, mask: Array) -> Array:
+        return pipeline.run(case.rescan(mask), PAPER_SPACING).mask
+
     crowded = list(cases(bench.data, bench.scanners, PAPER_SPACING, crowded=True))
-    for name, pipeline in bench.pipelines.items():
-        rng, outcomes = np.random.default_rng(0), []
-        for test, scans in ((metrics.closed_gaps, bench.scans), (metrics.false_joins, crowded)):
-            mends = (partial(repair, pipeline, network_outputs(pipeline, case.truth.scan)) for case in scans)
-            outcomes.append(
-                np.concatenate([test(c.truth, mend, rng) for c, mend in zip(scans, mends, strict=True)])
+    for label, repair in (("ConVess alone", convess_alone), ("Whole job", whole_job)):
+        for name, pipeline in bench.pipelines.items():
+            rng = np.random.default_rng(0)
+            closed, joined = (
+                np.concatenate([test(case.truth, partial(repair, pipeline, case), rng) for case in scans])
+                for test, scans in ((metrics.closed_gaps, bench.scans), (metrics.false_joins, crowded))
             )
-        closed, joined = outcomes
-        yield {
-            "ConVess": name,
-            "Gaps": len(closed),
-            "Closed %": 100 * closed.mean(),
-            "Near misses": len(joined),
-            "Falsely joined %": 100 * joined.mean(),
-        }
+            yield {
+                "Test": f"{label}, {name}",
+                "Gaps": len(closed),
+                "Closed %": 100 * closed.mean(),
+                "Near misses": len(joined),
+                "Falsely joined %": 100 * joined.mean(),
+            }
 
 
 def graphs(bench: Bench) -> Iterator[Row]:

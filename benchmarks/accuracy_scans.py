@@ -6,6 +6,7 @@ Their tails, speckle, noise and dropouts follow other laws than those of `octa_r
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from octa_rt.simulate.fields import normal_field
 
 HELD_OUT_GRAPH = "mouse_20110408.mat"
 SIZE_UM = 288.0
+Scanner = Callable[[Drawing, Generator], Array]
 
 
 def _beam_sine(drawing: Drawing) -> Array:
@@ -87,7 +89,7 @@ def decorrelation(drawing: Drawing, rng: Generator) -> Array:
     return np.asarray(np.rint(170 * np.hypot(signal + noise[0], noise[1])).clip(1, 255), np.uint8)
 
 
-SCANNERS: dict[str, dict[str, Callable[[Drawing, Generator], Array]]] = {
+SCANNERS: dict[str, dict[str, Scanner]] = {
     "blind": blind_scanners.SCANNERS,
     "development": {
         "training's kind": lambda drawing, rng: render_scan(drawing, seed=rng),
@@ -102,6 +104,13 @@ class Case:
     scanner: str
     shapes: str
     truth: Simulation
+    rescan: Callable[[Array], Array]
+    """The scan again, with blood only in the given part of the true mask."""
+
+
+def _scan(render: Scanner, drawing: Drawing, blood: Array) -> Array:
+    empty = ndimage.binary_dilation(drawing.mask & ~blood) & ~blood
+    return render(drawing.without(empty), np.random.default_rng(2020))
 
 
 def vessel_shapes(data: Path | None) -> dict[str, VesselNetwork]:
@@ -121,5 +130,6 @@ def cases(data: Path | None, scanners: str, spacing_um: Spacing, *, crowded: boo
             network = network.beside(network.moved(np.array([9.0, 14, 17])))
         drawing, inside = draw(network, shape, spacing_um), network.inside(shape, spacing_um)
         for scanner, render in SCANNERS[scanners].items():
-            scan = render(drawing, np.random.default_rng(2020))
-            yield Case(scanner, name, Simulation(scan, drawing.mask, inside, spacing_um, np.zeros(shape[1:])))
+            rescan = partial(_scan, render, drawing)
+            truth = Simulation(rescan(drawing.mask), drawing.mask, inside, spacing_um, np.zeros(shape[1:]))
+            yield Case(scanner, name, truth, rescan)

@@ -61,6 +61,33 @@ def test_one_short_capillary_is_not_taken_for_noise(pipeline):
     assert pipeline.run(truth.scan, SPACING).mask[truth.mask].mean() > 0.7
 
 
+@pytest.mark.parametrize(("blur", "background", "noise"), [(0, 0, 0), (0, 0.1, 0), (1, 0, 0), (1, 0.1, 0.03)])
+def test_a_drawn_phantom_comes_out_at_its_own_size(pipeline, truth, blur, background, noise):
+    scan = ndimage.gaussian_filter(truth.mask.astype(np.float32), blur) + background
+    scan = np.abs(scan + noise * np.random.default_rng(0).normal(size=scan.shape))
+    mask = pipeline.run(scan, SPACING, axes="zyx").mask
+    assert dice(mask, truth.mask) > 0.85
+    assert mask.sum() == pytest.approx(truth.mask.sum(), rel=0.2)
+
+
+@pytest.mark.parametrize("radius", [15, 30])
+def test_the_bright_tail_of_a_wide_vessel_is_not_lumen(pipeline, radius):
+    ends = np.array([[radius + 10, 90, -20.0], [radius + 10, 100, 170]])
+    wide = VesselNetwork(ends, np.full(2, float(radius)), np.array([[0, 1]]))
+    bed = grow_network((300, 190, 150), 3).moved(np.array([-90, 0, 0]))
+    drawing = draw(wide.beside(bed), (140, 128, 100), SPACING)
+    mask = pipeline.run(accuracy_scans.decorrelation(drawing, np.random.default_rng(0)), SPACING).mask
+    assert mask.sum() == pytest.approx(drawing.mask.sum(), rel=0.2)
+
+
+def test_fast_gives_nearly_the_exact_mask(pipeline, truth):
+    with Pipeline("bundled", "cpu", "fast") as quick:
+        fast = quick.run(truth.scan, SPACING).mask
+    exact = pipeline.run(truth.scan, SPACING).mask
+    assert dice(fast, exact) > 0.98
+    assert fast.sum() == pytest.approx(exact.sum(), rel=0.01)
+
+
 def test_gaps_are_closed_and_little_else_is_added(pipeline, truth):
     images = accuracy.network_outputs(pipeline, truth.scan)
 

@@ -1,7 +1,5 @@
 """The gaps that ConVess learns to close: in the signal of a scan, and in masks."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.random import Generator
 
@@ -32,9 +30,7 @@ def with_plasma_gaps(drawing: Drawing, rng: Generator) -> Drawing:
     lines = draw_centrelines(drawing.network, drawing.edge.shape, drawing.spacing_um)
     gaps = _cut_gaps(lines, rng, rng.uniform(0.005, 0.03))
     gaps[gaps] = drawing.edge_radii_um[drawing.edge[gaps]] < _CAPILLARY_RADIUS_UM
-    return replace(
-        drawing, wall_um=np.where(gaps, np.inf, drawing.wall_um), edge=np.where(gaps, -1, drawing.edge)
-    )
+    return drawing.without(gaps)
 
 
 def _grown(mask: Array) -> Array:

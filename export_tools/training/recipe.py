@@ -18,6 +18,7 @@ from export_tools.training.networks import Networks
 from octa_rt.errors import InputError
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.simulate import VesselNetwork
+from octa_rt.version import __version__
 
 _RATE, _FINE_TUNING_RATE = 0.0035, 0.001
 _INT8_SAMPLES = 48
@@ -46,14 +47,14 @@ class Run:
 
 def _claim(checkpoints: Path, run: Run) -> None:
     """Refuse to resume from another run's checkpoints."""
-    record = checkpoints / "run.json"
-    if record.exists() and json.loads(record.read_bytes()) != run.origin():
+    record, claim = checkpoints / "run.json", run.origin() | {"version": __version__}
+    if record.exists() and json.loads(record.read_bytes()) != claim:
         raise InputError(
-            f"{checkpoints} holds a run with another seed or other data. Repeat that run's options to resume it, "
-            "or choose another folder."
+            f"{checkpoints} holds a run with another seed, other data or another version of octa_rt. Repeat that "
+            "run's options to resume it, or choose another folder."
         )
     checkpoints.mkdir(parents=True, exist_ok=True)
-    record.write_text(json.dumps(run.origin()), encoding="utf-8")
+    record.write_text(json.dumps(claim), encoding="utf-8")
 
 
 def train(

@@ -15,8 +15,8 @@ from octa_rt.inference.sessions import Session, cancellable
 from octa_rt.jit import vector_kernel
 from octa_rt.job import Job
 
-# Below this many voxels the halo takes over, and fewer threads with larger tiles are faster.
-_WORTHWHILE_TILE = 64**3
+# Below this size the halo takes over, and fewer threads with larger tiles are faster.
+_WORTHWHILE_TILE = (64, 64, 64)
 
 
 _PACKED_UNIT = np.float32(2**-14)
@@ -106,7 +106,7 @@ class HostRunner:
         loaded = self._networks[name]
         network, shape = loaded.network, channels[0].shape
         voxels = self._workspace / loaded.file.bytes_per_voxel
-        workers = int(np.clip(voxels // _WORTHWHILE_TILE, 1, self._threads))
+        workers = int(np.clip(voxels // tiling.voxels_with_halo(_WORTHWHILE_TILE, network), 1, self._threads))
         ranges = tiling.plan(region, network, loaded.tile, voxels / workers, workers)
         out = np.zeros(shape, np.float32 if above is None else bool)
 

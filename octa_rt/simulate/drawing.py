@@ -1,6 +1,6 @@
 """Vessel networks on a voxel grid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,12 @@ class Drawing:
     @property
     def edge_radii_um(self) -> Array:
         return np.asarray(self.network.radii_um[self.network.edges].mean(1), np.float32)
+
+    def without(self, voxels: Array) -> "Drawing":
+        """With no vessel in or near the voxels of a (z, y, x) mask."""
+        return replace(
+            self, wall_um=np.where(voxels, np.inf, self.wall_um), edge=np.where(voxels, -1, self.edge)
+        )
 
     def ideal_enhancement(self) -> Array:
         """1 on the centreline, 0.5 on the wall, and 0 from half a voxel outside it."""
