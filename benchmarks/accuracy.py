@@ -43,6 +43,7 @@ class Bench:
     unet: Callable[[Array], Array] | None
     data: Path | None
     scanners: str
+    threads: int | None
 
     @cached_property
     def scans(self) -> list[Case]:
@@ -210,10 +211,11 @@ def stability(bench: Bench) -> Iterator[Row]:
 
 def fast(bench: Bench) -> Iterator[Row]:
     """`--precision fast` against `exact`."""
-    quick = Pipeline(bench.ours.models.folder, precision="fast")
+    quick = Pipeline(bench.ours.models.folder, precision="fast", threads=bench.threads)
     for case in bench.scans:
-        results = (pipeline.run(case.truth.scan, PAPER_SPACING) for pipeline in (bench.ours, quick))
-        yield {"Shapes": case.shapes, "Scanner": case.scanner} | metrics.agreement(*results)
+        exact, rough = (pipeline.run(case.truth.scan, PAPER_SPACING) for pipeline in (bench.ours, quick))
+        form = rough.summary["models"]["files"]["enhvess"]
+        yield {"Shapes": case.shapes, "Scanner": case.scanner, "Form": form} | metrics.agreement(exact, rough)
 
 
 def real(bench: Bench) -> Iterator[Row]:
@@ -283,7 +285,7 @@ def main() -> None:
     if unknown := set(args.tables) - TABLES.keys():
         parser.error(f"there is no table {unknown.pop()}")
     data = Path(os.environ["OCTA_RT_DATA"]) if "OCTA_RT_DATA" in os.environ else None
-    bench = Bench(Pipeline(args.models, threads=args.threads), None, None, data, args.scanners)
+    bench = Bench(Pipeline(args.models, threads=args.threads), None, None, data, args.scanners, args.threads)
     try:
         bench.published = Pipeline("published", threads=args.threads)
     except octa_rt.InputError as error:

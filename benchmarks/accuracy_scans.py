@@ -91,11 +91,8 @@ def decorrelation(drawing: Drawing, rng: Generator) -> Array:
 
 SCANNERS: dict[str, dict[str, Scanner]] = {
     "blind": blind_scanners.SCANNERS,
-    "development": {
-        "training's kind": lambda drawing, rng: render_scan(drawing, seed=rng),
-        "interferometric": interferometric,
-        "decorrelation": decorrelation,
-    },
+    "development": {"interferometric": interferometric, "decorrelation": decorrelation},
+    "training": {"training's kind": lambda drawing, rng: render_scan(drawing, seed=rng)},
 }
 
 

@@ -36,6 +36,7 @@ class Export:
     mask_steps: Sequence[Mapping[str, Any]] = ()
     whole_slices: bool = False
     mirror: bool = True
+    halo_cost: float = 1.0
 
 
 def write_model_set(
@@ -97,4 +98,5 @@ def _write_network(folder: Path, name: str, network: Export) -> dict[str, Any]:
         "mask_steps": list(network.mask_steps),
         "whole_slices": network.whole_slices,
         "mirror": network.mirror,
+        "halo_cost": network.halo_cost,
     }

@@ -8,6 +8,7 @@ from benchmarks import accuracy, accuracy_metrics, accuracy_scans
 from benchmarks.accuracy_metrics import cl_dice, dice
 from octa_rt.cli.main import main
 from octa_rt.cortex import Pipeline
+from octa_rt.inference.sessions import has_int8_instructions
 from octa_rt.simulate import Simulation, VesselNetwork, draw, grow_network, simulate_scan
 
 SPACING = (1.5, 1.5, 1.5)
@@ -81,11 +82,12 @@ def test_the_bright_tail_of_a_wide_vessel_is_not_lumen(pipeline, radius):
 
 
 def test_fast_gives_nearly_the_exact_mask(pipeline, truth):
+    if not has_int8_instructions():
+        pytest.skip("this processor has no int8 instructions")
     with Pipeline("bundled", "cpu", "fast") as quick:
-        fast = quick.run(truth.scan, SPACING).mask
-    exact = pipeline.run(truth.scan, SPACING).mask
-    assert dice(fast, exact) > 0.98
-    assert fast.sum() == pytest.approx(exact.sum(), rel=0.01)
+        changes = accuracy_metrics.agreement(*(p.run(truth.scan, SPACING) for p in (pipeline, quick)))
+    assert 0.98 < changes["Dice"] < 1
+    assert max(abs(changes["length %"]), abs(changes["mean diameter %"])) < 1
 
 
 def test_gaps_are_closed_and_little_else_is_added(pipeline, truth):

@@ -15,7 +15,8 @@ Place = tuple[Array, Array]
 """An example's (channel, z, y, x) volume, and the corner of a crop in it."""
 
 CROP = (56, 56, 56)
-_MARGIN = np.array([48, 24, 24])
+MARGIN = np.array([48, 24, 24])
+"""What EnhVess sees of a crop's surroundings."""
 _OVERHANG = 8
 """A crop may reach this far past a face, mirrored as in analysis, so that the networks learn the faces too."""
 _POOL = 64
@@ -56,7 +57,8 @@ class Crops:
 
     def places(self, step: int, rng: Generator, count: int) -> list[Place]:
         volumes = [self._volume(step, rng) for _ in range(count)]
-        spare = [(np.array(volume.shape[1:]) - CROP).clip(0) + _OVERHANG for volume in volumes]
+        sizes = [np.array(volume.shape[1:]) for volume in volumes]
+        spare = [np.minimum((size - CROP).clip(0) + _OVERHANG, size) for size in sizes]
         return [(volume, rng.integers(-_OVERHANG, most)) for volume, most in zip(volumes, spare, strict=True)]
 
 
@@ -81,7 +83,7 @@ def crops_at(places: Sequence[Place]) -> Tensor:
 
 def wider_scans_at(places: Sequence[Place]) -> Tensor:
     """(place, 1, z, y, x): the scan of each crop with its surroundings."""
-    batch = np.empty((len(places), 1, *(CROP + 2 * _MARGIN)), np.float32)
+    batch = np.empty((len(places), 1, *(CROP + 2 * MARGIN)), np.float32)
     for n, (volume, start) in enumerate(places):
-        _window(volume[0], start - _MARGIN, batch[n, 0])
+        _window(volume[0], start - MARGIN, batch[n, 0])
     return torch.from_numpy(batch)

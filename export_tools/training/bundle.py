@@ -15,7 +15,6 @@ from export_tools.training.onnx_export import to_onnx
 from octa_rt.inference.model_set import ModelSet
 
 WEIGHTS = "weights.npz"
-_BYTES_PER_VOXEL = 48
 _CLEANUP = (
     {"step": "remove_small", "voxels": 50},
     {"step": "remove_noise", "above": 0.75, "voxels": 70, "fraction": 0.01},
@@ -30,14 +29,18 @@ def _export(
     mask_steps: Sequence[Mapping[str, Any]] = (),
 ) -> Export:
     model, halo = to_onnx(network)
+    # Most of a halo as wide as the surroundings' is only read and pooled.
+    memory, halo_cost = (64, 0.125) if network.surroundings else (48, 1.0)
     integers = to_int8_onnx(network, torch.cat([samples[name] for name in network.inputs], 1), threshold)
     # A CPU is quickest on tiles that nearly fit its cache, and a GPU on those with the least halo.
     forms = {
-        "cpu": Form(model, tile, _BYTES_PER_VOXEL),
-        "cpu-fast": Form(integers, tile, _BYTES_PER_VOXEL),
-        "cuda": Form(model, (512,) * 3, 2 * _BYTES_PER_VOXEL),
+        "cpu": Form(model, tile, memory),
+        "cpu-fast": Form(integers, tile, memory),
+        "cuda": Form(model, (512,) * 3, 2 * memory),
     }
-    return Export(forms, network.inputs, halo, (network.alignment,) * 3, threshold, mask_steps)
+    return Export(
+        forms, network.inputs, halo, (network.alignment,) * 3, threshold, mask_steps, halo_cost=halo_cost
+    )
 
 
 @torch.no_grad()

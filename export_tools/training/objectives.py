@@ -10,7 +10,7 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from export_tools.training.batches import Crops, crops_at, wider_scans_at
+from export_tools.training.batches import MARGIN, Crops, crops_at, wider_scans_at
 from export_tools.training.gaps import pose_gaps
 from export_tools.training.networks import Networks
 from octa_rt.arrays import Array
@@ -61,8 +61,12 @@ def segment(networks: Networks, crops: Crops, step: int, rng: Generator, polishi
 def segmented(networks: Networks, scan: Array) -> list[Array]:
     """EnhVess's output and SegVess's mask for a preprocessed scan."""
     padded = np.pad(scan, [(0, -n % networks.enhvess.alignment) for n in scan.shape], mode="symmetric")
-    batch = torch.from_numpy(padded)[None, None].to(next(networks.parameters()).device)
-    enhanced = networks.enhvess(batch).sigmoid()
+    device = next(networks.parameters()).device
+    batch, wider = (
+        torch.from_numpy(np.pad(padded, margin, mode="symmetric"))[None, None].to(device)
+        for margin in (0, MARGIN[:, None])
+    )
+    enhanced = networks.enhvess(batch, wider=wider).sigmoid()
     outputs = (enhanced, networks.segvess(batch, enhanced) > 0)
     return [output[0, 0, *map(slice, scan.shape)].cpu().numpy() for output in outputs]
 

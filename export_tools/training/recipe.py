@@ -22,6 +22,8 @@ from octa_rt.version import __version__
 
 _RATE, _FINE_TUNING_RATE = 0.0035, 0.001
 _INT8_SAMPLES = 48
+_FULL_POOL_STEP = 10_000
+"""Early steps draw their crops from only a few scans."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ class Run:
 
 def _claim(checkpoints: Path, run: Run) -> None:
     """Refuse to resume from another run's checkpoints."""
-    record, claim = checkpoints / "run.json", run.origin() | {"version": __version__}
+    start = run.start and [network.files["cpu"].sha256 for network in run.start.networks.values()]
+    record, claim = checkpoints / "run.json", run.origin() | {"version": __version__, "start": start}
     if record.exists() and json.loads(record.read_bytes()) != claim:
         raise InputError(
             f"{checkpoints} holds a run with another seed, other data or another version of octa_rt. Repeat that "
@@ -93,7 +96,7 @@ def train(
         checkpoints / f"convess_after_{run.steps}.pt",
         lambda done, loss: report("ConVess", done, run.gap_steps, loss),
     )
-    scans = crops_at(crops.places(run.gap_steps, np.random.default_rng(run.seed), _INT8_SAMPLES))[0]
+    scans = crops_at(crops.places(_FULL_POOL_STEP, np.random.default_rng(run.seed), _INT8_SAMPLES))[0]
     return export_model_set(
         networks, scans, folder, run.origin() | {"steps": run.steps, "gap_steps": run.gap_steps}
     )

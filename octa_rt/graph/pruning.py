@@ -30,7 +30,7 @@ def _prune_spurs(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
     """Remove free branches that never reach further from their parent's axis than `radii` times its radius.
 
     Two voxels are allowed on top of that. A branch that runs along inside its parent goes too. One that a face cuts
-    may be longer than it looks, so it need only reach a voxel past the wall.
+    may be longer than it looks, so it is let off half a radius, and a voxel more if it is too stout for a bump.
     """
 
     def is_spur(lines: Centrelines, root: Array) -> Array:
@@ -49,7 +49,8 @@ def _prune_spurs(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
         faces = lumen.faces_at(furthest)
         foot = np.where(faces, furthest, beside)
         cut = faces.any(axis=1) & (~lumen.contains(foot) | (norms(foot - furthest) < 0.6 * distance))
-        allowed[cut] = np.minimum(allowed, radius + voxel + 1e-6)[cut]
+        no_bump = (own > 0.4 * radius) & (norms(foot - beside) > 1.5 * voxel)
+        allowed -= cut * (radius / 2 + voxel * no_bump)
         # The skeleton stops short of the wall, by more the wider the branch.
         return np.asarray(distance + lumen.reach(furthest, outwards, distance)[0] < allowed)
 

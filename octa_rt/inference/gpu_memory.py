@@ -11,7 +11,7 @@ from octa_rt.errors import DeviceError
 from octa_rt.inference import cuda
 from octa_rt.inference.card import MAX_WORKSPACE, CardRunner
 from octa_rt.inference.host import HostRunner, Loaded, Runner
-from octa_rt.inference.tiling import voxels_with_halo
+from octa_rt.inference.tiling import working_voxels
 from octa_rt.job import Job
 
 # The inputs and outputs of the networks, and the pieces that an output is joined from, in float32.
@@ -33,7 +33,7 @@ class Gpu:
         """The volumes stay on the card if they leave half of the room for tiles."""
         volumes = math.prod(shape) * _BYTES_PER_VOXEL
         tiles = sum(
-            min(loaded.file.bytes_per_voxel * voxels_with_halo(shape, loaded.network), MAX_WORKSPACE)
+            min(loaded.file.bytes_per_voxel * working_voxels(shape, loaded.network), MAX_WORKSPACE)
             for loaded in self._networks.values()
         )
         if _SHARE * cuda.free_gpu_bytes() < volumes + max(tiles, volumes):

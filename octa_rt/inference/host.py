@@ -106,7 +106,7 @@ class HostRunner:
         loaded = self._networks[name]
         network, shape = loaded.network, channels[0].shape
         voxels = self._workspace / loaded.file.bytes_per_voxel
-        workers = int(np.clip(voxels // tiling.voxels_with_halo(_WORTHWHILE_TILE, network), 1, self._threads))
+        workers = int(np.clip(voxels // tiling.working_voxels(_WORTHWHILE_TILE, network), 1, self._threads))
         ranges = tiling.plan(region, network, loaded.tile, voxels / workers, workers)
         out = np.zeros(shape, np.float32 if above is None else bool)
 

@@ -27,7 +27,7 @@ class ModelFile:
     tile: tuple[int, ...]
     """The largest tile, without its halo, that is worth running at once."""
     bytes_per_voxel: float
-    """Working memory for each voxel of a tile, halo included."""
+    """Working memory for each voxel of a tile, and at `Network.halo_cost` of its halo."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Network:
     """A 2D network whose tiles are never cut along y or x, so that it needs no halo."""
     mirror: bool = True
     """Whether the volume is mirrored beyond its faces. Otherwise the faces repeat."""
+    halo_cost: float = 1.0
+    """The memory and time that a voxel of halo takes, against one of the tile."""
 
     def file_for(self, device: str, fast: bool) -> ModelFile:
         return next(
@@ -137,6 +139,7 @@ def _network(entry: Mapping[str, Any]) -> Network:
         tuple(dict(step) for step in entry.get("mask_steps", ())),
         bool(entry.get("whole_slices")),
         bool(entry.get("mirror", True)),
+        min(max(0.01, float(entry.get("halo_cost", 1))), 1.0),
     )
 
 

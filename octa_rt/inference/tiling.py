@@ -24,8 +24,10 @@ def aligned(box: Box, network: Network) -> Box:
     )
 
 
-def voxels_with_halo(size: Sequence[int], network: Network) -> int:
-    return math.prod(length + 2 * halo for length, halo in zip(size, network.halo, strict=True))
+def working_voxels(size: Sequence[int], network: Network) -> float:
+    """A tile's voxels, and those of its halo at their share of the cost."""
+    with_halo = math.prod(length + 2 * halo for length, halo in zip(size, network.halo, strict=True))
+    return math.prod(size) + network.halo_cost * (with_halo - math.prod(size))
 
 
 def plan(
@@ -33,7 +35,7 @@ def plan(
 ) -> list[list[slice]]:
     """The tiles that cover `region`, as their ranges along each axis.
 
-    A tile is no larger than `largest`, has at most `max_voxels` with its halo unless it cannot shrink any
+    A tile is no larger than `largest`, has at most `max_voxels` working voxels unless it cannot shrink any
     further, and is split again where that lets `workers` finish sooner.
     """
     region, free_axes = aligned(region, network), range(3)
@@ -55,13 +57,13 @@ def plan(
             [n + (i == axis) for i, n in enumerate(counts)] for axis in axes if counts[axis] < units[axis]
         ]
 
-    def duration(counts: list[int]) -> int:
-        return -(-math.prod(counts) // workers) * voxels_with_halo(size(counts), network)
+    def duration(counts: list[int]) -> float:
+        return -(-math.prod(counts) // workers) * working_voxels(size(counts), network)
 
     counts = [
         -(-n // max(most // step, 1)) for n, most, step in zip(units, largest, network.alignment, strict=True)
     ]
-    while voxels_with_halo(size(counts), network) > max_voxels and splits(counts):
+    while working_voxels(size(counts), network) > max_voxels and splits(counts):
         counts = splits(counts)[0]
     while splits(counts) and duration(better := min(splits(counts), key=duration)) < 0.95 * duration(counts):
         counts = better
@@ -79,7 +81,7 @@ def batches(ranges: list[list[slice]], network: Network, max_voxels: float) -> l
     groups: list[list[Box]] = []
     for size, same in itertools.groupby(tiles, extent):
         alike: list[Box] = list(same)
-        count = max(1, int(max_voxels // voxels_with_halo(size, network)))
+        count = max(1, int(max_voxels // working_voxels(size, network)))
         groups += [alike[i : i + count] for i in range(0, len(alike), count)]
     return groups
 

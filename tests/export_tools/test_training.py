@@ -92,9 +92,15 @@ def test_the_weights_of_format_1_give_the_networks_they_were_saved_from(tmp_path
 
 
 def test_a_crop_with_its_wider_scan_sees_the_surroundings_of_the_whole(untrained):
-    scan = torch.rand(1, 1, 96, 64, 64)
-    whole = untrained.enhvess.around(scan, scan.shape[2:])
-    torch.testing.assert_close(untrained.enhvess.around(scan, (32, 16, 16)), whole[..., 8:16, 6:10, 6:10])
+    scan = np.random.default_rng(0).random((1, 184, 136, 136), np.float32)
+    places = [(scan, np.array([64, 40, 40]))]
+    with torch.no_grad():
+        whole = untrained.enhvess(torch.from_numpy(scan)[None])[..., 88:96, 64:72, 64:72]
+        seeing, alone = (
+            untrained.enhvess(crops_at(places)[0], wider=wider)[..., 24:32, 24:32, 24:32]
+            for wider in (wider_scans_at(places), None)
+        )
+    assert (seeing - whole).abs().max() < 0.1 * (alone - whole).abs().max()
 
 
 @pytest.mark.parametrize("name", NAMES)

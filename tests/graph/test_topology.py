@@ -157,6 +157,16 @@ def test_a_rough_or_porous_vessel_is_one_segment(spacing, radius, within):
         assert lengths(result) == pytest.approx([vessel.edge_lengths_um.sum()], rel=within)
 
 
+def test_a_rough_vessel_that_grazes_a_face_has_no_branch_to_it():
+    rng = np.random.default_rng(0)
+    for radius in np.linspace(3, 7, 12):
+        depth = radius + rng.uniform(-1, 2)
+        mask = draw_mask(polyline([[depth, 15, -9], [depth, 15, 70]], radius), (24, 31, 64), CUBIC)
+        wall = ndimage.binary_dilation(mask) ^ ndimage.binary_erosion(mask)
+        rough = mask ^ (rng.random(mask.shape) < np.where(wall, 0.3, 0.05 * mask))
+        assert extract_graph(rough, CUBIC, min_component_voxels=50).summary["n_junctions"] == 0
+
+
 def test_pruning_follows_the_local_radius():
     points = [[0, 0, 0], [0, 0, 50], [0, 0, 100], [0, 14, 50]]
     for radius, expected in ((2, 3), (10, 1)):

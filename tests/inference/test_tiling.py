@@ -45,8 +45,15 @@ def test_tiles_cover_each_voxel_once_and_fit(shape, halo, alignment, largest, vo
         assert all(
             side.start % step == side.stop % step == 0 for side, step in zip(tile, alignment, strict=True)
         )
-        assert extent(tile) == alignment or tiling.voxels_with_halo(extent(tile), network) <= voxels
+        assert extent(tile) == alignment or tiling.working_voxels(extent(tile), network) <= voxels
     assert (visits == 1).all()
+
+
+def test_the_bundled_tiles_stay_worthwhile_in_the_least_memory():
+    for network in load_model_set("bundled").networks.values():
+        file = network.files["cpu"]
+        ranges = tiling.plan(whole((350, 512, 512)), network, file.tile, 80 * 2**20 / file.bytes_per_voxel)
+        assert min(sides[0].stop for sides in ranges) >= 24
 
 
 @given(triples(1, 9), triples(0, 20), st.booleans())
