@@ -55,7 +55,7 @@ class Bench:
         every = (case for spacing in SPACINGS for case in cases(self.data, self.scanners, spacing))
         return [
             {
-                "Spacing": "×".join(f"{step:g}" for step in case.truth.spacing_um),
+                "Spacing": case.spacing,
                 "Shapes": case.shapes,
                 "Scanner": case.scanner,
             }
@@ -145,6 +145,14 @@ def gaps(bench: Bench) -> Iterator[Row]:
                 "Near misses": len(joined),
                 "Falsely joined %": 100 * joined.mean(),
             }
+
+
+def true_masks(bench: Bench) -> Iterator[Row]:
+    """The same errors with the true mask in place of the networks' one: what the graph's stages alone lose."""
+    for spacing in SPACINGS:
+        for case in cases(bench.data, "training", spacing):
+            result = octa_rt.extract_graph(case.truth.mask, spacing, threads=bench.threads)
+            yield {"Spacing": case.spacing, "Shapes": case.shapes} | metrics.graph_scores(result, case.truth)
 
 
 def graphs(bench: Bench) -> Iterator[Row]:
@@ -248,7 +256,7 @@ def real(bench: Bench) -> Iterator[Row]:
 
 TABLES = {
     table.__name__: table
-    for table in (enhancement, segmentation, gaps, graphs, ranges, stability, fast, real)
+    for table in (enhancement, segmentation, gaps, graphs, ranges, true_masks, stability, fast, real)
 }
 
 

@@ -104,6 +104,10 @@ class Case:
     rescan: Callable[[Array], Array]
     """The scan again, with blood only in the given part of the true mask."""
 
+    @property
+    def spacing(self) -> str:
+        return "×".join(f"{step:g}" for step in self.truth.spacing_um)
+
 
 def _scan(render: Scanner, drawing: Drawing, blood: Array) -> Array:
     empty = ndimage.binary_dilation(drawing.mask & ~blood) & ~blood

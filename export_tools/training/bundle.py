@@ -54,7 +54,7 @@ def export_model_set(networks: Networks, scans: Tensor, folder: Path, origin: Ma
     enhanced = networks.enhvess(scans).sigmoid()
     samples = {"scan": scans, "enhanced": enhanced, "mask": (networks.segvess(scans, enhanced) > 0).float()}
     exports = {
-        "enhvess": _export(networks.enhvess, samples, (176, 128, 128)),
+        "enhvess": _export(networks.enhvess, samples, (120, 128, 104)),
         "segvess": _export(networks.segvess, samples, (48, 64, 128), 0.5),
         "convess": _export(networks.convess, samples, (88, 88, 128), 0.4, _CLEANUP),
     }

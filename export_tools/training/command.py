@@ -8,7 +8,7 @@ from pathlib import Path
 
 from export_tools.training.options import add_training_options, count, prepare_training
 
-STEPS, GAP_STEPS = 16000, 7000
+STEPS, GAP_STEPS = 60000, 12000
 FINE_TUNING_STEPS, FINE_TUNING_GAP_STEPS = 2000, 500
 
 

@@ -71,7 +71,7 @@ class Writer:
 
     def tidy(self, x: Features, always: bool = False) -> Features:
         step = max(x.cell, _CONTEXT_CELL)
-        voxels = x.spoilt // step * step
+        voxels = np.maximum(x.spoilt // step * step, x.trimmed)
         return self.trim(x, voxels) if always or (voxels - x.trimmed).max() >= _WORTH_TRIMMING else x
 
     def conv(self, x: Features, layer: Conv, scale: float = 1.0, centre: float = 0.0) -> Features:
@@ -85,17 +85,18 @@ class Writer:
         if view != x.view and stride == 1:
             x = self.tidy(x)
         x = self.viewed(x, view)
-        if view == "depths":
-            tensor = b.op("Conv", x.tensor, kernel[..., 0], bias, pads=[pz, 0, pz, 0], dilations=[gap, 1])
+        if stride > 1:
+            flat, shrink = kernel.reshape(len(kernel), -1, *kernel.shape[3:]), np.zeros(3, int)
+            tensor = b.op("Conv", x.tensor, flat, bias, pads=[py, px] * 2, strides=[stride] * 2)
+            size = b.op("Div", x.size, [1, stride, stride])
         else:
-            flat = kernel.reshape(len(kernel), -1, *kernel.shape[3:])
-            tensor = b.op(
-                "Conv", x.tensor, flat, bias, pads=[py, px] * 2, strides=[stride] * 2, dilations=[gap] * 2
-            )
+            # Only y, which shares the rows with z, is padded. The other axes shed their halo as they go.
+            flat, shrink = kernel[..., 0] if pz else kernel[:, :, 0], np.array([pz, 0, px])
+            tensor = b.op("Conv", x.tensor, flat, bias, pads=[py, 0] * 2, dilations=[gap] * 2)
+            size = b.op("Sub", x.size, 2 * shrink)
         cell = x.cell * stride
         spoilt = -(-(x.spoilt + x.cell * np.array(layer.padding)) // cell) * cell
-        size = b.op("Div", x.size, [1, stride, stride]) if stride > 1 else x.size
-        return Features(tensor, view, size, cell, x.trimmed, spoilt)
+        return Features(tensor, view, size, cell, x.trimmed + cell * shrink, spoilt)
 
     def _stacked_depths(self, x: Features, taps: int, stride: int, padding: int) -> Features:
         """For every `stride`th slice, the `taps` slices around it as channels."""

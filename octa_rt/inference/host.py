@@ -1,5 +1,7 @@
 """Run networks in tiles over volumes in the host's memory."""
 
+import math
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -108,11 +110,15 @@ class HostRunner:
         voxels = self._workspace / loaded.file.bytes_per_voxel
         workers = int(np.clip(voxels // tiling.working_voxels(_WORTHWHILE_TILE, network), 1, self._threads))
         ranges = tiling.plan(region, network, loaded.tile, voxels / workers, workers)
-        out = np.zeros(shape, np.float32 if above is None else bool)
+        out, scratch = np.zeros(shape, np.float32 if above is None else bool), threading.local()
 
         def run(tiles: list[Box]) -> None:
             indices = [tiling.source_indices(tile, network, shape) for tile in tiles]
-            batch = np.empty((len(tiles), len(channels), *map(len, indices[0])), np.float32)
+            size = (len(tiles), len(channels), *map(len, indices[0]))
+            # Kept from tile to tile, since the system would hand a large block out afresh and clear it each time.
+            if len(getattr(scratch, "input", ())) < math.prod(size):
+                scratch.input = np.empty(math.prod(size), np.float32)
+            batch = scratch.input[: math.prod(size)].reshape(size)
             for n, c in np.ndindex(batch.shape[:2]):
                 z, y, x = indices[n]
                 tiling.cut(read_only(channels[c]), unit(channels[c]), z, y, x, batch[n, c])
