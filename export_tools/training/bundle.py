@@ -54,8 +54,8 @@ def export_model_set(networks: Networks, scans: Tensor, folder: Path, origin: Ma
     enhanced = networks.enhvess(scans).sigmoid()
     samples = {"scan": scans, "enhanced": enhanced, "mask": (networks.segvess(scans, enhanced) > 0).float()}
     exports = {
-        "enhvess": _export(networks.enhvess, samples, (120, 128, 104)),
-        "segvess": _export(networks.segvess, samples, (48, 64, 128), 0.5),
+        "enhvess": _export(networks.enhvess, samples, (88, 128, 128)),
+        "segvess": _export(networks.segvess, samples, (48, 64, 128), 0.55),
         "convess": _export(networks.convess, samples, (88, 88, 128), 0.4, _CLEANUP),
     }
     return write_model_set(
