@@ -39,7 +39,10 @@ def looks_logarithmic(volume: Array) -> bool:
     noise = np.abs(left - 2 * centre + right)[present]
     dark, middle, bright = np.quantile(level, [0.1, 0.6, 0.97])
     dark_noise = noise[(level >= dark) & (level <= middle)].mean()
-    return bool(noise[level >= bright].mean() < 1.7 * dark_noise)
+    bright_noise = noise[level >= bright]
+    # A few hot voxels must not decide.
+    bright_noise = bright_noise.clip(max=3 * np.quantile(bright_noise, 0.97) or np.inf)
+    return bool(bright_noise.mean() < 1.7 * dark_noise)
 
 
 def is_zero_a_level(sample: Array) -> bool:

@@ -44,6 +44,12 @@ def test_decibels_are_not_logged_again(scan):
     np.testing.assert_allclose(normalised(decibels, "log")[0], normalised(scan)[0], atol=1e-4)
 
 
+def test_hot_voxels_do_not_make_decibels_look_linear(scan):
+    decibels = 10 * np.log10(scan) + 100
+    decibels.ravel()[np.random.default_rng(0).integers(scan.size, size=10)] = 10_000
+    assert looks_logarithmic(decibels)
+
+
 def test_ragged_zeros_stay_out_of_the_normalisation(scan):
     _, y, x = np.indices(scan.shape)
     found = normalised(np.where(x > y // 6, scan, 0))[0]
