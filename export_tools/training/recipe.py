@@ -1,7 +1,8 @@
 """A whole training run: EnhVess with SegVess, then ConVess, then the export."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -60,13 +61,23 @@ def _claim(checkpoints: Path, run: Run) -> None:
     record.write_text(json.dumps(claim), encoding="utf-8")
 
 
+@contextmanager
+def _denormals_flushed() -> Iterator[None]:
+    """They slow training. The mode must not outlast it: SciPy's KD-tree then crashes on many points at 0."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@_denormals_flushed()
 def train(
     run: Run, folder: Path, checkpoints: Path, device: str, report: Callable[[str, int, int, float], object]
 ) -> ModelSet:
     """Train or resume, and write the model set. `report` gets a stage, its steps done and due, and the loss."""
     _claim(checkpoints, run)
     torch.manual_seed(run.seed)
-    torch.set_flush_denormal(True)
     networks = Networks()
     if run.start:
         networks.load(run.start.folder / WEIGHTS)

@@ -191,6 +191,7 @@ def test_fine_tuning_moves_the_networks_towards_a_labs_labels(tmp_path, capsys):
     assert train("short.tif") == 2
     assert "shape" in capsys.readouterr().err
     assert train("mask.tif", "--threads=1") == 0
+    assert np.nextafter(0.0, 1.0) > 0, "training left the processor flushing denormals"
     before, after = (
         Pipeline(models).run(truth.scan, truth.spacing_um).mask for models in (None, tmp_path / "tuned")
     )
