@@ -23,11 +23,11 @@ import octa_rt
 from benchmarks import accuracy_metrics as metrics
 from benchmarks import accuracy_peers as peers
 from benchmarks.accuracy_scans import HELD_OUT_GRAPH, SCANNERS, Case, cases
-from octa_rt.arrays import Array, Spacing
-from octa_rt.cortex import Pipeline
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.job import Job
 from octa_rt.filters.median import median3
-from octa_rt.job import Job
-from octa_rt.segmentation import preprocess
+from octa_rt.pipelines.cortex import Pipeline
+from octa_rt.segment.cortex import preprocess
 from octa_rt.simulate import load_cortex_graph
 from octa_rt.simulate.render import encode
 

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from skimage.metrics import structural_similarity
 
 import octa_rt
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.simulate import Simulation
 from octa_rt.simulate.network import DIAMETER_CLASSES_UM, graph_measures

@@ -7,9 +7,9 @@ from scipy import fft, ndimage
 from skimage import filters
 
 from benchmarks.accuracy_metrics import auc, dice
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job
 from octa_rt.filters.components import remove_small
-from octa_rt.job import Job
 
 _RADII = (0.5, 1.0, 1.5, 2.0, 2.5)
 

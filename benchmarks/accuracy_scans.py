@@ -15,7 +15,7 @@ from numpy.random import Generator
 from scipy import ndimage
 
 from benchmarks import blind_scanners
-from octa_rt.arrays import Array, Spacing
+from octa_rt.core.arrays import Array, Spacing
 from octa_rt.simulate import Simulation, VesselNetwork, draw, grow_network, load_cortex_graph, render_scan
 from octa_rt.simulate.drawing import Drawing
 from octa_rt.simulate.fields import normal_field

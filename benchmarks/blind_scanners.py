@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.simulate.drawing import Drawing
 
 

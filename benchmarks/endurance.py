@@ -14,7 +14,7 @@ from numpy.lib.format import open_memmap
 
 import octa_rt
 from benchmarks.timing import time_command
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.simulate import simulate_scan
 
 SPACING_UM = (1.5, 1.5, 1.5)

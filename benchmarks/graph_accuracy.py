@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.shapes import KINDS, framed_mask, tube
-from octa_rt.arrays import Array, Spacing
-from octa_rt.extract import extract_graph
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.pipelines.mask import extract_graph
 from octa_rt.simulate import VesselNetwork, load_cortex_graph
 
 Measures = dict[str, float]

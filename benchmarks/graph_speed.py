@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks.timing import seconds, time_command
 from octa_rt import skeletonize
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.simulate import draw_mask, grow_network
 
 VOXEL_UM = 1.5

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
-from octa_rt.errors import InputError
-from octa_rt.report.page import write_report
+from octa_rt.core.errors import InputError
+from octa_rt.output.report.page import write_report
 from octa_rt.review.editor import Review
 from octa_rt.review.server import ReviewServer
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from export_tools.rewrite.layers import Layer, alignment, margins
 from export_tools.rewrite.plain import plain_model
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.inference.sessions import ort
 
 Network = list[Layer]

@@ -8,12 +8,12 @@ import skan
 from scipy import ndimage, optimize
 from skimage.morphology import skeletonize
 
-from octa_rt.arrays import Array
-from octa_rt.job import Job
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job
 from octa_rt.measure.gaussian import sample_sections
 from octa_rt.measure.network import centrelines_of
 from octa_rt.measure.tissue import Tissue
-from octa_rt.result import Result
+from octa_rt.results.result import Result
 
 _FITS_TIMED = 2000
 

@@ -8,7 +8,7 @@ from skimage import filters
 from skimage.morphology import disk, skeletonize
 
 from benchmarks.accuracy_metrics import dice
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 
 _SCALES = {"all": (0.75, 1, 1.5), "large": (1, 1.5, 2, 3)}
 """In pixels, for each kind of vessel."""

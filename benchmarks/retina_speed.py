@@ -17,13 +17,13 @@ from torch import nn
 import octa_rt
 from export_tools.retina.recipe import LEVELS
 from export_tools.retina.unet import Conv, UNet
-from octa_rt.arrays import Array
-from octa_rt.bench.measure import describe_computer
+from octa_rt.cli.benchmark.measure import describe_computer
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job, thread_count
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.model_set import load_model_set
 from octa_rt.io.layout import shape_text
-from octa_rt.job import Job, thread_count
-from octa_rt.retina.segmentation import Segmenter
+from octa_rt.segment.retina.vessels import Segmenter
 from octa_rt.simulate import simulate_scan
 from octa_rt.simulate.retina import simulate_eye
 

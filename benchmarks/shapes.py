@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from octa_rt.arrays import Array, Spacing
+from octa_rt.core.arrays import Array, Spacing
 from octa_rt.simulate import VesselNetwork, draw_mask
 
 KINDS = ("straight", "bent", "helical")

@@ -26,9 +26,9 @@ from benchmarks.timing import seconds, time_command
 from export_tools.published import files
 from export_tools.published.convert import convert
 from export_tools.published.matlab import read_network
-from octa_rt.arrays import Array
-from octa_rt.bench.measure import describe_computer
-from octa_rt.job import thread_count
+from octa_rt.cli.benchmark.measure import describe_computer
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import thread_count
 from octa_rt.simulate import simulate_scan
 
 SPACING = (1.5, 1.5, 1.5)

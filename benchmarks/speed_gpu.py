@@ -14,13 +14,13 @@ from benchmarks.timing import seconds
 from export_tools.published import files
 from export_tools.published.convert import convert
 from export_tools.published.matlab import read_network
-from octa_rt.arrays import Array
-from octa_rt.bench.measure import describe_computer
-from octa_rt.boxes import whole
+from octa_rt.cli.benchmark.measure import describe_computer
+from octa_rt.core.arrays import Array
+from octa_rt.core.boxes import whole
+from octa_rt.core.job import Job
+from octa_rt.core.memory import GIB, available_bytes
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.model_set import load_model_set
-from octa_rt.job import Job
-from octa_rt.memory import GIB, available_bytes
 from octa_rt.simulate import simulate_scan
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from octa_rt.cli.main import dispatch
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 
 _COMMANDS = {
     "published": "export_tools.published.command",

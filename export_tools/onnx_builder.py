@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 
 OPSET = 17
 END = np.iinfo(np.int64).max

@@ -6,18 +6,18 @@ Arrays and spacings are (z, y, x), with z the depth along the beam. Lengths are 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from octa_rt.errors import Cancelled, DeviceError, InputError
+from octa_rt.core.errors import Cancelled, DeviceError, InputError
 from octa_rt.version import __version__
 
 if TYPE_CHECKING:
-    from octa_rt.compare.study import compare_groups
-    from octa_rt.cortex import Pipeline, analyze
-    from octa_rt.extract import extract_graph
     from octa_rt.io.read import read_volume
-    from octa_rt.result import Result, load_result
-    from octa_rt.retina.pipeline import RetinaPipeline, analyze_retina
+    from octa_rt.pipelines.cortex import Pipeline, analyze
+    from octa_rt.pipelines.mask import extract_graph
+    from octa_rt.pipelines.retina import RetinaPipeline, analyze_retina
+    from octa_rt.results.result import Result, load_result
     from octa_rt.review.editor import Review
     from octa_rt.skeleton.thinning import skeletonize
+    from octa_rt.study.compare.study import compare_groups
 
 __all__ = [
     "Cancelled",
@@ -39,15 +39,15 @@ __all__ = [
 
 # Imported on first use, so that a host program pays for numba and ONNX Runtime only when it needs them.
 _HOMES = {
-    "Pipeline": "cortex",
-    "Result": "result",
-    "RetinaPipeline": "retina.pipeline",
+    "Pipeline": "pipelines.cortex",
+    "Result": "results.result",
+    "RetinaPipeline": "pipelines.retina",
     "Review": "review.editor",
-    "analyze": "cortex",
-    "analyze_retina": "retina.pipeline",
-    "compare_groups": "compare.study",
-    "extract_graph": "extract",
-    "load_result": "result",
+    "analyze": "pipelines.cortex",
+    "analyze_retina": "pipelines.retina",
+    "compare_groups": "study.compare.study",
+    "extract_graph": "pipelines.mask",
+    "load_result": "results.result",
     "read_volume": "io.read",
     "skeletonize": "skeleton.thinning",
 }

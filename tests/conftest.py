@@ -60,3 +60,30 @@ def tiny_models(tmp_path_factory):
         coarsest_um=(3.0, 2.0, 2.0),
         preprocessing={"method": "median_log", "mean": 0.22, "std": 0.08},
     ).folder
+
+
+@pytest.fixture(scope="session")
+def eye_spacing():
+    return (3.125, 12.0, 12.0)
+
+
+@pytest.fixture(scope="session")
+def eye(eye_spacing):
+    from octa_rt.simulate.retina import simulate_eye
+
+    return simulate_eye((224, 160, 168), eye_spacing)
+
+
+@pytest.fixture(scope="session")
+def retina_pipeline():
+    from octa_rt import RetinaPipeline
+
+    with RetinaPipeline(device="cpu", threads=2) as loaded:
+        yield loaded
+
+
+@pytest.fixture(scope="session")
+def eye_result(retina_pipeline, eye, eye_spacing):
+    return retina_pipeline.run(
+        eye.octa, eye_spacing, oct=eye.oct, eye="od", arteries=eye.arteries, veins=eye.veins
+    )

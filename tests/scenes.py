@@ -6,9 +6,9 @@ import numpy as np
 from scipy import ndimage
 
 import octa_rt
+from octa_rt.core.job import Job
+from octa_rt.filters.preview import make_preview
 from octa_rt.graph.vessel_graph import positions
-from octa_rt.job import Job
-from octa_rt.report.preview import make_preview
 from octa_rt.simulate import VesselNetwork, draw_mask
 
 SHAPE, SPACING = (24, 110, 120), (2.0, 1.0, 1.0)

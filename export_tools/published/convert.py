@@ -15,12 +15,12 @@ from export_tools.rewrite.fast import fast_model
 from export_tools.rewrite.int8 import int8_model
 from export_tools.rewrite.layers import Layer, alignment, margins
 from export_tools.rewrite.plain import plain_model
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 from octa_rt.filters.normalise import median_log
 from octa_rt.inference.model_set import MANIFEST, load_model_set
 from octa_rt.inference.sessions import open_session
-from octa_rt.job import Job
 from octa_rt.simulate import simulate_scan
 
 _CLOSE = {"step": "close"}

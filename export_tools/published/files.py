@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pooch
 
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 
 REPOSITORY = "optobrain/adp-1-3xtg-cortex"
 COMMIT = "3ef409b2672b74ae24228db223d8ab59c2968fe4"

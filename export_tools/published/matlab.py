@@ -9,8 +9,8 @@ import matio
 import numpy as np
 
 from export_tools.rewrite.layers import Layer
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
 
 Fields = dict[str, Any]
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from export_tools.training.options import add_training_options, count, prepare_training
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 
 STEPS = 4000
 _MANUAL_WEIGHT = 3

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
-from octa_rt.retina.brightness import normalised
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.segment.retina.brightness import normalised
 
 OCTA500_IMAGES = "ProjectionMaps/OCTA(ILM_OPL)"
 _OCTA500_LABELS = {"large": ("GT_LargeVessel",), "all": ("GT_LargeVessel", "GT_Capillary")}

@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 from export_tools.retina.datasets import Labelled
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.simulate.retina_mesh import capillary_mesh, smooth_field
 
 SIZE = 128

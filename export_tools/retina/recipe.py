@@ -18,7 +18,7 @@ from export_tools.model_set import Export, Form, write_model_set
 from export_tools.retina.examples import Examples, Sources
 from export_tools.retina.unet import UNet
 from export_tools.training.loop import Schedule, optimise
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.inference.sessions import ort
 

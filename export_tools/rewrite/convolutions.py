@@ -9,7 +9,7 @@ import numpy as np
 
 from export_tools.onnx_builder import Builder
 from export_tools.rewrite.slices import BLOCK, Stack, Step
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 
 WIDE = 32
 """From this many input channels on, the products that Winograd's method saves outweigh the sums it adds."""

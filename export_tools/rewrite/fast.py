@@ -16,7 +16,7 @@ from export_tools.rewrite import convolutions
 from export_tools.rewrite.layers import Layer, live_channels, margins
 from export_tools.rewrite.slices import BLOCK, Stack, Step, for_each_block
 from export_tools.rewrite.values import Part, Value, mapped, reading, then
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 
 _LANES = 16
 

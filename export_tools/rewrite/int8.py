@@ -17,7 +17,7 @@ from export_tools.rewrite.layers import Layer
 from export_tools.rewrite.plain import plain_model
 from export_tools.rewrite.slices import Stack, Step
 from export_tools.rewrite.values import Part, Value, mapped, then
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.inference.sessions import open_session
 
 _HEADROOM = 1.05

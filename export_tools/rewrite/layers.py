@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 
 Kind = Literal["input", "conv", "up", "pool", "affine", "relu", "clip", "concat", "softmax"]
 

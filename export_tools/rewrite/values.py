@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from export_tools.onnx_builder import Builder
 from export_tools.rewrite.slices import BLOCK, Stack, Step
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 
 
 @dataclass(frozen=True)

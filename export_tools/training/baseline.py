@@ -13,7 +13,7 @@ from export_tools.training.batches import Crops, crops_at
 from export_tools.training.examples import Simulator
 from export_tools.training.loop import Schedule, optimise
 from export_tools.training.objectives import segmentation_loss
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.simulate import VesselNetwork
 
 _WIDTHS = (8, 16, 32)

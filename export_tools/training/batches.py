@@ -8,7 +8,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from export_tools.training.examples import Example
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.inference.tiling import cut, mirrored
 
 Place = tuple[Array, Array]

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.random import Generator
 
 from export_tools.training.gaps import with_plasma_gaps
-from octa_rt.arrays import Array, Spacing
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.job import Job
+from octa_rt.filters.contrast import tissue_contrast
 from octa_rt.filters.resample import resample
-from octa_rt.filters.robust import tissue_contrast
 from octa_rt.filters.tissue import find_tissue
-from octa_rt.job import Job
 from octa_rt.simulate import (
     Optics,
     VesselNetwork,

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.simulate import draw_centrelines
 from octa_rt.simulate.drawing import Drawing
 

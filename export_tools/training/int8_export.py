@@ -17,7 +17,7 @@ from export_tools.rewrite.int8 import integer_conv
 from export_tools.training.layers import Conv, Expand, Upsample
 from export_tools.training.networks import INPUT_CENTRE, INPUT_GAIN, Network, centred
 from export_tools.training.onnx_export import Features, Writer, to_numpy
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 
 _IMAGE_STEPS = {"scan": 3 / 255, "enhanced": 1 / 255, "mask": 1 / 255}
 _LOGIT_STEP = 1 / 16

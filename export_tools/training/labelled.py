@@ -8,14 +8,14 @@ from scipy import ndimage
 
 import octa_rt
 from export_tools.training.examples import Example
-from octa_rt.arrays import Array, Spacing
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
+from octa_rt.core.settings import Settings
 from octa_rt.filters.resample import resample
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.io.scan import load_scan
-from octa_rt.job import Job
-from octa_rt.segmentation import preprocess
-from octa_rt.settings import Settings
+from octa_rt.segment.cortex import preprocess
 
 
 def load_labelled(

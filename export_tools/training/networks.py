@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from export_tools.training.layers import Conv, Expand, Upsample, depth, plane
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 
 INPUT_CENTRE, INPUT_GAIN = 0.25, 3.0
 """Bring the preprocessed scan's background to 0 and its spread to about 1."""

@@ -13,7 +13,7 @@ from torch.nn import functional
 from export_tools.training.batches import MARGIN, Crops, crops_at, wider_scans_at
 from export_tools.training.gaps import pose_gaps
 from export_tools.training.networks import Networks
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 
 _CROSS_ENTROPY = 5.0
 _SKELETON_RECALL = 0.4

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from export_tools.onnx_builder import Builder
 from export_tools.training.layers import Conv, Expand, Upsample
 from export_tools.training.networks import INPUT_CENTRE, INPUT_GAIN, POOL, Network
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 
 View = Literal["volume", "planes", "depths"]
 _CONTEXT_CELL = 4

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 
 
 def count(text: str) -> int:
@@ -30,8 +30,8 @@ def prepare_training(args: argparse.Namespace) -> str:
     require_extra("train", "torch", "onnx")
     import torch
 
+    from octa_rt.core.job import thread_count
     from octa_rt.inference.model_set import MANIFEST
-    from octa_rt.job import thread_count
 
     if (args.output / MANIFEST).exists() and not args.overwrite:
         raise InputError(

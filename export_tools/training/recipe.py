@@ -16,7 +16,7 @@ from export_tools.training.bundle import WEIGHTS, export_model_set
 from export_tools.training.examples import Example, Simulator
 from export_tools.training.loop import Schedule, optimise
 from export_tools.training.networks import Networks
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.simulate import VesselNetwork
 from octa_rt.version import __version__

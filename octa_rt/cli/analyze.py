@@ -13,12 +13,12 @@ from octa_rt.cli import options
 from octa_rt.cli.graph_options import add_graph_options
 from octa_rt.cli.progress import describe, progress_bars
 from octa_rt.cli.read_options import add_read_options, read_keywords
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 
 if TYPE_CHECKING:
-    from octa_rt.batch.task import Outcome, Recipe
-    from octa_rt.cortex import Pipeline
-    from octa_rt.loaded_models import LoadedModels
+    from octa_rt.pipelines.base import LoadedModels
+    from octa_rt.pipelines.cortex import Pipeline
+    from octa_rt.study.batch.task import Outcome, Recipe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def add_recipe_options(parser: argparse.ArgumentParser) -> None:
 
 
 def recipe_of(args: argparse.Namespace) -> "Recipe":
-    from octa_rt.batch.task import Recipe
+    from octa_rt.study.batch.task import Recipe
 
     keywords = read_keywords(args) | options.settings_keywords(args)
     return Recipe(options.pipeline_keywords(args), keywords, tuple(args.exports or ()), args.overwrite)
@@ -44,7 +44,7 @@ def recipe_of(args: argparse.Namespace) -> "Recipe":
 
 def open_pipeline(recipe: "Recipe") -> "Pipeline":
     """Load the networks, and say where they will run."""
-    from octa_rt.cortex import Pipeline
+    from octa_rt.pipelines.cortex import Pipeline
 
     pipeline = Pipeline(**recipe.pipeline)
     print_device(pipeline)
@@ -57,7 +57,7 @@ def print_device(pipeline: "LoadedModels") -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from octa_rt.batch.task import Task, plan
+    from octa_rt.study.batch.task import Task, plan
 
     recipe = recipe_of(args)
     sources = [source for given in args.inputs for source in _matches(given)]
@@ -67,11 +67,11 @@ def run(args: argparse.Namespace) -> int:
     tasks = [Task(sources[0].absolute(), args.output.absolute())] if single else plan(sources, args.output)
     tally = Tally(None if single else args.output)
     if args.scheduler:
-        from octa_rt.batch.cluster import run_on_cluster
+        from octa_rt.study.batch.cluster import run_on_cluster
 
         run_on_cluster(tasks, recipe, tally.report, args.scheduler)
     else:
-        from octa_rt.batch.local import run_locally
+        from octa_rt.study.batch.local import run_locally
 
         with open_pipeline(recipe) as pipeline, progress_bars() as progress:
             run_locally(pipeline, tasks, recipe, tally.report, progress)
@@ -88,8 +88,8 @@ def _matches(given: Path) -> list[Path]:
 
 
 def _run_one(source: Path, output: Path, recipe: "Recipe") -> int:
-    from octa_rt.batch.task import Task, analyse
-    from octa_rt.io.folder import check_target
+    from octa_rt.results.folder import check_target
+    from octa_rt.study.batch.task import Task, analyse
 
     check_target(output, recipe.overwrite, [source])
     with open_pipeline(recipe) as pipeline, progress_bars() as progress:
@@ -102,13 +102,13 @@ class Tally:
     """Tells of each scan of many as it ends, and keeps cohort.csv in `folder` up to date."""
 
     def __init__(self, folder: Path | None) -> None:
-        from octa_rt.batch.cohort import Cohort
+        from octa_rt.study.batch.cohort import Cohort
 
         self._cohort = Cohort(folder) if folder else None
         self._last: dict[Path, Outcome] = {}
 
     def report(self, outcome: "Outcome") -> None:
-        from octa_rt.io.summary import read_summary
+        from octa_rt.results.summary import read_summary
 
         task = outcome.task
         self._last[task.source] = outcome

@@ -15,7 +15,7 @@ from typing import Any
 
 from octa_rt.cli import options
 from octa_rt.cli.read_options import add_read_options, read_keywords
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from octa_rt.bench import show
+    from octa_rt.cli.benchmark import show
 
     record_path = args.json or Path(time.strftime("bench-%Y%m%d-%H%M%S.json"))
     chart = args.chart or record_path.parent / f"{record_path.stem}.png"
@@ -76,10 +76,10 @@ def run(args: argparse.Namespace) -> int:
 def _measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     import tifffile
 
-    from octa_rt.bench.measure import measure
+    from octa_rt.cli.benchmark.measure import measure
+    from octa_rt.core.memory import spare_bytes
     from octa_rt.inference.cuda import choose_device
     from octa_rt.io.spacing import checked_spacing
-    from octa_rt.memory import spare_bytes
     from octa_rt.simulate import simulate_scan
 
     z, y, x = args.shape

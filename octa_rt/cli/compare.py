@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from octa_rt.compare.output import group_sizes
-    from octa_rt.compare.study import compare_groups
-    from octa_rt.report.words import counted
+    from octa_rt.core.words import counted
+    from octa_rt.study.compare.output import group_sizes
+    from octa_rt.study.compare.study import compare_groups
 
     keywords = {name: getattr(args, name) for name in ("measures", "paired", "allow_mixed", "automatic")}
     comparison = compare_groups(args.folders, args.groups, **keywords)

@@ -20,11 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import numpy as np
 
-    from octa_rt.batch.task import Recipe
     from octa_rt.cli.analyze import open_pipeline
-    from octa_rt.io.folder import check_target
+    from octa_rt.results.folder import check_target
     from octa_rt.simulate import simulate_scan
     from octa_rt.simulate.network import graph_measures
+    from octa_rt.study.batch.task import Recipe
 
     numbered = (Path(f"octa_rt_demo_{n}" if n > 1 else "octa_rt_demo") for n in itertools.count(1))
     output = args.output or next(path for path in numbered if not path.exists())

@@ -3,7 +3,7 @@
 import argparse
 import platform
 
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,13 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import time
 
+    from octa_rt.cli.warm_up import cache_folder, warm_up
+    from octa_rt.core.job import thread_count
+    from octa_rt.core.memory import GIB, available_bytes
     from octa_rt.inference import cuda
     from octa_rt.inference.engine import Engine
     from octa_rt.inference.model_set import load_model_set
-    from octa_rt.io.summary import versions
-    from octa_rt.job import thread_count
-    from octa_rt.memory import GIB, available_bytes
-    from octa_rt.warm_up import cache_folder, warm_up
+    from octa_rt.results.summary import versions
 
     def line(topic: str, text: str) -> None:
         print(f"{topic:<18}{text}", flush=True)
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _against_the_cpu(precision: str) -> str:
-    from octa_rt.cortex import analyze
+    from octa_rt.pipelines.cortex import analyze
     from octa_rt.simulate import simulate_scan
 
     spacing = (1.5, 1.5, 1.5)

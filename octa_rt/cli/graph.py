@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from octa_rt.extract import extract_graph
-    from octa_rt.io.folder import check_target
+    from octa_rt.pipelines.mask import extract_graph
+    from octa_rt.results.folder import check_target
 
     check_target(args.output, args.overwrite, [path for path in (args.mask, args.image) if path])
     with progress_bars() as progress:

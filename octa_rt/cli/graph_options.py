@@ -2,8 +2,8 @@
 
 import argparse
 
-from octa_rt.exports import EXPORTS
-from octa_rt.settings import Settings
+from octa_rt.core.settings import Settings
+from octa_rt.output.exports import EXPORTS
 
 
 def add_graph_options(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 from octa_rt.version import __version__
 
 _COMMANDS = ("demo", "analyze", "graph", "retina", "review", "compare", "watch", "worker", "bench", "doctor")

@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from octa_rt.settings import Roi, Settings
+from octa_rt.core.settings import Roi, Settings
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:

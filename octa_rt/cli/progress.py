@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from octa_rt.job import Progress
+from octa_rt.core.job import Progress
 
 
 @contextmanager
@@ -47,5 +47,5 @@ def describe(summary: Mapping[str, Any], folder: Path) -> str:
 
 def with_review_notice(text: str, folder: Path) -> str:
     """`text`, and a line if saving in `folder` has set a review aside."""
-    notice = any(folder.glob("reviewed*")) and import_module("octa_rt.review.journal").notice(folder)
+    notice = any(folder.glob("reviewed*")) and import_module("octa_rt.results.journal").notice(folder)
     return f"{text}\n{notice}" if notice else text

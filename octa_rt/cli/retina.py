@@ -12,7 +12,7 @@ from octa_rt.cli.analyze import print_device
 from octa_rt.cli.graph_options import add_graph_options
 from octa_rt.cli.progress import progress_bars, with_review_notice
 from octa_rt.cli.read_options import add_read_options, read_keywords
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 
 _FILES = ("oct", "layers", "arteries", "veins")
 _FACTS = ("oct_variable", "eye", "axial_length_mm", "assumed_axial_length_mm", "vessels", "brightness")
@@ -89,8 +89,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from octa_rt.io.folder import check_target
-    from octa_rt.retina.pipeline import RetinaPipeline
+    from octa_rt.pipelines.retina import RetinaPipeline
+    from octa_rt.results.folder import check_target
 
     if "octa" not in args:
         raise InputError("Name the angiogram: octa-rt retina OCTA -o DIR")

@@ -22,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import webbrowser
 
-    from octa_rt.report.words import counted
+    from octa_rt.core.words import counted
+    from octa_rt.results.journal import REVIEWED, earlier_notice
     from octa_rt.review.editor import Review
-    from octa_rt.review.journal import REVIEWED, earlier_notice
     from octa_rt.review.server import ReviewServer
 
     with Review(args.folder, threads=args.threads) as review, ReviewServer(review, args.port) as server:

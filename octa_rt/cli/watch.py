@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 from octa_rt.cli.analyze import Tally, add_recipe_options, open_pipeline, recipe_of
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from octa_rt.batch.watch import Watcher
+    from octa_rt.study.batch.watch import Watcher
 
     if not args.folder.is_dir():
         raise InputError(f"The folder {args.folder} does not exist.")

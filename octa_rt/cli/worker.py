@@ -19,8 +19,8 @@ def run(args: argparse.Namespace) -> int:
         os.dup2(nothing.fileno(), 0)
         os.dup2(2 if sys.stderr else nothing.fileno(), 1)  # A host with no console may pass no stderr.
 
-    from octa_rt.cortex import Pipeline
-    from octa_rt.worker import Worker, error_message, send
+    from octa_rt.cli.serving import Worker, error_message, send
+    from octa_rt.pipelines.cortex import Pipeline
 
     try:
         pipeline = Pipeline(**pipeline_keywords(args))

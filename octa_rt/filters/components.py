@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from octa_rt.arrays import Array
-from octa_rt.jit import inline, kernel
-from octa_rt.job import Job
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import inline, kernel
+from octa_rt.core.job import Job
 
 
 def remove_small(mask: Array, min_voxels: int, job: Job, *, in_place: bool = False) -> Array:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from octa_rt.arrays import Array, read_only
-from octa_rt.jit import vector_kernel
-from octa_rt.job import Job
+from octa_rt.core.arrays import Array, read_only
+from octa_rt.core.jit import vector_kernel
+from octa_rt.core.job import Job
 
 
 def close(mask: Array, job: Job) -> Array:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 from octa_rt.filters.median import median3
-from octa_rt.job import Job
 
 # The networks' vessel fraction rises by half when 0.1 is added to their input.
 _MEAN_TOLERANCE = 0.03

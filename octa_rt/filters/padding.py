@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from octa_rt.arrays import Array, Box
-from octa_rt.boxes import whole
+from octa_rt.core.arrays import Array, Box
+from octa_rt.core.boxes import whole
 
 
 def unpadded_box(volume: Array) -> Box:

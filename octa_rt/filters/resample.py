@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from octa_rt.arrays import Array, Box, read_only
-from octa_rt.boxes import whole
-from octa_rt.jit import vector_kernel
-from octa_rt.job import Job
+from octa_rt.core.arrays import Array, Box, read_only
+from octa_rt.core.boxes import whole
+from octa_rt.core.jit import vector_kernel
+from octa_rt.core.job import Job
 
 
 def resample(

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from octa_rt.arrays import Array, Spacing, read_only
-from octa_rt.jit import kernel
-from octa_rt.job import Job
+from octa_rt.core.arrays import Array, Spacing, read_only
+from octa_rt.core.jit import kernel
+from octa_rt.core.job import Job
 
 _COLUMNS = 14
 """The surface is found in at most this many columns along each lateral axis, and interpolated."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.graph.centrelines import Centrelines, norms, unit
 from octa_rt.graph.lumen import Lumen, section_axes
 

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import inline, vector_kernel
 from octa_rt.graph.lumen import Lumen, section_axes
-from octa_rt.jit import inline, vector_kernel
 
 _RADIUS, _STOP = 6, 7
 _STEPS = 6

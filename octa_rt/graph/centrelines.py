@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import kernel
 from octa_rt.graph.tracing import chains, offsets
-from octa_rt.jit import kernel
 
 
 def norms(vectors: Array) -> Array:

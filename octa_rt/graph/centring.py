@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.graph.folds import unfolded
 from octa_rt.graph.lumen import Lumen, Sections

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import kernel
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.tracing import offsets
-from octa_rt.jit import kernel
 
 # In radii. The two limbs of a real hairpin are at least two apart.
 _NEAR, _LONGEST = 0.8, 16.0

@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import inline, kernel
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.tracing import incidence
-from octa_rt.jit import inline, kernel
 
 _LINES_PER_PIECE = 2048
 _MOST_NODES = 300  # For one search, which keeps the time in proportion on a mask like a sponge.

@@ -10,10 +10,10 @@ from itertools import product
 
 import numpy as np
 
-from octa_rt.arrays import Array, Spacing, read_only
+from octa_rt.core.arrays import Array, Spacing, read_only
+from octa_rt.core.jit import inline, kernel
+from octa_rt.core.job import Job
 from octa_rt.graph.centrelines import Centrelines, norms, unit
-from octa_rt.jit import inline, kernel
-from octa_rt.job import Job
 
 _RAYS_PER_SECTION = 12
 _RING = np.arange(16) * np.pi / 8

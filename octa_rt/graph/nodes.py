@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.graph.caps import fit_caps
 from octa_rt.graph.centrelines import norms, unit
 from octa_rt.graph.lumen import Lumen

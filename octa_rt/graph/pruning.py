@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import inline, kernel
 from octa_rt.graph.centrelines import Centrelines, norms, unit
 from octa_rt.graph.loops import open_tiny_loops
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.tracing import incidence
-from octa_rt.jit import inline, kernel
 
 _MIN_CORRELATION = 0.5
 _WIDE_VOXELS = 6.0

@@ -4,8 +4,8 @@ from itertools import product
 
 import numpy as np
 
-from octa_rt.arrays import Array
-from octa_rt.jit import kernel
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import kernel
 from octa_rt.skeleton.bits import BitGrid
 
 # Half of the 26 neighbours, nearest first.

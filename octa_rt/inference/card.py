@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from octa_rt.arrays import Array, Box
-from octa_rt.boxes import corner, extent
+from octa_rt.core.arrays import Array, Box
+from octa_rt.core.boxes import corner, extent
+from octa_rt.core.job import Job
 from octa_rt.inference import tiling
 from octa_rt.inference.host import Loaded, unit
 from octa_rt.inference.sessions import Session, cancellable, glue_model, open_session, ort
-from octa_rt.job import Job
 
 Tensor = Any
 """An OrtValue of shape (N, C, Z, Y, X)."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from octa_rt.errors import DeviceError, InputError
+from octa_rt.core.errors import DeviceError, InputError
 from octa_rt.inference.sessions import CUDA_PROVIDER, glue_model, open_session, ort
 
 _LIBRARIES = "Install the `cuda` extra, which brings NVIDIA's CUDA and cuDNN libraries"

@@ -4,13 +4,13 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 from octa_rt.inference import cuda
 from octa_rt.inference.gpu_memory import Gpu
 from octa_rt.inference.host import HostRunner, Loaded, Runner
 from octa_rt.inference.model_set import ModelSet, Network
 from octa_rt.inference.sessions import has_int8_instructions, open_session
-from octa_rt.job import Job
 
 
 class Engine:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from octa_rt.arrays import Array, Box
-from octa_rt.errors import DeviceError
+from octa_rt.core.arrays import Array, Box
+from octa_rt.core.errors import DeviceError
+from octa_rt.core.job import Job
 from octa_rt.inference import cuda
 from octa_rt.inference.card import MAX_WORKSPACE, CardRunner
 from octa_rt.inference.host import HostRunner, Loaded, Runner
 from octa_rt.inference.tiling import working_voxels
-from octa_rt.job import Job
 
 # The inputs and outputs of the networks, and the pieces that an output is joined from, in float32.
 _BYTES_PER_VOXEL = 48

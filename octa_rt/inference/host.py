@@ -8,14 +8,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from octa_rt.arrays import Array, Box, read_only
-from octa_rt.boxes import extent
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array, Box, read_only
+from octa_rt.core.boxes import extent
+from octa_rt.core.errors import InputError
+from octa_rt.core.jit import vector_kernel
+from octa_rt.core.job import Job
 from octa_rt.inference import tiling
 from octa_rt.inference.model_set import ModelFile, Network
 from octa_rt.inference.sessions import Session, cancellable
-from octa_rt.jit import vector_kernel
-from octa_rt.job import Job
 
 # Below this size the halo takes over, and fewer threads with larger tiles are faster.
 _WORTHWHILE_TILE = (64, 64, 64)

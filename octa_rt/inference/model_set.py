@@ -11,7 +11,7 @@ from typing import Any
 
 import platformdirs
 
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 
 FORMAT_VERSION = 1
 LAYOUT = "NCZYX"

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from octa_rt.errors import Cancelled, DeviceError
-from octa_rt.job import Job
+from octa_rt.core.errors import Cancelled, DeviceError
+from octa_rt.core.job import Job
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this once, as it loads.
 import onnxruntime as ort

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from octa_rt.arrays import Array, Box
-from octa_rt.boxes import extent
+from octa_rt.core.arrays import Array, Box
+from octa_rt.core.boxes import extent
+from octa_rt.core.jit import kernel
 from octa_rt.inference.model_set import Network
-from octa_rt.jit import kernel
 
 
 def aligned(box: Box, network: Network) -> Box:

@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 
 # In a smaller volume, a single large vessel outweighs both signs.
 _SMALLEST_SIDE, _SMALLEST_FIELD = 40, 64

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
-from octa_rt.job import Job
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 
 _MOST_COLOURS = 4
 

@@ -8,14 +8,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from octa_rt.arrays import Array, Spacing
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 from octa_rt.io.formats.opening import check_size, format_of, opened
 from octa_rt.io.formats.stored import Stored
 from octa_rt.io.layout import axis_order, contiguous, find_layout, shape_text
 from octa_rt.io.options import ReadOptions, split_keywords
 from octa_rt.io.volume import Volume
-from octa_rt.job import Job
 
 Inspect = Callable[[Volume], Volume]
 """Sees a volume whose data has its shape but no voxels yet, and refuses it or fills in its spacing."""

@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Unpack
 
-from octa_rt.arrays import Array, Spacing
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
+from octa_rt.core.settings import Settings
 from octa_rt.io.depth_axis import contradicting_axis
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions
@@ -15,8 +17,6 @@ from octa_rt.io.read import view_array, view_file
 from octa_rt.io.spacing import settle_spacing
 from octa_rt.io.values import check_not_constant, mask_values, scan_values
 from octa_rt.io.volume import Volume
-from octa_rt.job import Job
-from octa_rt.settings import Settings
 
 Source = str | os.PathLike[str] | Array | Volume
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
 
-from octa_rt.arrays import Spacing
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Spacing
+from octa_rt.core.errors import InputError
 from octa_rt.io.volume import Volume
 
 # No OCT system or microscope lies outside this range, while the same spacing in mm or nm does.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job
 from octa_rt.io.formats.opening import opened
 from octa_rt.io.layout import axis_order, contiguous
 from octa_rt.io.volume import Geometry
-from octa_rt.job import Job
 
 # Past this an ImageJ file has one page header and the data in one piece, which rules out compression.
 _CLASSIC_TIFF_BYTES = 2**32 - 2**26

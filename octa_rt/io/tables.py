@@ -8,7 +8,7 @@ from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.graph.vessel_graph import VesselGraph
 
 Table = Mapping[str, Array]

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 from octa_rt.io.layout import contiguous
-from octa_rt.job import Job
 
 MOST_MISSING = 0.1
 """The share of a scan's voxels that may be NaN or infinite."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from octa_rt.arrays import Array, Spacing
+from octa_rt.core.arrays import Array, Spacing
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import kernel
+from octa_rt.core.job import Job
 from octa_rt.graph.tracing import components, incidence
-from octa_rt.jit import kernel
-from octa_rt.job import Job
 
 EXACT_NODES = 2500
 """A larger component is searched from `SOURCES` of its nodes only, so that the time grows in proportion."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from octa_rt.arrays import Array, read_only
-from octa_rt.jit import kernel
-from octa_rt.job import Job
+from octa_rt.core.arrays import Array, read_only
+from octa_rt.core.jit import kernel
+from octa_rt.core.job import Job
 from octa_rt.measure.tissue import Tissue
 
 _MOST_SAMPLES = 300_000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from octa_rt.arrays import Array, Spacing
+from octa_rt.core.arrays import Array, Spacing
 
 
 def fractal_dimension(mask: Array, spacing_um: Spacing) -> float:

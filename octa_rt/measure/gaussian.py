@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import inline, vector_kernel
+from octa_rt.core.job import Job
 from octa_rt.graph.lumen import section_axes
-from octa_rt.jit import inline, vector_kernel
-from octa_rt.job import Job
 from octa_rt.skeleton.orientation import flattened
 
 SAMPLES = 11

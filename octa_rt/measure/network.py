@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job
+from octa_rt.core.settings import Settings
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.tracing import components
 from octa_rt.graph.vessel_graph import COORDINATES, VesselGraph, positions
-from octa_rt.job import Job
 from octa_rt.measure.centrality import centralities
 from octa_rt.measure.distance import vessel_distances
 from octa_rt.measure.fractal import fractal_dimension
 from octa_rt.measure.order import branch_order, find_penetrating
 from octa_rt.measure.segments import segment_measures
 from octa_rt.measure.tissue import Tissue
-from octa_rt.settings import Settings
 
 POINT_VALUES = ("radius_um", "measured", "fwhm_um", "fit_r2", "at_face", "bridged")
 """The values that `tabulate` needs, and keeps in the table of points."""

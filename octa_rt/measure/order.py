@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.jit import kernel
+from octa_rt.core.settings import Settings
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.graph.tracing import components, incidence
-from octa_rt.jit import kernel
-from octa_rt.settings import Settings
 
 _STEEP_DEG = 40.0
 _WIDER_THAN_CAPILLARIES = 1.25

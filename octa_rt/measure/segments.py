@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.tubes import end_radii, plain_span, typical_radius

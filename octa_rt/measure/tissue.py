@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from octa_rt.arrays import Array, Spacing
-from octa_rt.job import Job
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.job import Job
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from octa_rt.arrays import Array
-from octa_rt.jit import inline, kernel
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import inline, kernel
 
 # How much dearer a µm is in the background than in a vessel as bright as the path's ends: e to this power.
 _CONTRAST = 3.5

@@ -11,24 +11,25 @@ from typing import Self
 
 import numpy as np
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
-from octa_rt.exports import EXPORTS, write_exports
-from octa_rt.io import folder as folders
-from octa_rt.io.summary import read_summary
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
+from octa_rt.core.settings import Settings
 from octa_rt.io.tables import read_graph
-from octa_rt.job import Job
-from octa_rt.report.page import write_report
-from octa_rt.result import Result, Writer, load_result
-from octa_rt.retina.saved import SavedEye
-from octa_rt.review import edits, journal
-from octa_rt.review.journal import REVIEWED, Entry, Journal
+from octa_rt.output.exports import EXPORTS, write_exports
+from octa_rt.output.report.page import write_report
+from octa_rt.results import folder as folders
+from octa_rt.results import journal
+from octa_rt.results.journal import REVIEWED, Entry, Journal
+from octa_rt.results.result import Result, Writer, load_result
+from octa_rt.results.summary import read_summary
+from octa_rt.review import edits
 from octa_rt.review.network import Change
 from octa_rt.review.queue import Doubt, doubts
 from octa_rt.review.remake import remake
 from octa_rt.review.routes import Route, drawn_route, join_route
+from octa_rt.review.saved_eye import SavedEye
 from octa_rt.review.volumes import Volumes
-from octa_rt.settings import Settings
 
 Places = Sequence[Sequence[float]] | Array
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.lumen import Lumen
 from octa_rt.measure.network import POINT_VALUES, centrelines_of
 from octa_rt.measure.segments import measure_image, measure_sections, segment_measures
-from octa_rt.review.journal import Entry
+from octa_rt.results.journal import Entry
 from octa_rt.review.network import Change, Draft, Network, Segment, as_lines, as_segments
 from octa_rt.review.volumes import Volumes
 

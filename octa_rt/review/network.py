@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.graph.tracing import offsets
 

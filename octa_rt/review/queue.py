@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.graph.centrelines import unit
 from octa_rt.review.network import Network
 

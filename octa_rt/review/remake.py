@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from octa_rt import boxes
-from octa_rt.arrays import Array
+from octa_rt.core import boxes
+from octa_rt.core.arrays import Array
+from octa_rt.core.settings import Settings
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.graph.vessel_graph import VesselGraph, positions
-from octa_rt.io.summary import plain
 from octa_rt.measure.network import graph_measures, mask_measures, tabulate, with_centralities
-from octa_rt.result import Result
+from octa_rt.results.result import Result
+from octa_rt.results.summary import plain
 from octa_rt.review.edits import automatic_lines, flags_of
 from octa_rt.review.network import Segment, as_lines
 from octa_rt.review.volumes import Volumes
-from octa_rt.settings import Settings
 
 
 def remake(

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.review.bright_path import bright_path
 from octa_rt.review.network import Network, Segment, as_lines

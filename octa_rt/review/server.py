@@ -16,12 +16,12 @@ from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 
-from octa_rt.errors import InputError
-from octa_rt.report import document
-from octa_rt.report.packing import LABELS, pack_graph
+from octa_rt.core.errors import InputError
+from octa_rt.output.report import document
+from octa_rt.output.report.packing import LABELS, pack_graph
+from octa_rt.results.journal import REVIEWED
 from octa_rt.review import edits
 from octa_rt.review.editor import Review
-from octa_rt.review.journal import REVIEWED
 from octa_rt.review.network import Segment
 from octa_rt.review.queue import doubts
 

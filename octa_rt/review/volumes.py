@@ -5,15 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from octa_rt import boxes
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core import boxes
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
+from octa_rt.core.settings import Settings
+from octa_rt.filters.preview import make_preview
 from octa_rt.graph.lumen import Lumen
-from octa_rt.job import Job
 from octa_rt.measure.tissue import Tissue
-from octa_rt.report.preview import make_preview
-from octa_rt.result import Result
-from octa_rt.settings import Settings
+from octa_rt.results.result import Result
 
 
 class Volumes:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from octa_rt.arrays import Array, Spacing
-from octa_rt.jit import kernel
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.jit import kernel
 from octa_rt.simulate.network import VesselNetwork
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from octa_rt.arrays import Array
-from octa_rt.jit import vector_kernel
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import vector_kernel
 
 QUANTILES = 1024
 REACH = 4.5

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.random import Generator
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 from octa_rt.simulate.network import VesselNetwork
 
 STEP_UM = 5.0

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from octa_rt.arrays import Array, Spacing
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.errors import InputError
 
 DIAMETER_CLASSES_UM = {"under_8": (0.0, 8.0), "8_to_20": (8.0, 20.0), "over_20": (20.0, np.inf)}
 

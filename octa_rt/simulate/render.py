@@ -7,8 +7,8 @@ tails, and the loss of signal in vessels along the beam.
 import numpy as np
 from numpy.random import Generator
 
-from octa_rt.arrays import Array
-from octa_rt.jit import vector_kernel
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import vector_kernel
 from octa_rt.simulate.drawing import Drawing
 from octa_rt.simulate.fields import apply_speckle, blur, normal_field, smooth_field
 from octa_rt.simulate.optics import Encoding, Optics

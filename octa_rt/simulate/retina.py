@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from octa_rt.arrays import Array, Spacing
+from octa_rt.core.arrays import Array, Spacing
 from octa_rt.simulate.retina_mesh import capillary_mesh
 
 # From the ILM down: each layer's thickness in µm away from the fovea, and its reflectance in 8 bits.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from octa_rt.arrays import Array, Spacing
+from octa_rt.core.arrays import Array, Spacing
 from octa_rt.simulate.drawing import draw
 from octa_rt.simulate.growth import grow_network
 from octa_rt.simulate.network import VesselNetwork

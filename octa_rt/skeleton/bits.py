@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from octa_rt.arrays import Array, read_only
-from octa_rt.job import Job
+from octa_rt.core.arrays import Array, read_only
+from octa_rt.core.job import Job
 
 
 @dataclass(frozen=True)

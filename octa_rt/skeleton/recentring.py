@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from octa_rt.arrays import Array
-from octa_rt.job import Job
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job
 from octa_rt.skeleton.bits import BitGrid
 from octa_rt.skeleton.orientation import flattened
 from octa_rt.skeleton.topology import classify, climb, new_memo

@@ -5,9 +5,9 @@ from itertools import product
 import numpy as np
 from numpy.typing import ArrayLike
 
-from octa_rt.arrays import Array, Spacing
-from octa_rt.errors import InputError
-from octa_rt.job import Job
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 from octa_rt.skeleton.bits import BitGrid, draw_voxels
 from octa_rt.skeleton.topology import classify, new_memo, peel
 

@@ -7,8 +7,8 @@ A cube is 27 bits, with bit 9 z + 3 y + x for each voxel.
 
 import numpy as np
 
-from octa_rt.arrays import Array
-from octa_rt.jit import inline, kernel
+from octa_rt.core.arrays import Array
+from octa_rt.core.jit import inline, kernel
 
 _PLACES = np.indices((3, 3, 3)).reshape(3, 27)
 _STEPS_FROM_CENTRE = np.abs(_PLACES - 1).sum(axis=0)

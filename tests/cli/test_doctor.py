@@ -1,6 +1,6 @@
 from octa_rt.cli import doctor
 from octa_rt.cli.main import main
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 from octa_rt.inference import cuda, engine
 from octa_rt.inference.model_set import ModelSet
 

@@ -15,9 +15,9 @@ from export_tools.training.examples import Example, Simulator  # noqa: E402
 from export_tools.training.gaps import with_plasma_gaps  # noqa: E402
 from export_tools.training.networks import Networks  # noqa: E402
 from export_tools.training.objectives import segmented  # noqa: E402
-from octa_rt.cortex import Pipeline  # noqa: E402
 from octa_rt.inference.model_set import load_model_set  # noqa: E402
 from octa_rt.inference.sessions import has_int8_instructions  # noqa: E402
+from octa_rt.pipelines.cortex import Pipeline  # noqa: E402
 from octa_rt.simulate import VesselNetwork, draw, simulate_scan  # noqa: E402
 
 NAMES = ["enhvess", "segvess", "convess"]

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from octa_rt.core.job import Job
 from octa_rt.filters.components import fill_cavities, remove_small
 from octa_rt.filters.median import median3
 from octa_rt.filters.morphology import close, smooth
-from octa_rt.job import Job
 
 CUBE = np.ones((3, 3, 3), bool)
 widths = st.integers(1, 9) | st.sampled_from([62, 63, 64, 65, 127, 128])

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from octa_rt.core.job import Job
 from octa_rt.filters.normalise import looks_logarithmic, median_log
 from octa_rt.filters.padding import unpadded_box
 from octa_rt.filters.resample import resample
-from octa_rt.job import Job
 from octa_rt.simulate import simulate_scan
 
 SPACING = (1.5, 1.5, 1.5)

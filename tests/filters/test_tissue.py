@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from octa_rt.filters.robust import tissue_contrast
+from octa_rt.core.job import Job
+from octa_rt.filters.contrast import tissue_contrast
 from octa_rt.filters.tissue import find_tissue
-from octa_rt.job import Job
 from octa_rt.simulate import Optics, simulate_scan
 
 SPACING = (2.0, 2.0, 2.0)

@@ -7,13 +7,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 import octa_rt
-from octa_rt.boxes import whole
+from octa_rt.core.boxes import whole
+from octa_rt.core.job import Job
 from octa_rt.inference import cuda
 from octa_rt.inference.card import CardRunner
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.gpu_memory import Gpu
 from octa_rt.inference.model_set import load_model_set
-from octa_rt.job import Job
 
 SHAPE = (64, 72, 80)
 

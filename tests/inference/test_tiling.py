@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 
 import octa_rt
 from export_tools.glue import glue_models
-from octa_rt.boxes import extent, whole
+from octa_rt.core.boxes import extent, whole
+from octa_rt.core.job import Job
 from octa_rt.inference import tiling
 from octa_rt.inference.card import CardRunner
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.host import packed
 from octa_rt.inference.model_set import Network, load_model_set
 from octa_rt.inference.sessions import glue_model
-from octa_rt.job import Job
 
 
 def triples(least, most):

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from octa_rt import Cancelled, InputError, read_volume
+from octa_rt.core.job import Job
 from octa_rt.io.layout import contiguous
 from octa_rt.io.read import read_image, view_file
-from octa_rt.job import Job
 
 
 def test_every_format_gives_the_array_and_its_spacing(saved, array):

@@ -5,10 +5,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 from octa_rt import InputError, read_volume
+from octa_rt.core.job import Job
+from octa_rt.core.settings import Settings
 from octa_rt.io.depth_axis import contradicting_axis
 from octa_rt.io.scan import load_scan
-from octa_rt.job import Job
-from octa_rt.settings import Settings
 from octa_rt.simulate import simulate_scan
 from octa_rt.simulate.optics import random_optics
 

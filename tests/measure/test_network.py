@@ -4,13 +4,13 @@ import pytest
 from scipy import ndimage
 
 from octa_rt import InputError, extract_graph
-from octa_rt.extract import build_graph
-from octa_rt.job import Job
+from octa_rt.core.job import Job
+from octa_rt.core.settings import Settings
 from octa_rt.measure import centrality, distance
 from octa_rt.measure.fractal import fractal_dimension
 from octa_rt.measure.network import centrelines_of, tabulate
 from octa_rt.measure.tissue import Tissue
-from octa_rt.settings import Settings
+from octa_rt.pipelines.mask import build_graph
 from octa_rt.simulate import VesselNetwork, draw_mask
 
 SPACING, SHAPE = (2.0, 2.0, 2.0), (100, 60, 100)

@@ -6,8 +6,8 @@ import pytest
 
 import octa_rt
 from octa_rt import InputError
+from octa_rt.results.journal import notice
 from octa_rt.review.editor import Review
-from octa_rt.review.journal import notice
 from tests.scenes import faulty_result
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage.measure import euler_number
 
-from octa_rt.errors import InputError
+from octa_rt.core.errors import InputError
 from octa_rt.simulate import (
     VesselNetwork,
     draw,

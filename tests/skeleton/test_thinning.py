@@ -7,9 +7,9 @@ from skimage.measure import euler_number
 
 import octa_rt
 from benchmarks.shapes import framed_mask, tube
+from octa_rt.core.job import Job
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.tracing import link_voxels
-from octa_rt.job import Job
 from octa_rt.skeleton.bits import BitGrid, draw_voxels
 from octa_rt.skeleton.recentring import recentre
 from octa_rt.skeleton.thinning import face_anchors, thin

@@ -12,12 +12,12 @@ from pydicom import uid
 from pydicom.encaps import generate_frames
 from pydicom.pixels.utils import iter_pixels
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 from octa_rt.io.formats.stored import Stored
 from octa_rt.io.options import ReadOptions
 from octa_rt.io.spacing import to_um
-from octa_rt.job import Job
 
 # In these the standard makes each frame a B-scan, with depth running down its rows.
 _B_SCAN_CLASSES = (

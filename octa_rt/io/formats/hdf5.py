@@ -8,11 +8,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job
 from octa_rt.io.formats.stored import Stored, choose_variable, read_in_slabs
 from octa_rt.io.options import ReadOptions
 from octa_rt.io.spacing import to_um
-from octa_rt.job import Job
 
 
 @contextmanager

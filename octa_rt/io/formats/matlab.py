@@ -10,11 +10,11 @@ import h5py
 import numpy as np
 from scipy.io import loadmat, whosmat
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job
 from octa_rt.io.formats.hdf5 import open_hdf5
 from octa_rt.io.formats.stored import Stored, choose_variable, long_axes
 from octa_rt.io.options import ReadOptions
-from octa_rt.job import Job
 
 _NUMERIC = {"double", "single", "logical"} | {f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 

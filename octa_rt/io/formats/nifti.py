@@ -11,12 +11,12 @@ import numpy as np
 from nibabel.openers import ImageOpener
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job
 from octa_rt.io.formats.stored import Stored, read_in_slabs
 from octa_rt.io.options import ReadOptions
 from octa_rt.io.spacing import to_um
 from octa_rt.io.volume import Geometry
-from octa_rt.job import Job
 
 
 @contextmanager

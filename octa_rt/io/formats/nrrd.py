@@ -12,12 +12,12 @@ from typing import Any
 import nrrd
 import numpy as np
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job
 from octa_rt.io.formats.stored import Stored, read_stream
 from octa_rt.io.options import ReadOptions
 from octa_rt.io.spacing import to_um
 from octa_rt.io.volume import Geometry
-from octa_rt.job import Job
 
 _STREAMS: dict[str, Any] = {
     "raw": nullcontext,

@@ -13,12 +13,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from octa_rt.errors import Cancelled, InputError
+from octa_rt.core.errors import Cancelled, InputError
+from octa_rt.core.job import Job
+from octa_rt.core.memory import spare_bytes
 from octa_rt.io.formats.stored import Stored
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions
-from octa_rt.job import Job
-from octa_rt.memory import spare_bytes
 
 MOST_VOXELS = 2**31
 _SLICE_ENDINGS = (".tif", ".tiff", ".png", ".bmp")

@@ -10,12 +10,12 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 from octa_rt.io.formats.stored import Stored, choose_variable, read_stream
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions
-from octa_rt.job import Job
 
 
 def _npy_stream(stream: IO[bytes], job: Job, variable: str | None = None) -> Stored:

@@ -10,13 +10,13 @@ import imageio.v3 as imageio
 import numpy as np
 from natsort import natsorted, ns
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 from octa_rt.io.formats.opening import is_slice, opened
 from octa_rt.io.formats.stored import Stored, choose_variable
 from octa_rt.io.layout import find_layout, shape_text
 from octa_rt.io.options import ReadOptions
-from octa_rt.job import Job
 
 _NUMBER = re.compile(r"\d+")
 

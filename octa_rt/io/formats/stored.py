@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from octa_rt.arrays import Array
-from octa_rt.errors import InputError
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 from octa_rt.io.layout import shape_text
 from octa_rt.io.volume import Geometry
-from octa_rt.job import Job
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from octa_rt.arrays import Array
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job
 from octa_rt.io.formats.stored import Stored, choose_variable, read_stream
 from octa_rt.io.options import ReadOptions
 from octa_rt.io.spacing import to_um
-from octa_rt.job import Job
 
 
 @contextmanager

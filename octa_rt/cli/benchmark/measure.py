@@ -1,0 +1,127 @@
+"""Time the cortex job from file to result folder, on each device and precision."""
+
+import multiprocessing
+import platform
+import shutil
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any
+
+import numpy as np
+import psutil
+
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import thread_count
+from octa_rt.core.memory import GIB
+from octa_rt.inference import cuda
+from octa_rt.pipelines.cortex import Pipeline
+
+FORMAT_VERSION = 1
+
+
+def describe_computer() -> dict[str, Any]:
+    import cpuinfo
+
+    return {
+        "cpu": cpuinfo.get_cpu_info().get("brand_raw", platform.machine()),
+        "cores": thread_count(None),
+        "memory_gib": psutil.virtual_memory().total / GIB,
+        "gpu": None if cuda.cuda_problem() else cuda.gpu_name(),
+        "why_not_cuda": cuda.cuda_problem(),
+        "system": platform.platform(),
+    }
+
+
+def measure(
+    scan: Path,
+    scratch: Path,
+    configurations: Sequence[Mapping[str, Any]],
+    keywords: Mapping[str, Any],
+    repeats: int,
+    announce: Callable[[str], object],
+) -> dict[str, Any]:
+    """Run `scan` with each of `configurations`, the arguments of a `Pipeline`. The first gives the true mask.
+
+    Each runs in a new process, so that its first run and its peak of memory owe nothing to the one before.
+    """
+    rows: list[dict[str, Any]] = []
+    masks = []
+    for configuration in configurations:
+        announce(f"{configuration['device']} {configuration['precision']}")
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            row, summary, mask = pool.submit(_time, scan, scratch, configuration, keywords, repeats).result()
+        masks.append(mask)
+        both, first, own = (int(np.bitwise_count(bits).sum()) for bits in (mask & masks[0], masks[0], mask))
+        rows.append(row | {"dice_with_exact": 2 * both / (first + own) if first + own else 1.0})
+    return {
+        "format_version": FORMAT_VERSION,
+        "computer": describe_computer(),
+        "versions": summary["versions"],
+        "scan": {key: summary[key] for key in ("shape", "spacing_um", "vessel_volume_fraction")},
+        "models": summary["models"]["name"],
+        "configurations": rows,
+    }
+
+
+def _time(
+    scan: Path, scratch: Path, configuration: Mapping[str, Any], keywords: Mapping[str, Any], repeats: int
+) -> tuple[dict[str, Any], Mapping[str, Any], Array]:
+    runs = []
+    with _peaks(configuration["device"] == "cuda") as peaks:
+        start = time.perf_counter()
+        pipeline = Pipeline(**configuration)
+        load_s = time.perf_counter() - start
+        for _ in range(1 + repeats):
+            start = time.perf_counter()
+            result = pipeline.run(scan, **keywords)
+            analysed = time.perf_counter()
+            result.save(scratch / "result")
+            end = time.perf_counter()
+            summary, mask = result.summary, np.packbits(result.mask)
+            runs.append({**summary["timings_s"], "write": end - analysed, "total": end - start})
+            del result
+            shutil.rmtree(scratch / "result")
+    warm = {stage: [run[stage] for run in runs[1:]] for stage in runs[0]}
+    total = statistics.median(warm["total"])
+    row = {
+        **{key: summary[key] for key in ("device", "precision", "threads")},
+        "model_files": summary["models"]["files"],
+        "load_s": load_s,
+        "repeats": repeats,
+        "first_run_s": runs[0],
+        "median_s": {stage: statistics.median(times) for stage, times in warm.items()},
+        "spread_s": {stage: max(times) - min(times) for stage, times in warm.items()},
+        "voxels_per_s": float(np.prod(summary["shape"]) / total),
+        "volumes_per_hour": 3600 / total,
+        **peaks,
+    }
+    return row, summary, mask
+
+
+@contextmanager
+def _peaks(on_gpu: bool) -> Iterator[dict[str, float | None]]:
+    """Filled in at the end. The GPU's figure is the fall in its free memory beyond CUDA's own context, whoever
+    caused it."""
+    process, finished = psutil.Process(), Event()
+    peaks: dict[str, float | None] = {}
+    before = cuda.free_gpu_bytes() if on_gpu else 0
+
+    def sample() -> None:
+        host, least = 0, before
+        while not finished.wait(0.02):
+            host = max(host, process.memory_info().rss)
+            least = min(least, cuda.free_gpu_bytes()) if on_gpu else 0
+        peaks.update(peak_host_gib=host / GIB, peak_gpu_gib=(before - least) / GIB if on_gpu else None)
+
+    sampler = Thread(target=sample, daemon=True)
+    sampler.start()
+    try:
+        yield peaks
+    finally:
+        finished.set()
+        sampler.join()

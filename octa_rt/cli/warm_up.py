@@ -1,0 +1,64 @@
+"""Compile every kernel for every type that it can meet, so that numba's cache serves all later runs."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from octa_rt.core.job import Job
+from octa_rt.filters.median import median3
+from octa_rt.filters.morphology import smooth
+from octa_rt.filters.resample import resample
+from octa_rt.inference import tiling
+from octa_rt.pipelines.cortex import Pipeline
+from octa_rt.pipelines.mask import extract_graph
+from octa_rt.pipelines.retina import RetinaPipeline
+from octa_rt.review import bright_path
+from octa_rt.simulate import simulate_scan
+from octa_rt.simulate.retina import simulate_eye
+from octa_rt.skeleton.thinning import skeletonize
+
+# What `load_scan` can return.
+_TYPES = (np.float32, np.uint16, np.uint8)
+
+
+def warm_up() -> None:
+    _cortex()
+    _retina()
+    bright_path.warm_up()
+    import_module("matplotlib.font_manager")  # It lists the computer's fonts once, and says so on stderr.
+
+
+def cache_folder() -> str | None:
+    """The folder under which compiled kernels are kept. None if no folder is writable."""
+    folder: str | None = cast(Any, tiling.cut).stats.cache_path
+    return folder and str(
+        Path(folder).parent.parent if Path(folder).name == "__pycache__" else Path(folder).parent
+    )
+
+
+def _cortex() -> None:
+    spacing, job = (1.5, 1.5, 1.5), Job()
+    simulated = simulate_scan((48, 64, 64), spacing, 0)
+    with Pipeline(device="cpu") as pipeline:
+        for dtype in _TYPES:
+            scan = (simulated.scan * (255 / simulated.scan.max())).astype(dtype)
+            pipeline.run(scan, spacing, axes="zyx")
+            pipeline.run(scan[:16, :24, :24], (3.0, 1.0, 1.5), axes="zyx")
+            median3(scan, job)
+            resample(scan, (8, 8, 8), job)
+            extract_graph(simulated.mask, spacing, scan, bridge_gap_um=10.0, close_mask=True)
+        pipeline.run_network("enhvess", simulated.scan[:4, :4, :4])
+    smooth(simulated.mask, 1.0, 0.3, job)
+    skeletonize(simulated.mask)
+
+
+def _retina() -> None:
+    spacing = (3.125, 12.0, 12.0)
+    eye = simulate_eye((224, 64, 64), spacing)
+    with RetinaPipeline(device="cpu") as pipeline:
+        for dtype in _TYPES:
+            octa, oct = ((scan * (255 / scan.max())).astype(dtype) for scan in (eye.octa, eye.oct))
+            pipeline.run(octa, spacing, axes="zyx", oct=oct, arteries=eye.arteries, veins=eye.veins)
+        pipeline.run(eye.octa.max(0), spacing[1:])

@@ -1,0 +1,66 @@
+"""Boxes of voxels: one slice an axis, each with its start and stop."""
+
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from octa_rt.core.arrays import Array, Box
+from octa_rt.core.errors import InputError
+from octa_rt.core.settings import Roi
+
+
+def whole(shape: Sequence[int]) -> Box:
+    return tuple(slice(0, n) for n in shape)
+
+
+def extent(box: Box) -> tuple[int, ...]:
+    return tuple(side.stop - side.start for side in box)
+
+
+def corner(box: Box) -> tuple[int, ...]:
+    return tuple(side.start for side in box)
+
+
+def overlap(a: Box, b: Box) -> Box:
+    return tuple(slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in zip(a, b, strict=True))
+
+
+def grown(box: Box, by: Sequence[int], shape: Sequence[int]) -> Box:
+    return overlap(tuple(slice(s.start - n, s.stop + n) for s, n in zip(box, by, strict=True)), whole(shape))
+
+
+def within(box: Box, outer: Box) -> Box:
+    """`box`, counted from the corner of `outer`."""
+    return tuple(slice(s.start - o.start, s.stop - o.start) for s, o in zip(box, outer, strict=True))
+
+
+def pasted(part: Array, box: Box, outer: Box) -> Array:
+    """An array for `outer` that holds `part` at `box`, and zeros elsewhere."""
+    if box == outer:
+        return part
+    array = np.zeros(extent(outer), part.dtype)
+    array[within(box, outer)] = part
+    return array
+
+
+def roi_box(roi: Roi | Box | None, shape: Sequence[int]) -> Box:
+    """The voxels that a region of interest names, given as (start, stop) pairs or slices."""
+    if roi is None:
+        return whole(shape)
+    try:
+        pairs = [(side.start, side.stop) if isinstance(side, slice) else side for side in roi]
+        box = tuple(
+            slice(operator.index(start or 0), n if stop is None else operator.index(stop))
+            for (start, stop), n in zip(pairs, shape, strict=True)
+        )
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The ROI must be three (start, stop) pairs of voxels, for z, y and x, not {roi!r}."
+        ) from None
+    for axis, side, n in zip("zyx", box, shape, strict=True):
+        if not 0 <= side.start < side.stop <= n:
+            raise InputError(
+                f"The ROI's {axis} range {side.start}:{side.stop} is empty or not within the scan's 0:{n}."
+            )
+    return box

@@ -1,0 +1,53 @@
+"""The choices that can change a retina's result, and the facts about one eye."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Literal
+
+from octa_rt.core.errors import InputError
+from octa_rt.core.settings import Settings
+
+_AXIAL_LENGTHS_MM = (14, 40)
+_PRINCIPAL_POINT_MM = 1.82
+
+
+@dataclass(frozen=True)
+class RetinaSettings(Settings):
+    """`analyze_retina` and `RetinaPipeline.run` take these as keyword arguments."""
+
+    vessels: Literal["all", "large"] = "all"
+
+    brightness: float | None = None
+    """One factor for all depth slices, such as the paper's 2, on a scale on which the scan's brightest voxel is
+    white. None works out each slice's own."""
+
+    assumed_axial_length_mm: float = 23.95
+    """The eye for which the scanner states its lateral spacing. This is Optovue's."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_choice("vessels", "all", "large")
+        self._check_number("assumed_axial_length_mm", *_AXIAL_LENGTHS_MM)
+        if self.brightness is not None:
+            self._check_number("brightness", 0.1, 100)
+        for name in ("scale", "roi", "close_mask", "min_component_voxels"):
+            if getattr(self, name):
+                raise InputError(f"{name} does not apply to a retina. Leave it out.")
+
+
+def lateral_scale(axial_length_mm: float | None, assumed_mm: float) -> float:
+    """The true size on the retina over the stated one (Bennett, Rudnicka and Edgar 1994)."""
+    if axial_length_mm is None:
+        return 1.0
+    least, most = _AXIAL_LENGTHS_MM
+    if not (isinstance(axial_length_mm, Real) and least <= axial_length_mm <= most):
+        raise InputError(
+            f"The eye's axial length must be from {least} to {most} mm, not {axial_length_mm!r}."
+        )
+    return (axial_length_mm - _PRINCIPAL_POINT_MM) / (assumed_mm - _PRINCIPAL_POINT_MM)
+
+
+def checked_eye(eye: str | None) -> str | None:
+    if eye is not None and str(eye).lower() not in ("od", "os"):
+        raise InputError(f"The eye must be od (right) or os (left), not {eye!r}.")
+    return eye and eye.lower()

@@ -1,0 +1,113 @@
+"""The inputs that only a retina has: an en-face image, the twin OCT volume, and artery and vein labels."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
+from octa_rt.core.settings import Settings
+from octa_rt.io.formats.opening import format_of, opened
+from octa_rt.io.layout import find_layout, shape_text
+from octa_rt.io.options import ReadOptions
+from octa_rt.io.read import read_image
+from octa_rt.io.scan import Admit, Source, load_scan
+from octa_rt.io.volume import Volume
+
+Picture = str | os.PathLike[str] | Array
+
+
+def as_enface(source: Source, reading: ReadOptions) -> Volume | None:
+    """`source` as a volume of one slice, or None if it is no single image."""
+    if isinstance(source, Volume):
+        return source if len(source.data) == 1 else None
+    if not isinstance(source, str | os.PathLike):
+        shape = getattr(source, "shape", ())
+        return Volume(_picture(source, "the array", reading)[None], None) if _is_flat(shape) else None
+    if (path := Path(source).absolute()).is_dir():
+        return None
+    with opened(path, reading, Job(threads=1)) as stored:
+        if not _is_flat(stored.shape):
+            return None
+        steps = [step for step, n in zip(stored.steps_um, stored.shape, strict=False) if n > 4 and step]
+    spacing_um = (steps[0], steps[0], steps[1]) if len(steps) == 2 else None
+    record = {"name": path.name, "format": format_of(path, reading), "spacing_source": "file"}
+    return Volume(read_image(path, **reading)[None], spacing_um, record, path)
+
+
+def load_enface(
+    image: Volume, spacing_um: Sequence[float] | None, axes: str | None, job: Job, admit: Admit
+) -> Volume:
+    """The one slice gets the thickness of a pixel, and a depth spacing that was given is ignored."""
+    if axes is not None and str(axes).lower() not in ("yx", "zyx"):
+        raise InputError(f"{image.name} is a single en-face image, (y, x), so --axes {axes} does not apply.")
+    if spacing_um is None and image.spacing_um is None:
+        raise InputError(
+            f"The pixel size of {image.name} is not stored. Give it in µm with --spacing Y X (spacing_um in "
+            "Python): the field's width over its pixels, such as 15 15 for 6 mm in 400 pixels."
+        )
+    if spacing_um is not None:
+        if np.shape(spacing_um) not in ((2,), (3,)):
+            raise InputError(
+                f"The spacing of an en-face image must be two numbers, Y X in µm, not {spacing_um!r}."
+            )
+        spacing_um = (spacing_um[-2], *spacing_um[-2:])
+    return load_scan(image, spacing_um=spacing_um, settings=Settings(), job=job, kind="image", admit=admit)
+
+
+def load_oct(source: Source, scan: Volume, axes: str | None, reading: ReadOptions, job: Job) -> Volume:
+    """The OCT volume on the grid of `scan`."""
+
+    def admit(shape: tuple[int, ...], _: object) -> None:
+        if shape != scan.data.shape:
+            raise InputError(
+                f"The OCT volume is {shape_text(shape)} but the angiogram is {shape_text(scan.data.shape)} (z, y, x). "
+                "Give the OCT of the same scan, with its axes in the same order."
+            )
+
+    axes = None if isinstance(source, Volume) else axes
+    return load_scan(
+        source,
+        spacing_um=scan.spacing_um,
+        axes=axes,
+        settings=Settings(),
+        job=job,
+        kind="image",
+        admit=admit,
+        **reading,
+    )
+
+
+def load_labels(arteries: Picture | None, veins: Picture | None, shape: tuple[int, ...]) -> Array | None:
+    """(2, y, x) bool, perhaps transposed against the scan's `shape`."""
+    if arteries is None and veins is None:
+        return None
+    if arteries is None or veins is None:
+        raise InputError("Crossings need both label images: give --arteries and --veins.")
+    labels = [
+        _picture(source, f"the {name} labels", {}) for source, name in ((arteries, "artery"), (veins, "vein"))
+    ]
+    if labels[0].shape != labels[1].shape or labels[0].shape not in (shape, shape[::-1]):
+        raise InputError(
+            f"The artery and vein labels are {shape_text(labels[0].shape)} and {shape_text(labels[1].shape)}, but "
+            f"the scan has {shape_text(shape)} A-lines. Give the labels of this scan."
+        )
+    masks = np.stack([label > label.max() / 2 for label in labels])
+    if (masks[0] & masks[1]).sum() > masks.any(0).sum() / 2:
+        raise InputError("The artery and vein labels are mostly the same pixels. Give one image of each.")
+    return masks
+
+
+def _is_flat(shape: Sequence[int]) -> bool:
+    """Whether all axes but two are too short to be anything but colours."""
+    return len(shape) == 2 or sum(n > 4 for n in shape) == 2
+
+
+def _picture(source: Picture, name: str, reading: ReadOptions) -> Array:
+    if isinstance(source, str | os.PathLike):
+        return read_image(source, **reading)
+    data, channel = np.asarray(source), reading.get("channel")
+    return find_layout(data.shape, None, channel, name, ndim=2).view(data, channel, name)

@@ -1,0 +1,1 @@
+"""A result as files: its folder, the exports and the report."""

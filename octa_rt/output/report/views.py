@@ -1,0 +1,123 @@
+"""En-face and B-scan projections of the scan, the enhanced volume and the mask."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from octa_rt.core.arrays import Array
+from octa_rt.filters.preview import grey_range, to_grey
+from octa_rt.output.report.content import Panel, Picture
+from octa_rt.results.result import Result
+
+ACCENT = "#1b6fa8"
+
+_RAMP = ((78, 84, 200), (43, 142, 196), (34, 176, 138), (134, 213, 73), (253, 231, 37))
+_THINNEST_SLAB_UM = 60
+_MOST_SLABS = 4
+_B_SCAN_UM = 24  # Thick enough to catch several vessels, thin enough to keep their tails apart.
+_MOST_PIXELS = 768
+
+
+def ramp(steps: int) -> Array:
+    """(steps, 3) uint8 colours that grow lighter throughout, so that they read in grey and to all eyes."""
+    places = np.linspace(0, len(_RAMP) - 1, steps)
+    channels = [np.interp(places, range(len(_RAMP)), channel) for channel in zip(*_RAMP, strict=True)]
+    return np.column_stack(channels).round().astype(np.uint8)
+
+
+def depth_slabs(depths: int, summary: Mapping[str, Any]) -> dict[str, slice]:
+    """Equal ranges of slices, by their names."""
+    count = max(min(int(depths * summary["spacing_um"][0] / _THINNEST_SLAB_UM), _MOST_SLABS, depths), 1)
+    edges = [depths * i // count for i in range(count + 1)]
+    return {_named(0, slice(*ends), summary): slice(*ends) for ends in itertools.pairwise(edges)}
+
+
+def volume_panels(result: Result) -> list[Panel]:
+    window = (0.0, 1.0) if result.enhanced is None else grey_range(result.enhanced)
+    panels = [_en_face(result, window)]
+    if len(result.mask) > 1:
+        panels.append(_b_scans(result, window))
+    return panels
+
+
+def scale_bar(picture: Picture) -> tuple[float, str]:
+    """A round length of up to a quarter of the picture's width, in µm and in words."""
+    most = picture.pixels.shape[1] * picture.pixel_um[1] / 4
+    power = 10.0 ** math.floor(math.log10(most))
+    length = max((factor * power for factor in (2, 5) if factor * power <= most), default=power)
+    return length, f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
+
+
+def _en_face(result: Result, window: tuple[float, float]) -> Panel:
+    slabs = depth_slabs(len(result.mask), result.summary)
+    greys = {title: [data[slab].max(0) for slab in slabs.values()] for title, data in _greys(result).items()}
+    tops = [_first_vessel(result.mask, slab) for slab in slabs.values()]
+    if len(slabs) > 1:
+        slabs["All depths"] = slice(0, len(result.mask))
+        for projections in (*greys.values(), tops):
+            projections.append(np.maximum.reduce(projections))
+    pixel_um, rows = result.summary["spacing_um"][1:], {}
+    for i, (name, slab) in enumerate(slabs.items()):
+        colours = np.zeros((len(result.mask) + 1, 3), np.uint8)
+        colours[::-1][slab] = ramp(slab.stop - slab.start)[::-1]
+        caption = "yellow is shallow, blue is deep" if len(result.mask) > 1 else ""
+        rows[name] = [
+            *(_grey(title, projections[i], window, pixel_um) for title, projections in greys.items()),
+            _picture("Mask", colours.take(tops[i], axis=0), pixel_um, caption),
+        ]
+    if "retina" in result.summary.get("kind", ""):  # It is curved, so a level slab shows only a part of it.
+        rows = dict([rows.popitem()])
+    return Panel("En face", rows, "Maximum projections along the beam, with x to the right and y downwards.")
+
+
+def _b_scans(result: Result, window: tuple[float, float]) -> Panel:
+    dz, dy, dx = result.summary["spacing_um"]
+    count, rows = result.mask.shape[1], {}
+    thickness = min(max(round(_B_SCAN_UM / dy), 1), count)
+    for quarter in (1, 2, 3):
+        start = (count - thickness) * quarter // 4
+        slab = slice(start, start + thickness)
+        rows[_named(1, slab, result.summary)] = [
+            *(_grey(title, data[:, slab].max(1), window, (dz, dx)) for title, data in _greys(result).items()),
+            _picture("Mask", result.mask[:, slab].max(1) * np.uint8(255), (dz, dx)),
+        ]
+    text = "Maximum projections across neighbouring B-scans, with depth downwards."
+    if result.preview is not None:
+        text += " The tails under the scan's vessels should be gone from the mask."
+    return Panel("B-scans", rows, text)
+
+
+def _greys(result: Result) -> dict[str, Array]:
+    volumes = {"Scan": result.preview, "Enhanced": result.enhanced}
+    return {title: data for title, data in volumes.items() if data is not None}
+
+
+def _first_vessel(mask: Array, slab: slice) -> Array:
+    """How many slices above the volume's end each A-line first meets the mask within `slab`; 0 if never."""
+    top = np.zeros(mask.shape[1:], np.min_scalar_type(len(mask)))
+    for z in range(slab.start, slab.stop):
+        np.maximum(top, mask[z] * top.dtype.type(len(mask) - z), out=top)
+    return top
+
+
+def _grey(title: str, values: Array, window: tuple[float, float], pixel_um: Sequence[float]) -> Picture:
+    # A maximum over speckle is grey even where there is no vessel, so each projection gets its own black.
+    return _picture(title, to_grey(values, *(grey_range(values) if title == "Scan" else window)), pixel_um)
+
+
+def _picture(title: str, pixels: Array, pixel_um: Sequence[float], caption: str = "") -> Picture:
+    """At no more than a screen's size, so that the file stays small however large the scan is."""
+    sizes = list(pixel_um)
+    for axis, count in enumerate(pixels.shape[:2]):
+        if count > _MOST_PIXELS:
+            pixels = np.maximum.reduceat(pixels, np.arange(_MOST_PIXELS) * count // _MOST_PIXELS, axis)
+            sizes[axis] *= count / _MOST_PIXELS
+    return Picture(title, pixels, sizes, caption)
+
+
+def _named(axis: int, slab: slice, summary: Mapping[str, Any]) -> str:
+    origin, step = summary["origin_um"][axis], summary["spacing_um"][axis]
+    return f"{'zyx'[axis]} {origin + slab.start * step:,.0f}–{origin + slab.stop * step:,.0f} µm"

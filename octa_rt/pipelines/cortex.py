@@ -1,0 +1,160 @@
+"""The cortex pipeline: the stages from an angiogram to a measured graph, in order."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from octa_rt.core import boxes
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Event, Job, Progress
+from octa_rt.core.memory import spare_bytes
+from octa_rt.core.settings import Settings
+from octa_rt.filters.resample import source_box
+from octa_rt.inference.model_set import ModelSet, load_model_set
+from octa_rt.io.layout import shape_text
+from octa_rt.io.options import split_keywords
+from octa_rt.io.scan import Source, load_scan
+from octa_rt.pipelines.base import LoadedModels
+from octa_rt.pipelines.mask import build_graph
+from octa_rt.results.result import Result, make_result
+from octa_rt.segment import cortex as segmentation
+from octa_rt.segment.preparation import prepare
+
+# The smallest useful tiles, and the kernels' code.
+_FIXED_BYTES = 160 * 2**20
+
+
+class Pipeline(LoadedModels):
+    """A model set, loaded once to analyse many scans. Several threads may use it at once.
+
+    models      "bundled" (the default), "published", or a model set's folder
+    device      "cpu", "cuda", or "auto" for CUDA where it works
+    precision   "exact" is float32 everywhere; "fast" is int8 (CPU) or float16 (CUDA) where that is faster
+    threads     default: all cores
+    memory_gib  the most host memory that one run may add to the process; default: what is free
+    tile        the largest tile, in voxels along each axis; it changes speed and memory, not results
+    """
+
+    def _load(self, models: str | os.PathLike[str]) -> ModelSet:
+        loaded = load_model_set(models)
+        segmentation.check_recipe(loaded)
+        return loaded
+
+    def run(
+        self,
+        source: Source,
+        spacing_um: Sequence[float] | None = None,
+        *,
+        axes: str | None = None,
+        progress: Progress | None = None,
+        cancel: Event | None = None,
+        **options: Any,
+    ) -> Result:
+        """Analyse a file or an array. `options` are the fields of `Settings` and the keywords of `read_volume`."""
+        engine, job = self._open_engine(), Job(self._threads, progress, cancel)
+        reading, rest = split_keywords(options)
+        settings = Settings(**rest)
+        workspace = 0.0
+
+        def admit(shape: tuple[int, ...], spacing: Spacing) -> None:
+            nonlocal workspace
+            boxes.roi_box(settings.roi, shape)
+            workspace = self._workspace(shape, segmentation.working_shape(shape, spacing, self.models))
+
+        volume = load_scan(
+            source, spacing_um=spacing_um, axes=axes, settings=settings, job=job, admit=admit, **reading
+        )
+        spacing = volume.spacing_um
+        assert spacing is not None
+        with job.stage("preprocess"):
+            scan, prepared = prepare(volume.data, spacing, settings, self.models, job, lasting=source)
+        volume = replace(volume, data=np.empty(0))  # Each large array is freed once it has served.
+
+        part, roi, shape = prepared.part, prepared.roi, boxes.extent(prepared.content)
+        region, runner = boxes.within(part, prepared.content), engine.runner(scan.shape, workspace, job)
+        needed = source_box(region, shape, scan.shape)
+        enhanced, mask = segmentation.segment(scan, needed, self.models, runner, job)
+        del scan
+        enhanced, mask = segmentation.map_back(enhanced, mask, region, shape, job)
+
+        z, y, x = np.multiply(boxes.corner(part), spacing).tolist()
+        skeleton, graph, measures = build_graph(
+            mask,
+            spacing,
+            image=enhanced,
+            settings=settings,
+            job=job,
+            tissue=prepared.tissue,
+            origin_um=(z, y, x),
+        )
+        with job.stage("preview"):
+            preview = boxes.pasted(prepared.preview(), part, roi)
+        enhanced, mask, skeleton = (boxes.pasted(array, part, roi) for array in (enhanced, mask, skeleton))
+        return make_result(
+            volume,
+            mask,
+            skeleton,
+            graph,
+            measures,
+            settings=settings,
+            job=job,
+            enhanced=enhanced,
+            preview=preview,
+            tissue=prepared.tissue,
+            start=boxes.corner(roi),
+            measured_box=[(side.start, side.stop) for side in boxes.within(part, roi)],
+            preprocessing=prepared.facts,
+            **engine.describe(),
+        )
+
+    def run_network(self, name: str, array: Array) -> Array:
+        """One network in tiles, with nothing before or after it: (z, y, x) or (channel, z, y, x) to (z, y, x)."""
+        engine, job = self._open_engine(), Job(self._threads)
+        if name not in self.models.networks:
+            raise InputError(
+                f"There is no network {name!r}. This model set has {', '.join(self.models.networks)}."
+            )
+        inputs = self.models.networks[name].inputs
+        channels = np.asarray(array, np.float32)
+        channels = channels[None] if channels.ndim == 3 else channels
+        if channels.ndim != 4 or len(channels) != len(inputs) or not channels.size:
+            raise InputError(
+                f"{name} takes (channel, z, y, x) with the channels {inputs}, not {np.shape(array)}."
+            )
+        shape = channels.shape[1:]
+        spare = spare_bytes(
+            4 * math.prod(shape) + _FIXED_BYTES, self._memory_gib, f"{name} on {shape_text(shape)}"
+        )
+        runner = engine.runner(shape, spare + _FIXED_BYTES / 2, job)
+        placed = [runner.place(np.ascontiguousarray(channel)) for channel in channels]
+        return runner.fetch(runner.apply(name, placed, boxes.whole(shape)))
+
+    def _workspace(self, shape: Sequence[int], working: Sequence[int]) -> float:
+        """The bytes left for tiles beside the volumes that are alive at once, and the results if resampled."""
+        volumes = 13 * math.prod(working) + (0 if working == shape else 9 * math.prod(shape))
+        what = f"A scan of {shape_text(tuple(shape))} voxels"
+        if working != shape:
+            what += f", resampled to {shape_text(tuple(working))},"
+        return spare_bytes(volumes + _FIXED_BYTES, self._memory_gib, what) + _FIXED_BYTES / 2
+
+
+def analyze(
+    source: Source,
+    spacing_um: Sequence[float] | None = None,
+    *,
+    models: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    precision: str = "exact",
+    threads: int | None = None,
+    memory_gib: float | None = None,
+    tile: int | Sequence[int] | None = None,
+    **options: Any,
+) -> Result:
+    """Analyse one cortex scan, from a path or an array. See `Pipeline` and `Pipeline.run` for the keywords."""
+    with Pipeline(models, device, precision, threads, memory_gib, tile) as pipeline:
+        return pipeline.run(source, spacing_um, **options)

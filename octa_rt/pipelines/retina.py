@@ -1,0 +1,113 @@
+"""The retina pipeline as its callers see it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Event, Job, Progress
+from octa_rt.core.retina_settings import RetinaSettings
+from octa_rt.inference.model_set import ModelSet, load_model_set
+from octa_rt.io import retina as inputs
+from octa_rt.io.options import split_keywords
+from octa_rt.io.scan import Source, load_scan
+from octa_rt.pipelines.base import LoadedModels
+from octa_rt.pipelines.retina_stages import Analysis
+from octa_rt.results.result import Result
+from octa_rt.segment.retina import vessels as segmentation
+from octa_rt.segment.retina.layer_search import find_layers
+from octa_rt.segment.retina.layers import given_layers
+
+
+class RetinaPipeline(LoadedModels):
+    """The retina's networks, loaded once to analyse many eyes. Several threads may use it at once.
+
+    The arguments are those of `Pipeline`. Here "bundled" is the set `retina`, which ships with the package.
+    """
+
+    def _load(self, models: str | os.PathLike[str]) -> ModelSet:
+        loaded = load_model_set("retina" if models == "bundled" else models)
+        segmentation.check_recipe(loaded)
+        return loaded
+
+    def run(
+        self,
+        octa: Source,
+        spacing_um: Sequence[float] | None = None,
+        *,
+        axes: str | None = None,
+        oct: Source | None = None,
+        layers: inputs.Picture | None = None,
+        eye: str | None = None,
+        axial_length_mm: float | None = None,
+        arteries: inputs.Picture | None = None,
+        veins: inputs.Picture | None = None,
+        oct_variable: str | None = None,
+        progress: Progress | None = None,
+        cancel: Event | None = None,
+        **options: Any,
+    ) -> Result:
+        """Analyse an angiogram or a single (y, x) en-face image. Each input is a path or an array.
+
+        oct              the structural volume, with the angiogram's shape and axes
+        layers           (surface, y, x) depths in voxels, as in OCTA-500; default: found in the scan
+        eye              "od" or "os", for the nasal and temporal sectors
+        axial_length_mm  corrects the lateral spacing
+        arteries, veins  (y, x) labels, whose crossings are then resolved
+        options          the fields of `RetinaSettings` and the keywords of `read_volume`
+        """
+        reading, rest = split_keywords(options)
+        settings, job = RetinaSettings(**rest), Job(self._threads, progress, cancel)
+        analysis = Analysis(self._open_engine(), self._memory_gib, settings, job, eye, axial_length_mm)
+        further = (oct, layers, arteries, veins)
+        if image := inputs.as_enface(octa, reading):
+            if any(source is not None for source in further):
+                raise InputError(
+                    f"{image.name} is a single en-face image, but an OCT volume, layers and crossings need the "
+                    "3D angiogram. Give that, or leave them out."
+                )
+            return analysis.of_image(inputs.load_enface(image, spacing_um, axes, job, analysis.admit))
+
+        scan = load_scan(
+            octa,
+            spacing_um=spacing_um,
+            axes=axes,
+            settings=settings,
+            job=job,
+            admit=analysis.admit,
+            **reading,
+        )
+        labels = inputs.load_labels(arteries, veins, scan.data.shape[1:])
+        structure = (
+            None
+            if oct is None
+            else inputs.load_oct(oct, scan, axes, {**reading, "variable": oct_variable}, job)
+        )
+        with job.stage("layers"):
+            assert scan.spacing_um is not None
+            if layers is None:
+                found = find_layers(scan.data, structure.data if structure else None, scan.spacing_um, job)
+            else:
+                found = given_layers(layers, scan.data, scan.spacing_um[0])
+        result = analysis.of_volume(scan, structure, found, labels)
+        paths = (Path(source).absolute() for source in further if isinstance(source, str | os.PathLike))
+        return replace(result, inputs=(*result.inputs, *paths))
+
+
+def analyze_retina(
+    octa: Source,
+    spacing_um: Sequence[float] | None = None,
+    *,
+    models: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    precision: str = "exact",
+    threads: int | None = None,
+    memory_gib: float | None = None,
+    tile: int | Sequence[int] | None = None,
+    **options: Any,
+) -> Result:
+    """Analyse one eye, from a path or an array. See `RetinaPipeline` and its `run` for the keywords."""
+    with RetinaPipeline(models, device, precision, threads, memory_gib, tile) as pipeline:
+        return pipeline.run(octa, spacing_um, **options)

@@ -1,1 +1,0 @@
-"""The human retina: layers, vessels in 3D from a 2D network, and their measures."""

@@ -1,0 +1,52 @@
+"""Bring en-face images and depth slices to the brightness that the networks were trained on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from octa_rt.core.arrays import Array
+
+_NOISE, _BED = 0.08, 0.26
+"""On the scale from black to white."""
+_SHADING_UM = 45.0
+
+
+def display_range(image: Array) -> tuple[float, float]:
+    """The values of an en-face image that become black and white."""
+    black, white = np.percentile(image, (0.5, 99.5))
+    if white <= black:  # Vessels cover next to nothing.
+        white = image.max()
+    return float(black), float(white if white > black else black + 1)
+
+
+def normalised(image: Array) -> Array:
+    """An en-face image as float32 between 0 and 1."""
+    black, white = display_range(image)
+    return np.clip((image.astype(np.float32) - black) / np.float32(white - black), 0, 1)
+
+
+def slice_gains(slices: Array) -> Array:
+    """For each of the (slice, y, x) slices, the factor that makes its vessels as bright as most slices' are.
+
+    It is at most the paper's 2, so that a slice of noise stays dark.
+    """
+    from scipy import ndimage
+
+    sample = np.pad(slices[:, ::2, ::2], ((1, 1), (0, 0), (0, 0)))
+    peaks = (sample[1:-1] > sample[:-2]) & (sample[1:-1] >= sample[2:]) & (sample[1:-1] > _NOISE)
+    logs = np.log(sample[1:-1], out=np.zeros(peaks.shape, np.float32), where=peaks)
+    counts, sums = (ndimage.gaussian_filter1d(values.sum((1, 2), float), 2) for values in (peaks, logs))
+    # A slice with hardly any vessel keeps its brightness.
+    excess = (sums - counts * sums.sum() / max(counts.sum(), 1)) / (counts + 0.002 * peaks[0].size)
+    return np.asarray(np.exp(-excess).clip(1, 2), np.float32)
+
+
+def lateral_gains(projection: Array, pixel_um: Sequence[float]) -> Array:
+    """For each A-line, the factor that evens out the brightness around it in the normalised `projection`.
+
+    A slice lacks the context by which the network tells a shaded part of an en-face image from an empty one.
+    """
+    from scipy import ndimage
+
+    around = ndimage.gaussian_filter(projection, [_SHADING_UM / step for step in pixel_um])
+    return np.asarray(np.clip(_BED / np.maximum(around, _NOISE), 0.7, 1.4), np.float32)

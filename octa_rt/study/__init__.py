@@ -1,0 +1,1 @@
+"""Many results: batches, watching a folder, and statistics between groups."""

@@ -1,0 +1,125 @@
+"""The table that puts each scan in a group, as spreadsheets save it and people type it."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from octa_rt.core.errors import InputError
+from octa_rt.core.words import listed
+
+# In order of preference.
+_HEADINGS = {
+    "scan": ("scan", "result", "folder", "dir", "directory", "name", "file", "input", "path", "sample", "id"),
+    "group": ("group", "condition", "treatment", "genotype", "diagnosis", "cohort"),
+    "subject": ("subject", "animal", "mouse", "rat", "patient", "participant"),
+}
+_MOST_BYTES = 2**24
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\xad\u200b\u200e\u200f\u2060\ufeff]")
+
+
+@dataclass(frozen=True)
+class Member:
+    line: int
+    scan: str
+    group: str
+
+    subject: str | None
+    """None if the table has no such column."""
+
+
+@dataclass(frozen=True)
+class Groups:
+    members: list[Member]
+    unused_columns: list[str]
+
+
+def read_groups(path: Path) -> Groups:
+    """Needs the columns scan and group, and takes subject. Rows above the header, and empty ones, are skipped."""
+    header, columns, rows = _table(path)
+    members = []
+    for line, row in rows:
+        if not any(row) or row == header or (row[0].startswith("#") and not any(row[1:])):
+            continue
+        where = f"Line {line} of {path.name}"
+        if any(row[len(header) :]):
+            raise InputError(f"{where} has more cells than the header. Put names with separators in quotes.")
+        cells = {role: row[at] if at < len(row) else "" for role, at in columns.items()}
+        for role, cell in cells.items():
+            if not cell:
+                raise InputError(f"{where} has no {role}. Fill it in, or remove the line.")
+        members.append(Member(line, cells["scan"], cells["group"], cells.get("subject")))
+    if not members:
+        raise InputError(f"{path.name} has a header but no scans.")
+    _check_spelling(members, "group", path)
+    _check_spelling(members, "subject", path)
+    return Groups(members, [name for at, name in enumerate(header) if name and at not in columns.values()])
+
+
+def tidy(text: str) -> str:
+    """Without the differences that nobody sees: kinds and runs of space, and how accents are composed."""
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+
+
+def _table(path: Path) -> tuple[list[str], dict[str, int], list[tuple[int, list[str]]]]:
+    """The header, each role's column, and the numbered rows below. The separator is the one that gives a header."""
+    advice = "Save it as CSV in UTF-8, with a header such as scan,group or scan,group,subject."
+    if not path.is_file():
+        raise InputError(f"There is no groups table at {path}.")
+    if path.stat().st_size > _MOST_BYTES:
+        raise InputError(f"{path.name} is larger than {_MOST_BYTES >> 20} MiB, so it is no groups table.")
+    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    for separator in ",;\t|":
+        reader = csv.reader(
+            io.StringIO(str(text or ""), newline=None), delimiter=separator, skipinitialspace=True
+        )
+        try:
+            rows = [(reader.line_num, [tidy(cell) for cell in row]) for row in reader]
+        except csv.Error as error:
+            raise InputError(f"{path.name} is not a table ({error}). {advice}") from None
+        for at, (_, row) in enumerate(rows):
+            if columns := _columns(row, path):
+                return row, columns, rows[at + 1 :]
+    raise InputError(f"{path.name} has no header with the columns scan and group. {advice}")
+
+
+def _columns(row: Sequence[str], path: Path) -> dict[str, int]:
+    """Empty unless `row` is the header. "Scan ID", "scan_name" and "Scans" all mean scan."""
+    names = [
+        re.sub(r"(?<=\w)(s|id|name|no|number)$", "", re.sub(r"[\W_]", "", cell.casefold())) for cell in row
+    ]
+    found = {
+        role: next((heading for heading in headings if heading in names), None)
+        for role, headings in _HEADINGS.items()
+    }
+    found["scan"] = found["scan"] or found["subject"]
+    if not (found["scan"] and found["group"]):
+        return {}
+    for role, heading in found.items():
+        rivals = [cell for cell, name in zip(row, names, strict=True) if name == heading]
+        if role == "group" and heading != role:
+            rivals = [cell for cell, name in zip(row, names, strict=True) if name in _HEADINGS[role]]
+        if len(rivals) > 1:
+            raise InputError(
+                f"In {path.name}, the columns {listed(map(repr, rivals))} could each be the {role}. "
+                f"Let just one be called {role}."
+            )
+    return {role: names.index(heading) for role, heading in found.items() if heading}
+
+
+def _check_spelling(members: Sequence[Member], role: str, path: Path) -> None:
+    """ "WT" and "wt" may be a slip, but the genotypes "Aa" and "aa" are not."""
+    first: dict[str, Member] = {}
+    for member in members:
+        name = getattr(member, role) or ""
+        other = first.setdefault(name.casefold(), member)
+        if (getattr(other, role) or "") != name:
+            raise InputError(
+                f"{path.name} has the {role} {getattr(other, role)!r} on line {other.line} and {name!r} on line "
+                f"{member.line}. Spell them alike, or more differently if they are two."
+            )

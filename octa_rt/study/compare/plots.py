@@ -1,0 +1,80 @@
+"""Every unit as a dot, so that the reader sees what a p-value rests on."""
+
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from octa_rt.core.words import label, shown
+from octa_rt.output.report.drawing import figure
+from octa_rt.study.compare.study import Comparison
+
+# Okabe and Ito's, which all eyes tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+
+
+def plot_measures(comparison: Comparison, path: Path) -> None:
+    count = len(comparison.measures)
+    width = max(2.3, 0.7 * len(comparison.groups) + 0.6)
+    columns = min(count, max(int(12 / width), 1))
+    rows = -(-count // columns)
+    # Fixed margins, since fitting them to dozens of plots takes many seconds.
+    with figure(path, width * columns, 2.4 * rows, layout="none") as canvas:
+        for index, measure in enumerate(comparison.measures):
+            row, column = divmod(index, columns)
+            left, bottom = (column + 0.62 / width) / columns, 1 - (row + 0.85) / rows
+            axes = canvas.add_axes((left, bottom, (1 - 0.75 / width) / columns, 0.59 / rows))
+            _strips(axes, comparison, measure)
+
+
+def plot_regression(comparison: Comparison, path: Path) -> None:
+    pairs = list(dict.fromkeys((row["y"], row["x"]) for row in comparison.regression))
+    with figure(path, 4.2 * len(pairs), 3.6) as canvas:
+        for index, (y, x) in enumerate(pairs, 1):
+            axes = canvas.add_subplot(1, len(pairs), index, xlabel=label(x), ylabel=label(y))
+            dots = [
+                axes.plot(
+                    comparison.column(x, group), comparison.column(y, group), "o", color=_colour(place)
+                )[0]
+                for place, group in enumerate(comparison.groups)
+            ]
+            axes.locator_params(nbins=5)
+            axes.legend(dots, comparison.groups, frameon=False)
+            for row in comparison.regression:
+                if (row["y"], row["group"]) == (y, "") and np.isfinite(row["slope"]):
+                    span = np.array([np.nanmin(comparison.column(x)), np.nanmax(comparison.column(x))])
+                    axes.plot(span, row["intercept"] + row["slope"] * span, "k", lw=1)
+                    axes.set_title(
+                        f"slope {shown(row['slope'])}, R² {row['r_squared']:.2f}, p {shown(row['p'], 2)}"
+                    )
+
+
+def _strips(axes: Axes, comparison: Comparison, measure: str) -> None:
+    """The dots of each group, with its mean and standard deviation."""
+    columns = [comparison.column(measure, group) for group in comparison.groups]
+    if comparison.paired:
+        axes.plot(np.array(columns), color="#c3cad3", lw=0.7)
+    for place, values in enumerate(columns):
+        values = values[np.isfinite(values)]
+        spread = 0 if comparison.paired else 0.4 * ((np.arange(len(values)) * 0.618 + 0.5) % 1 - 0.5)
+        axes.plot(
+            np.full(len(values), place) + spread, values, "o", ms=4, alpha=0.8, mew=0, color=_colour(place)
+        )
+        if len(values) > 1:
+            axes.errorbar(place + 0.3, values.mean(), values.std(ddof=1), fmt="_", color="k", lw=1, ms=7)
+    names = [textwrap.fill(group, 11, max_lines=2, placeholder="…") for group in comparison.groups]
+    axes.set_xticks(range(len(names)), names, fontsize=8)
+    axes.set_xlim(-0.5, len(names) - 0.4)
+    axes.yaxis.set_major_locator(MaxNLocator(4))
+    axes.ticklabel_format(axis="y", useOffset=False)
+    tests = [row["p_corrected"] for row in comparison.statistics if row["measure"] == measure]
+    title = textwrap.fill(label(measure), 26, max_lines=2, placeholder="…")
+    if known := [p for p in tests if np.isfinite(p)]:
+        title += f"\n{'least ' * (len(tests) > 1)}corrected p {shown(min(known), 2)}"
+    axes.set_title(title, fontsize=8.5, y=1, weight="bold" if min(known, default=1) < 0.05 else None)
+
+
+def _colour(place: int) -> str:
+    return _COLOURS[place % len(_COLOURS)]

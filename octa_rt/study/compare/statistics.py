@@ -1,0 +1,94 @@
+"""Tests between two groups, their correction for multiplicity, and a straight-line fit. NaN is no value."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from octa_rt.core.arrays import Array
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Of group b from group a."""
+
+    n_a: int
+    n_b: int
+    mean_a: float
+    mean_b: float
+    sd_a: float
+    sd_b: float
+    difference: float
+    ci95_low: float = math.nan
+    ci95_high: float = math.nan
+    t: float = math.nan
+    df: float = math.nan
+    p: float = math.nan
+    cohens_d: float = math.nan
+    hedges_g: float = math.nan
+
+
+@dataclass(frozen=True)
+class Line:
+    n: int
+    slope: float = math.nan
+    intercept: float = math.nan
+    r: float = math.nan
+    r_squared: float = math.nan
+    p: float = math.nan
+
+
+def difference(a: Array, b: Array, *, paired: bool = False) -> Difference:
+    """Welch's t-test, or the paired one. The effect is in pooled standard deviations, or in the differences' own.
+
+    There is no test with fewer than two values in a group, or where nothing varies.
+    """
+    keep_a, keep_b = np.isfinite(a), np.isfinite(b)
+    a, b = (a[keep_a & keep_b], b[keep_a & keep_b]) if paired else (a[keep_a], b[keep_b])
+    (mean_a, sd_a), (mean_b, sd_b) = _mean_and_sd(a), _mean_and_sd(b)
+    change = mean_b - mean_a
+    described = (len(a), len(b), mean_a, mean_b, sd_a, sd_b, change)
+    if min(len(a), len(b)) < 2:
+        return Difference(*described)
+    if paired:
+        freedom, sd = len(a) - 1, _mean_and_sd(b - a)[1]
+    else:
+        freedom = len(a) + len(b) - 2
+        sd = math.sqrt(((len(a) - 1) * sd_a**2 + (len(b) - 1) * sd_b**2) / freedom)
+    if sd <= 1e-12 * max(abs(mean_a), abs(mean_b)):
+        return Difference(*described)
+    # From the moments, since SciPy's tests warn when one group is constant, as counts can be.
+    if paired:
+        error, df = sd / math.sqrt(len(a)), float(freedom)
+    else:
+        share_a, share_b = sd_a**2 / len(a), sd_b**2 / len(b)
+        error = math.sqrt(share_a + share_b)
+        df = error**4 / (share_a**2 / (len(a) - 1) + share_b**2 / (len(b) - 1))
+    t, margin = change / error, error * float(stats.t.isf(0.025, df))
+    p, d = 2 * float(stats.t.sf(abs(t), df)), change / sd
+    return Difference(
+        *described, change - margin, change + margin, t, df, p, d, d * (1 - 3 / (4 * freedom - 1))
+    )
+
+
+def holm(p: Array) -> Array:
+    """Holm's (1979) step-down correction, over the tests that have a p-value."""
+    order = np.argsort(p)[: np.isfinite(p).sum()]
+    corrected = np.full(len(p), np.nan)
+    corrected[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)), 1)
+    return corrected
+
+
+def fit_line(x: Array, y: Array) -> Line:
+    keep = np.isfinite(x) & np.isfinite(y)
+    x, y = x[keep], y[keep]
+    if len(x) < 3 or np.ptp(x) == 0 or np.ptp(y) == 0:
+        return Line(len(x))
+    fit = stats.linregress(x, y)
+    return Line(len(x), *map(float, (fit.slope, fit.intercept, fit.rvalue, fit.rvalue**2, fit.pvalue)))
+
+
+def _mean_and_sd(values: Array) -> tuple[float, float]:
+    mean = float(values.mean()) if len(values) else math.nan
+    return mean, float(values.std(ddof=1)) if len(values) > 1 else math.nan

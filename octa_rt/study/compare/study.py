@@ -1,0 +1,195 @@
+"""From results and a table of groups to a test of each measure."""
+
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.words import counted, listed
+from octa_rt.output.report.numbers import measures_of
+from octa_rt.study.compare.groups import read_groups
+from octa_rt.study.compare.scans import Scan, corrected, differences, find_results, match
+from octa_rt.study.compare.statistics import difference, fit_line, holm
+
+Row = dict[str, Any]
+AnyPath = str | os.PathLike[str]
+
+_MOST_GROUPS = 12
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Each list of rows is saved as the CSV file of its name. NaN is an empty value."""
+
+    statistics: list[Row]
+    """A row for each measure and pair of groups."""
+
+    regression: list[Row]
+    """Each 3D density on its 2D one, over all units and within each group."""
+
+    values: list[Row]
+    """A row for each unit, with the values that were tested."""
+
+    groups: list[str]
+    measures: list[str]
+
+    unit: str
+    """Either "scan" or "subject"."""
+
+    paired: bool
+    notes: list[str]
+    scans: list[Scan]
+
+    def column(self, measure: str, group: str | None = None) -> Array:
+        """The units' values, in one group or in all."""
+        return _column(self.values, measure, group)
+
+    def save(self, directory: AnyPath, overwrite: bool = False) -> None:
+        """Write the tables, the plots and report.html, whole or not at all."""
+        import_module("octa_rt.study.compare.output").write_comparison(self, Path(directory), overwrite)
+
+
+def compare_groups(
+    directories: AnyPath | Iterable[AnyPath],
+    groups: AnyPath,
+    *,
+    measures: Sequence[str] | None = None,
+    paired: bool = False,
+    allow_mixed: bool = False,
+    automatic: bool = False,
+) -> Comparison:
+    """Compare saved results between the groups that the CSV file `groups` puts them in.
+
+    directories  result folders, or folders of them
+    measures     keys of summary.json; by default all its measures
+    paired       each subject was scanned in every group
+    allow_mixed  accept results made with different models, precision or settings
+    automatic    ignore the corrections made in a review
+    """
+    table, given = (
+        read_groups(Path(groups)),
+        [directories] if isinstance(directories, str | os.PathLike) else directories,
+    )
+    results = find_results(map(Path, given))
+    scans = match(table.members, results, Path(groups))
+    scans = scans if automatic else list(map(corrected, scans))
+    if (mixed := differences(scans)) and not allow_mixed:
+        raise InputError(
+            f"These results were not made alike, which could pass for a difference between groups. {' '.join(mixed)} "
+            "Analyse them again in one way, or give --allow-mixed (allow_mixed=True in Python)."
+        )
+    names = list(dict.fromkeys(scan.member.group for scan in scans))
+    if not 2 <= len(names) <= _MOST_GROUPS:
+        raise InputError(f"A comparison takes 2 to {_MOST_GROUPS} groups, but the table has {len(names)}.")
+    unit = "scan" if scans[0].member.subject is None else "subject"
+    chosen = _measures(scans, measures)
+    values = _units(scans, names, chosen, unit, paired)
+    statistics = [
+        {"measure": measure, "group_a": a, "group_b": b}
+        | asdict(difference(_column(values, measure, a), _column(values, measure, b), paired=paired))
+        for measure in chosen
+        for a, b in itertools.combinations(names, 2)
+    ]
+    for row, p in zip(statistics, holm(np.array([row["p"] for row in statistics])).tolist(), strict=True):
+        row["p_corrected"] = p
+    regression = [
+        {"y": y, "x": x, "group": group or ""}
+        | asdict(fit_line(_column(values, x, group), _column(values, y, group)))
+        for y, x in _density_pairs(chosen)
+        # Both visits of a subject are not two independent points.
+        for group in ([] if paired else [None]) + names
+    ]
+    notes = [f"Not made alike. {sentence}" for sentence in mixed]
+    notes += _notes(scans, set(results), table.unused_columns, values, unit)
+    return Comparison(statistics, regression, values, names, chosen, unit, paired, notes, scans)
+
+
+def _column(values: Iterable[Row], measure: str, group: str | None) -> Array:
+    return np.array([row[measure] for row in values if group in (None, row["group"])], float)
+
+
+def _measures(scans: Sequence[Scan], wanted: Sequence[str] | None) -> list[str]:
+    items = (item for scan in scans for item in measures_of(scan.summary).items())
+    known = list(dict.fromkeys(key for key, value in items if value is not None))
+    if unknown := [name for name in wanted or () if name not in known]:
+        raise InputError(f"These results have no measure {unknown[0]!r}. They have {', '.join(known)}.")
+    return list(dict.fromkeys(wanted or known))
+
+
+def _units(
+    scans: Sequence[Scan], groups: list[str], measures: list[str], unit: str, paired: bool
+) -> list[Row]:
+    """A subject's scans in a group count once, by their mean. Paired, every group has its subjects in one order."""
+    members: defaultdict[str, defaultdict[str, list[Scan]]] = defaultdict(lambda: defaultdict(list))
+    for scan in scans:
+        members[scan.member.subject or scan.member.scan][scan.member.group].append(scan)
+    if paired and unit != "subject":
+        raise InputError("A paired comparison needs a column subject in the groups table.")
+    for name, own in members.items():
+        if paired and len(own) < len(groups):
+            raise InputError(
+                f"The subject {name!r} is only in {listed(own)}. Paired, each must be in every group."
+            )
+        if not paired and len(own) > 1:
+            raise InputError(
+                f"The subject {name!r} is in {listed(own)}. If it is one subject, give --paired (paired=True in "
+                "Python). If not, give each its own name."
+            )
+
+    def mean(own: list[Scan], measure: str) -> float:
+        known = [value for scan in own if (value := scan.summary.get(measure)) is not None]
+        return float(np.mean(known)) if known else np.nan
+
+    return [
+        {unit: name, "group": group, "n_scans": len(own[group])}
+        | {key: mean(own[group], key) for key in measures}
+        for group in groups
+        for name, own in members.items()
+        if group in own
+    ]
+
+
+def _density_pairs(measures: Sequence[str]) -> list[tuple[str, str]]:
+    """Each 3D density with its 2D one. A retina has its own, and a cortex the share of A-lines that meet a vessel."""
+    pairs = [
+        (key, key.replace("3d", "2d")) for key in measures if "3d" in key and not key.startswith("etdrs")
+    ]
+    pairs = pairs or [("vessel_volume_fraction", "vessel_area_fraction")]
+    return [pair for pair in pairs if set(pair) <= set(measures)]
+
+
+def _notes(
+    scans: Sequence[Scan], found: set[Path], unused: list[str], values: list[Row], unit: str
+) -> list[str]:
+    notes = []
+    if left_out := sorted(folder.name for folder in found - {scan.folder for scan in scans}):
+        notes.append(f"Left out, since the table does not name them: {', '.join(left_out)}.")
+    if unused and unit == "scan":
+        notes.append(
+            f"Each scan counts as independent. If {' or '.join(unused)} names the subject, call it subject."
+        )
+    if reviewed := sum("review" in scan.summary for scan in scans):
+        notes.append(
+            f"The results corrected in a review were used for {reviewed} of {counted(len(scans), 'scan')}."
+        )
+    if np.ptp(np.log([scan.summary["spacing_um"] for scan in scans]), axis=0).max() > 0.15:
+        notes.append("The scans' voxel sizes differ by more than 15%, which changes diameters and densities.")
+    if len({scan.summary.get("lateral_scale", {}).get("axial_length_mm") is None for scan in scans}) > 1:
+        notes.append("Only some eyes were corrected for their axial length, which changes lengths and areas.")
+    if len({scan.summary["versions"]["octa_rt"] for scan in scans}) > 1:
+        notes.append("The results were made by different versions of octa_rt.")
+    sizes = [row["group"] for row in values]
+    notes += [
+        f"The group {name} has one {unit}, so it cannot be tested."
+        for name in sizes
+        if sizes.count(name) == 1
+    ]
+    return notes

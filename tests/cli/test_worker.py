@@ -1,0 +1,150 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import octa_rt
+from octa_rt.simulate import simulate_scan
+
+SPACING_UM = [3, 1.5, 1.5]
+
+
+class Host:
+    def __init__(self, process):
+        self.process = process
+
+    def send(self, *messages):
+        lines = [line if isinstance(line, bytes) else json.dumps(line).encode() for line in messages]
+        self.process.stdin.write(b"\n".join(lines) + b"\n")
+        self.process.stdin.flush()
+
+    def receive(self):
+        return json.loads(self.process.stdout.readline())
+
+    def outcome(self):
+        self.progress = []
+        while (message := self.receive())["type"] == "progress":
+            self.progress.append(message)
+        return message
+
+
+def command(models):
+    return [sys.executable, "-m", "octa_rt", "worker", "--models", str(models), "--device", "cpu"]
+
+
+@pytest.fixture(scope="module")
+def host(tiny_models):
+    with subprocess.Popen(command(tiny_models), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        host = Host(process)
+        ready = {"type": "ready", "protocol": 1, "version": octa_rt.__version__}
+        assert host.receive() == ready | {"device": "cpu", "why_not_cuda": None}
+        yield host
+        process.stdin.close()
+        assert (process.stdout.read(), process.wait()) == (b"", 0)
+
+
+@pytest.fixture(scope="module")
+def scan():
+    return simulate_scan((32, 48, 48), SPACING_UM).scan
+
+
+def job(name, **fields):
+    return {"type": "job", "id": name, "spacing_um": SPACING_UM, **fields}
+
+
+def test_a_mapped_array_gives_the_library_s_result(host, scan, tmp_path, tiny_models):
+    stored = scan.transpose(1, 0, 2)
+    content = b"header.." + stored.tobytes() + b"spare room"
+    (tmp_path / "数据.bin").write_bytes(content)
+    array = {"path": str(tmp_path / "数据.bin"), "shape": stored.shape, "dtype": "float32", "offset": 8}
+    host.send(
+        job(
+            "a", array=array, axes="yzx", roi=[[2, None], [0, 40], [None, None]], output=str(tmp_path / "out")
+        )
+    )
+    reply = host.outcome()
+    expected = octa_rt.analyze(scan, SPACING_UM, models=tiny_models, device="cpu")
+    saved = octa_rt.load_result(tmp_path / "out")
+    assert (reply["type"], reply["id"], reply["summary"]) == ("result", "a", saved.summary)
+    assert_array_equal(saved.mask, expected.mask[2:, :40])
+    assert {message["stage"] for message in host.progress} >= {"read", "enhvess", "write"}
+    assert all(message["id"] == "a" and 0 <= message["fraction"] <= 1 for message in host.progress)
+    assert (tmp_path / "数据.bin").read_bytes() == content
+
+
+def test_the_worker_outlives_bad_lines_and_bad_jobs(host, scan, tmp_path):
+    path = str(tmp_path / "scan.npy")
+    np.save(path, scan)
+    for message, name, text in [
+        (b"{not json", None, "not JSON"),
+        (b"\xff\xfe\xfd", None, "not JSON"),
+        (b"[" * 100_000, None, "not JSON"),
+        ([1], None, '"id"'),
+        ({"type": "jump", "id": 1}, 1, '"type"'),
+        (job(2), 2, '"input"'),
+        (job(3, input=7), 3, '"input" cannot be 7'),
+        (job(3, input=path, output=""), 3, '"output" cannot be ""'),
+        (job(4, input=path, colour="red"), 4, "no field colour"),
+        (job(5, input=path + "x"), 5, "does not exist"),
+        (job(6, input=path, spacing_um=[1, 2]), 6, "three numbers"),
+        (job(7, array={"path": path, "shape": [999] * 3, "dtype": "uint8"}), 7, "997,002,999 bytes"),
+        (job(8, array={"path": path, "shape": [2] * 3, "dtype": "object"}), 8, "real numbers"),
+        (job(10, input=path, exports=["pdf"]), 10, "xlsx"),
+        (job(9, input=path, output=path), 9, "is a file"),
+    ]:
+        host.send(message)
+        reply = host.outcome()
+        assert (reply["type"], reply["id"], reply["kind"]) == ("error", name, "input")
+        assert text in reply["message"]
+    host.send({"type": "cancel", "id": "unknown"}, b"", job(2, input=path))
+    assert host.outcome()["summary"]["n_segments"] > 0
+
+
+def test_running_and_waiting_jobs_can_be_cancelled(host, scan, tmp_path):
+    np.save(tmp_path / "large.npy", np.tile(scan, (4, 8, 8)))
+    jobs = [job(name, input=str(tmp_path / "large.npy"), output=str(tmp_path / name)) for name in "ab"]
+    host.send(*jobs)
+    while host.receive()["stage"] != "preprocess":
+        pass
+    host.send(jobs[0], {"type": "cancel", "id": "b"}, {"type": "cancel", "id": "a"})
+    replies = [host.outcome() for _ in range(3)]
+    assert [(reply["id"], reply["kind"]) for reply in replies] == [
+        (None, "input"),
+        ("a", "cancelled"),
+        ("b", "cancelled"),
+    ]
+    assert [path.name for path in tmp_path.iterdir()] == ["large.npy"]
+
+
+def test_jobs_are_finished_after_the_input_ends_and_the_host_leaves(scan, tmp_path, tiny_models):
+    np.save(tmp_path / "scan.npy", scan)
+    with subprocess.Popen(command(tiny_models), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        Host(process).send(job(1, input=str(tmp_path / "scan.npy"), output=str(tmp_path / "out")))
+    assert process.returncode == 0
+    assert octa_rt.load_result(tmp_path / "out").mask.any()
+
+
+def test_a_worker_that_cannot_start_says_why(tmp_path):
+    done = subprocess.run(command(tmp_path), input=b"", capture_output=True)
+    assert done.returncode == 2
+    assert "manifest" in json.loads(done.stdout)["message"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the example's system.hpp is for POSIX")
+@pytest.mark.skipif(not shutil.which("c++") and "CI" not in os.environ, reason="no C++ compiler")
+def test_the_cpp_client(tmp_path, tiny_models):
+    source, output = Path(__file__).parents[2] / "docs/client/client.cpp", tmp_path / 'ä "out"'
+    subprocess.run(
+        ["c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", source, "-o", tmp_path / "client"], check=True
+    )
+    shown = subprocess.check_output([tmp_path / "client", output, *command(tiny_models)], text=True)
+    result = octa_rt.load_result(output)
+    assert result.mask[20, 32].all()
+    assert "error: The file" in shown and "progress enhvess" in shown
+    assert f"result: {result.summary['n_segments']} segments" in shown

@@ -1,0 +1,90 @@
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import tifffile
+
+import octa_rt
+from octa_rt.cli.main import main
+from octa_rt.study.batch.task import Recipe
+from octa_rt.study.batch.watch import Watcher
+
+
+@pytest.fixture
+def look(tmp_path, tiny_models, monkeypatch):
+    """Lets some seconds pass on the watcher's clock, then looks once. Returns each folder's outcome."""
+    (tmp_path / "in").mkdir(exist_ok=True)
+    recipe = Recipe({"models": tiny_models, "device": "cpu"}, {"spacing_um": (3, 1.5, 1.5), "axes": "zyx"})
+    now = [0.0]
+    with octa_rt.Pipeline(**recipe.pipeline) as pipeline:
+        watcher = Watcher(pipeline, tmp_path / "in", tmp_path / "in/out", recipe, settle_s=5)
+
+        def look(seconds):
+            now[0] += seconds
+            with monkeypatch.context() as patch:
+                patch.setattr(time, "monotonic", lambda: now[0])
+                return {outcome.task.folder.name: outcome.status for outcome in watcher.look()}
+
+        yield look
+
+
+def test_scans_are_left_alone_while_they_grow(tmp_path, scans, look):
+    (tmp_path / "in/slices").mkdir()
+    (tmp_path / "in/notes.txt").write_text("stray")
+    for start in (0, 16):
+        for number in range(start, start + 16):
+            tifffile.imwrite(tmp_path / "in/pages.tif", scans[0][number], append=True)
+            tifffile.imwrite(tmp_path / f"in/slices/{number}.tif", scans[0][number])
+        assert look(0) == look(4) == {}
+    assert look(2) == {"pages": "done", "slices": "done"}
+    assert look(100) == look(100) == {}
+    for name in ("pages", "slices"):
+        assert octa_rt.load_result(tmp_path / "in/out" / name).mask.shape == scans[0].shape
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS does not tell how a file was opened")
+def test_a_file_that_is_open_for_writing_waits_however_long_the_pause(tmp_path, files, look):
+    with files[0].open("r+b"):
+        look(0)
+        assert look(100) == {"scan 1": "done", "scan 2": "done"}
+    assert look(0) == {"scan 0": "done"}
+
+
+def test_a_damaged_file_is_reported_once_and_tried_again_when_it_changes(tmp_path, scans, look):
+    path = tmp_path / "in/scan.tif"
+    path.write_bytes(b"II*\0 and no more")
+    assert [look(0), look(6), look(1000)] == [{}, {"scan": "failed"}, {}]
+    tifffile.imwrite(path, scans[0])
+    assert [look(0), look(6)] == [{}, {"scan": "done"}]
+
+
+def test_a_name_that_is_used_again_loses_no_result(tmp_path, scans, look):
+    for name, scan, folder in zip(("a.tif", "a.tif", "a.tiff"), scans, ("a", "a", "a_tiff"), strict=True):
+        tifffile.imwrite(tmp_path / "in" / name, scan)
+        assert [look(0), look(6)] == [{}, {folder: "done"}]
+    results = [octa_rt.load_result(tmp_path / "in/out" / name) for name in ("superseded/a-1", "a", "a_tiff")]
+    assert len({result.summary["total_length_um"] for result in results}) == 3
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_the_command_resumes_after_a_restart(tmp_path, files, options, cohort, wait_for, capsys):
+    late = files[2].rename(tmp_path / "late.tif")
+    arguments = ["watch", str(tmp_path / "in"), *options, "--settle", "0.1", "--overwrite"]
+    with subprocess.Popen([sys.executable, "-m", "octa_rt", *arguments]) as watch:
+        try:
+            wait_for(
+                lambda: (
+                    watch.poll() is not None
+                    or ((tmp_path / "out/cohort.csv").exists() and len(cohort()) == 2)
+                )
+            )
+            watch.send_signal(signal.SIGINT)
+            assert watch.wait(30) == 0
+        finally:
+            watch.kill()
+    late.rename(files[2])
+    assert main([*arguments, "--once"]) == 0
+    assert capsys.readouterr().out.count("skipped") == 2
+    assert [row["status"] for row in cohort().values()] == ["done"] * 3

@@ -1,0 +1,42 @@
+import pytest
+
+from octa_rt import InputError
+from octa_rt.study.compare.groups import read_groups
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        'scan,group,subject\n007,"wild, 5 µg",Jörg\nb 2,Ä,NA\n',
+        "sep=;\r\nStudy of May;;\r\n\r\nScan ID;Group;Animal;;\r\n007;wild, 5 µg;Jörg;;\r\n;;;;\r\nb 2;Ä;NA;;",
+        "mouse_id\tage\tgroups \tfolder\rJörg\t3\twild,\xa05 µg\t 007\r# left out\rNA\t\tÄ\tb  2\r",
+        '"scan", "group", "subject"\n"007", "wild, 5 µg", "Jörg"\n"b 2", "Ä", "NA"\n\n\n',
+    ],
+)
+def test_tables_as_they_are_saved_and_typed(table, text, encoding):
+    members = read_groups(table(text, encoding)).members
+    assert [(m.scan, m.group, m.subject) for m in members] == [
+        ("007", "wild, 5 µg", "Jörg"),
+        ("b 2", "Ä", "NA"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no header"),
+        ("a,control\nb,treated\n", "no header with the columns scan and group"),
+        ("PK\x03\x04\x00\x00", "Save it as CSV"),
+        ("scan,group\n", "no scans"),
+        ("scan,group\na,x\nb,\n", "Line 3 of groups.csv has no group"),
+        ("scan,group,subject\na,x\n", "Line 2 of groups.csv has no subject"),
+        ("scan,group\na,x,y\n", "more cells"),
+        ("scan,group\na,WT\nb,wt\n", "'WT' on line 2 and 'wt' on line 3"),
+        ("scan,genotype,treatment\na,x,y\n", "could each be the group"),
+        ("scan,group,Group\na,x,y\n", "could each be the group"),
+    ],
+)
+def test_an_unclear_table_is_refused(table, text, message):
+    with pytest.raises(InputError, match=message):
+        read_groups(table(text))
