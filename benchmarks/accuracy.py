@@ -27,7 +27,7 @@ from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.job import Job
 from octa_rt.filters.median import median3
 from octa_rt.pipelines.cortex import Pipeline
-from octa_rt.segment.cortex import preprocess
+from octa_rt.segment.preparation import preprocess
 from octa_rt.simulate import load_cortex_graph
 from octa_rt.simulate.render import encode
 

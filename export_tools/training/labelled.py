@@ -15,7 +15,7 @@ from octa_rt.core.settings import Settings
 from octa_rt.filters.resample import resample
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.io.scan import load_scan
-from octa_rt.segment.cortex import preprocess
+from octa_rt.segment.preparation import preprocess
 
 
 def load_labelled(

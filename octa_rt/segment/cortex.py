@@ -10,11 +10,8 @@ from octa_rt.core.arrays import Array, Box, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.filters.components import remove_small
-from octa_rt.filters.contrast import tissue_contrast
 from octa_rt.filters.morphology import close, gaussian_radius, smooth
-from octa_rt.filters.normalise import looks_logarithmic, median_log
 from octa_rt.filters.resample import resample
-from octa_rt.filters.tissue import find_tissue
 from octa_rt.inference.host import Runner
 from octa_rt.inference.model_set import MANIFEST, ModelSet
 from octa_rt.inference.tiling import aligned
@@ -80,29 +77,6 @@ def working_shape(shape: Sequence[int], spacing_um: Spacing, models: ModelSet) -
         n if 1 / _SPACING_TOLERANCE <= ratio <= _SPACING_TOLERANCE else max(round(n * float(ratio)), 1)
         for n, ratio in zip(shape, ratios, strict=True)
     )
-
-
-def preprocess(
-    scan: Array, spacing_um: Spacing, scale: str | None, models: ModelSet, job: Job
-) -> tuple[Array, Array, dict[str, Any]]:
-    """The networks' input on their own grid, the scan's tissue, and what the summary should say of them."""
-    tissue, scale_source = find_tissue(scan, spacing_um, job), "given" if scale else "detected"
-    surface = min(int(np.median(tissue[0])), len(scan) - 1)
-    scale = scale or ("log" if looks_logarithmic(scan[surface:]) else "linear")
-    shape = working_shape(scan.shape, spacing_um, models)
-    steps = tuple(step * old / new for step, old, new in zip(spacing_um, scan.shape, shape, strict=True))
-    method, parameters = _split(models.preprocessing, "method")
-    record = {"method": method, "resampled_to_um": None if shape == scan.shape else steps}
-
-    def on_grid(volume: Array) -> Array:
-        return volume if volume.shape == shape else resample(volume, shape, job, average=True)
-
-    if method == "median_log":
-        # A median must span as much tissue as it did in training: on a coarser grid it would erase capillaries.
-        scan, facts = median_log(on_grid(scan), scale, job, **parameters)
-    else:
-        scan, facts = tissue_contrast(scan, tissue, spacing_um, scale, job)
-    return on_grid(scan), tissue, record | facts | {"scale": scale, "scale_source": scale_source}
 
 
 def map_back(

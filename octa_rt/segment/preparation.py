@@ -12,11 +12,15 @@ from octa_rt.core.arrays import Array, Box, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
+from octa_rt.filters.contrast import tissue_contrast
+from octa_rt.filters.normalise import looks_logarithmic, median_log
 from octa_rt.filters.padding import unpadded_box
 from octa_rt.filters.preview import make_preview
+from octa_rt.filters.resample import resample
+from octa_rt.filters.tissue import find_tissue
 from octa_rt.inference.host import packed
 from octa_rt.inference.model_set import ModelSet
-from octa_rt.segment import cortex as segmentation
+from octa_rt.segment.cortex import working_shape
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ def prepare(
     if min(boxes.extent(part)) <= 0:
         raise InputError("The ROI holds nothing but the zeros around the scan.")
     scan = np.ascontiguousarray(data[content])
-    scan, tissue, facts = segmentation.preprocess(scan, spacing_um, settings.scale, models, job)
+    scan, tissue, facts = preprocess(scan, spacing_um, settings.scale, models, job)
     scan = packed(scan, job)
 
     # Where the raw scan stays in memory anyway, its preview waits until the peak of memory has passed.
@@ -54,3 +58,27 @@ def prepare(
         preview = partial(np.asarray, preview())
     z, y, x = boxes.within(part, content)
     return scan, Prepared(roi, content, part, tissue[:, y, x] - z.start, preview, facts)
+
+
+def preprocess(
+    scan: Array, spacing_um: Spacing, scale: str | None, models: ModelSet, job: Job
+) -> tuple[Array, Array, dict[str, Any]]:
+    """The networks' input on their own grid, the scan's tissue, and what the summary should say of them."""
+    tissue, scale_source = find_tissue(scan, spacing_um, job), "given" if scale else "detected"
+    surface = min(int(np.median(tissue[0])), len(scan) - 1)
+    scale = scale or ("log" if looks_logarithmic(scan[surface:]) else "linear")
+    shape = working_shape(scan.shape, spacing_um, models)
+    steps = tuple(step * old / new for step, old, new in zip(spacing_um, scan.shape, shape, strict=True))
+    parameters = dict(models.preprocessing)
+    method = parameters.pop("method")
+    record = {"method": method, "resampled_to_um": None if shape == scan.shape else steps}
+
+    def on_grid(volume: Array) -> Array:
+        return volume if volume.shape == shape else resample(volume, shape, job, average=True)
+
+    if method == "median_log":
+        # A median must span as much tissue as it did in training: on a coarser grid it would erase capillaries.
+        scan, facts = median_log(on_grid(scan), scale, job, **parameters)
+    else:
+        scan, facts = tissue_contrast(scan, tissue, spacing_um, scale, job)
+    return on_grid(scan), tissue, record | facts | {"scale": scale, "scale_source": scale_source}
