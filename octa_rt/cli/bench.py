@@ -11,11 +11,14 @@ import sys
 import time
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from octa_rt.cli import options
 from octa_rt.cli.read_options import add_read_options, read_keywords
 from octa_rt.core.errors import InputError
+
+if TYPE_CHECKING:
+    from octa_rt.cli.benchmark.record import Record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +49,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    import msgspec
+
     from octa_rt.cli.benchmark import show
+    from octa_rt.cli.benchmark.record import read_records
 
     record_path = args.json or Path(time.strftime("bench-%Y%m%d-%H%M%S.json"))
     chart = args.chart or record_path.parent / f"{record_path.stem}.png"
@@ -63,17 +69,19 @@ def run(args: argparse.Namespace) -> int:
                 f"{path} cannot be written: it is an input or a folder, or its folder does not exist."
             )
     if args.compare:
-        records = show.read_records(args.compare)
+        records = read_records(args.compare)
     else:
         records = {"This computer": _measure(args, chart.parent)}
-        record_path.write_text(json.dumps(records["This computer"], indent=2) + "\n", encoding="utf-8")
+        record_path.write_text(
+            json.dumps(msgspec.to_builtins(records["This computer"]), indent=2) + "\n", encoding="utf-8"
+        )
     show.print_table(records)
     show.write_chart(records, chart)
     print(f"Wrote {chart}" if args.compare else f"Wrote {record_path} and {chart}")
     return 0
 
 
-def _measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+def _measure(args: argparse.Namespace, folder: Path) -> "Record":
     import tifffile
 
     from octa_rt.cli.benchmark.measure import measure
@@ -111,5 +119,5 @@ def _measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         record = measure(scan, scratch, configurations, keywords, args.repeats, announce)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    record["scan"]["name"] = args.scan.name if args.scan else "simulated scan"
+    record.scan.name = args.scan.name if args.scan else "simulated scan"
     return record

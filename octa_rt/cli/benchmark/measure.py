@@ -15,26 +15,25 @@ from typing import Any
 import numpy as np
 import psutil
 
+from octa_rt.cli.benchmark.record import Computer, Record, Scan, Timing
 from octa_rt.core.arrays import Array
 from octa_rt.core.job import thread_count
 from octa_rt.core.memory import GIB
 from octa_rt.inference import cuda
 from octa_rt.pipelines.cortex import Pipeline
 
-FORMAT_VERSION = 1
 
-
-def describe_computer() -> dict[str, Any]:
+def describe_computer() -> Computer:
     import cpuinfo
 
-    return {
-        "cpu": cpuinfo.get_cpu_info().get("brand_raw", platform.machine()),
-        "cores": thread_count(None),
-        "memory_gib": psutil.virtual_memory().total / GIB,
-        "gpu": None if cuda.cuda_problem() else cuda.gpu_name(),
-        "why_not_cuda": cuda.cuda_problem(),
-        "system": platform.platform(),
-    }
+    return Computer(
+        cpu=cpuinfo.get_cpu_info().get("brand_raw", platform.machine()),
+        cores=thread_count(None),
+        memory_gib=psutil.virtual_memory().total / GIB,
+        gpu=None if cuda.cuda_problem() else cuda.gpu_name(),
+        why_not_cuda=cuda.cuda_problem(),
+        system=platform.platform(),
+    )
 
 
 def measure(
@@ -44,28 +43,21 @@ def measure(
     keywords: Mapping[str, Any],
     repeats: int,
     announce: Callable[[str], object],
-) -> dict[str, Any]:
+) -> Record:
     """Run `scan` with each of `configurations`, the arguments of a `Pipeline`. The first gives the true mask.
 
     Each runs in a new process, so that its first run and its peak of memory owe nothing to the one before.
     """
-    rows: list[dict[str, Any]] = []
-    masks = []
+    rows, masks = [], []
     for configuration in configurations:
         announce(f"{configuration['device']} {configuration['precision']}")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             row, summary, mask = pool.submit(_time, scan, scratch, configuration, keywords, repeats).result()
         masks.append(mask)
         both, first, own = (int(np.bitwise_count(bits).sum()) for bits in (mask & masks[0], masks[0], mask))
-        rows.append(row | {"dice_with_exact": 2 * both / (first + own) if first + own else 1.0})
-    return {
-        "format_version": FORMAT_VERSION,
-        "computer": describe_computer(),
-        "versions": summary["versions"],
-        "scan": {key: summary[key] for key in ("shape", "spacing_um", "vessel_volume_fraction")},
-        "models": summary["models"]["name"],
-        "configurations": rows,
-    }
+        rows.append(Timing(**row, dice_with_exact=2 * both / (first + own) if first + own else 1.0))
+    described = Scan(summary["shape"], summary["spacing_um"], summary["vessel_volume_fraction"], scan.name)
+    return Record(1, describe_computer(), summary["versions"], described, summary["models"]["name"], rows)
 
 
 def _time(

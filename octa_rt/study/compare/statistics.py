@@ -8,6 +8,9 @@ from scipy import stats
 
 from octa_rt.core.arrays import Array
 
+_ROUNDING = 1e-12
+"""A standard deviation below this share of the mean is rounding error: nothing varies."""
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -56,20 +59,14 @@ def difference(a: Array, b: Array, *, paired: bool = False) -> Difference:
     else:
         freedom = len(a) + len(b) - 2
         sd = math.sqrt(((len(a) - 1) * sd_a**2 + (len(b) - 1) * sd_b**2) / freedom)
-    if sd <= 1e-12 * max(abs(mean_a), abs(mean_b)):
+    if sd <= _ROUNDING * max(abs(mean_a), abs(mean_b)):
         return Difference(*described)
-    # From the moments, since SciPy's tests warn when one group is constant, as counts can be.
-    if paired:
-        error, df = sd / math.sqrt(len(a)), float(freedom)
-    else:
-        share_a, share_b = sd_a**2 / len(a), sd_b**2 / len(b)
-        error = math.sqrt(share_a + share_b)
-        df = error**4 / (share_a**2 / (len(a) - 1) + share_b**2 / (len(b) - 1))
-    t, margin = change / error, error * float(stats.t.isf(0.025, df))
-    p, d = 2 * float(stats.t.sf(abs(t), df)), change / sd
-    return Difference(
-        *described, change - margin, change + margin, t, df, p, d, d * (1 - 3 / (4 * freedom - 1))
-    )
+    # A constant group, as counts can be, is moved to zero. Anywhere else SciPy warns of lost precision.
+    origin = (a if sd_a <= sd_b else b)[0]
+    test = stats.ttest_rel(b, a) if paired else stats.ttest_ind(b - origin, a - origin, equal_var=False)
+    low, high, t, df, p = map(float, (*test.confidence_interval(0.95), test.statistic, test.df, test.pvalue))
+    d = change / sd
+    return Difference(*described, low, high, t, df, p, d, d * (1 - 3 / (4 * freedom - 1)))
 
 
 def holm(p: Array) -> Array:
