@@ -1,7 +1,9 @@
 """Where compiled kernels are kept.
 
-numba uses the first folder that it can write to. Alone, it would ignore what `octa-rt doctor` compiled beside
-the package as soon as the install is read-only, or is run by another user than the one who installed it.
+This extends a part of numba that is not public, since `cache=True` does not do. It takes 0.25 s of processor time to
+load the first kernel, against 0.07 s here (numba 0.68). It raises where no
+folder is writable. And it reads only the first writable folder, so that it ignores what `octa-rt doctor` compiled
+beside the package as soon as the install is read-only.
 """
 
 import uuid
@@ -51,7 +53,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         return None if isinstance(self._own, caching.NullCache) else str(self._own.cache_path)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        # numba's own method first imports the whole compiler, and SciPy with it: a quarter of a small scan's time.
+        # numba's own method first imports the whole compiler, and SciPy with it.
         rtsys.initialize(target_context)  # The allocator is all that compiled code needs.
         for cache in (self._own, self._installed):
             with suppress(Exception):  # There is no such cache, or its file is damaged.

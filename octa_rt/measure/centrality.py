@@ -13,6 +13,11 @@ EXACT_NODES = 2500
 """A larger component is searched from `SOURCES` of its nodes only, so that the time grows in proportion."""
 
 SOURCES = 400
+"""The sampling error falls with the root of this number. Each result states its own."""
+_FEW_NODES = 200
+"""Up to so many, threads cost more than they save."""
+_DENSE_NODES = 300
+"""Up to so many, a dense eigensolver takes less time than importing SciPy's sparse one."""
 
 
 def centralities(count: int, ends: Array, job: Job) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -31,7 +36,7 @@ def centralities(count: int, ends: Array, job: Job) -> tuple[dict[str, Array], d
 
     ends_at, first = incidence(links, count)
     neighbours = links.ravel()[ends_at ^ 1]
-    pieces = np.array_split(sources, 16 if count > 200 else 1)
+    pieces = np.array_split(sources, 16 if count > _FEW_NODES else 1)
     sums = np.sum(job.map(lambda piece: _search_from(piece, neighbours, first), pieces), axis=0)
     mean, square = sums[:, :2].T / used, sums[:, 2:].T / used
     error = np.sqrt(np.maximum(square - mean**2, 0) / used * (1 - used / size))
@@ -56,7 +61,10 @@ def centralities(count: int, ends: Array, job: Job) -> tuple[dict[str, Array], d
 
 @kernel
 def _search_from(sources: Array, neighbours: Array, first: Array) -> Array:
-    """(nodes, 4) the sums over `sources` of the distance and the dependency (Brandes 2001), and of their squares."""
+    """(nodes, 4) the sums over `sources` of the distance and the dependency (Brandes 2001), and of their squares.
+
+    Node i's neighbours are `neighbours[first[i]:first[i + 1]]`, and distances count segments.
+    """
     count = len(first) - 1
     sums, queue = np.zeros((count, 4)), np.empty(count, np.int64)
     distance, paths, share = np.full(count, -1), np.zeros(count), np.zeros(count)
@@ -95,7 +103,7 @@ def _eigenvector(links: Array, roots: Array) -> Array:
     member = roots == np.argmax(np.bincount(roots))
     size = np.count_nonzero(member)
     a, b = (np.cumsum(member) - 1)[links[member[links[:, 0]]]].T
-    if size <= 300:
+    if size <= _DENSE_NODES:
         adjacency = np.zeros((size, size))
         adjacency[a, b] = adjacency[b, a] = 1
         vector = np.linalg.eigh(adjacency)[1][:, -1]

@@ -8,6 +8,9 @@ from octa_rt.core.job import Job
 from octa_rt.measure.tissue import Tissue
 
 _MOST_SAMPLES = 300_000
+"""Enough for the mean and the percentiles to a fraction of a voxel."""
+_RUN = 32
+"""The voxels that one vector instruction tests for being empty."""
 
 
 def vessel_distances(mask: Array, tissue: Tissue, job: Job) -> Array:
@@ -35,17 +38,17 @@ def vessel_distances(mask: Array, tissue: Tissue, job: Job) -> Array:
 
 @kernel
 def _along_rows(plane: Array, at: Array, spacing: float) -> Array:
-    """(len(at), rows) the squared distance from the columns `at` to the nearest vessel in each row."""
+    """(len(at), rows) µm² from the columns `at` to the nearest vessel in each row of a (rows, x) bool plane."""
     rows, width = plane.shape
     squares = np.full((len(at), rows), np.inf)
     hits = np.empty(width + 1, np.int64)
     for row in range(rows):
         count = 0
-        for start in range(0, width, 32):
-            block = plane[row, start : start + 32]
-            if len(block) == 32:
+        for start in range(0, width, _RUN):
+            block = plane[row, start : start + _RUN]
+            if len(block) == _RUN:
                 any_set = False
-                for k in range(32):
+                for k in range(_RUN):
                     any_set |= block[k]
                 if not any_set:
                     continue
@@ -62,7 +65,7 @@ def _along_rows(plane: Array, at: Array, spacing: float) -> Array:
 
 @kernel
 def _nearest(squares: Array, at: Array, spacing: float) -> Array:
-    """For each row, the least of `squares[j] + ((j - i) spacing)²` at each i in `at`.
+    """(rows, len(at)) the least of `squares[row, j] + ((j - i) spacing)²` at each i in `at`, in µm².
 
     The lower envelope of parabolas, after Felzenszwalb and Huttenlocher (2012).
     """

@@ -4,6 +4,9 @@ import numpy as np
 
 from octa_rt.core.arrays import Array, Spacing
 
+_FEWEST_BOXES = 4
+"""Along the longest side. Larger boxes all hold vessel, whatever the dimension."""
+
 
 def fractal_dimension(mask: Array, spacing_um: Spacing) -> float:
     """The slope of log(boxes that hold vessel) over log(boxes per µm), or NaN if the mask is too small for one.
@@ -24,7 +27,7 @@ def fractal_dimension(mask: Array, spacing_um: Spacing) -> float:
             while edges[axis] * np.sqrt(2) < size:
                 boxes = _halved(boxes, axis)
                 edges[axis] *= 2
-        if boxes.shape[longest] < 4:
+        if boxes.shape[longest] < _FEWEST_BOXES:
             break
         # Counting the boxes along the longest side allows for the last one, which is partly outside.
         across.append(boxes.shape[longest])

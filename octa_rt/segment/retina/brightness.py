@@ -6,14 +6,23 @@ import numpy as np
 
 from octa_rt.core.arrays import Array
 
-_NOISE, _BED = 0.08, 0.26
-"""On the scale from black to white."""
+_NOISE, _CAPILLARY_BED = 0.08, 0.26
+"""Their usual brightness in the training images, on the scale from black to white."""
 _SHADING_UM = 45.0
+"""The sigma over which brightness counts as shading: wider than the gaps between capillaries."""
+_DISPLAY_PERCENTILES = (0.5, 99.5)
+"""Black and white leave out the few pixels that would otherwise decide them."""
+_MOST_SLICE_GAIN = 2
+"""The paper's fixed factor. Any more would turn a slice of noise into vessels."""
+_FEW_PEAKS = 0.002
+"""A slice with peaks in fewer than about this share of its A-lines has no vessels to judge by, and is left alone."""
+_LATERAL_GAINS = (0.7, 1.4)
+"""The least and the most: enough for shading, and too little to fill an avascular zone."""
 
 
 def display_range(image: Array) -> tuple[float, float]:
     """The values of an en-face image that become black and white."""
-    black, white = np.percentile(image, (0.5, 99.5))
+    black, white = np.percentile(image, _DISPLAY_PERCENTILES)
     if white <= black:  # Vessels cover next to nothing.
         white = image.max()
     return float(black), float(white if white > black else black + 1)
@@ -26,19 +35,15 @@ def normalised(image: Array) -> Array:
 
 
 def slice_gains(slices: Array) -> Array:
-    """For each of the (slice, y, x) slices, the factor that makes its vessels as bright as most slices' are.
-
-    It is at most the paper's 2, so that a slice of noise stays dark.
-    """
+    """For each of the (slice, y, x) slices, the factor that makes its vessels as bright as most slices' are."""
     from scipy import ndimage
 
     sample = np.pad(slices[:, ::2, ::2], ((1, 1), (0, 0), (0, 0)))
     peaks = (sample[1:-1] > sample[:-2]) & (sample[1:-1] >= sample[2:]) & (sample[1:-1] > _NOISE)
     logs = np.log(sample[1:-1], out=np.zeros(peaks.shape, np.float32), where=peaks)
     counts, sums = (ndimage.gaussian_filter1d(values.sum((1, 2), float), 2) for values in (peaks, logs))
-    # A slice with hardly any vessel keeps its brightness.
-    excess = (sums - counts * sums.sum() / max(counts.sum(), 1)) / (counts + 0.002 * peaks[0].size)
-    return np.asarray(np.exp(-excess).clip(1, 2), np.float32)
+    excess = (sums - counts * sums.sum() / max(counts.sum(), 1)) / (counts + _FEW_PEAKS * peaks[0].size)
+    return np.asarray(np.exp(-excess).clip(1, _MOST_SLICE_GAIN), np.float32)
 
 
 def lateral_gains(projection: Array, pixel_um: Sequence[float]) -> Array:
@@ -49,4 +54,4 @@ def lateral_gains(projection: Array, pixel_um: Sequence[float]) -> Array:
     from scipy import ndimage
 
     around = ndimage.gaussian_filter(projection, [_SHADING_UM / step for step in pixel_um])
-    return np.asarray(np.clip(_BED / np.maximum(around, _NOISE), 0.7, 1.4), np.float32)
+    return np.asarray(np.clip(_CAPILLARY_BED / np.maximum(around, _NOISE), *_LATERAL_GAINS), np.float32)

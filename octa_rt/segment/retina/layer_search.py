@@ -17,16 +17,45 @@ from octa_rt.segment.retina.layers import MOST_LEFT_OUT, Layers, band_mean
 from octa_rt.segment.retina.surfaces import best_surface
 
 _CELL_UM, _STEP_UM = 90.0, 6.0
-_ABOVE = 10
-"""The steps of vitreous put on top of the scan, so that a surface which is cut off still has its edge."""
+"""A cell's width, over which a layer hardly bends, and its depth, a fraction of the thinnest layer."""
+_VITREOUS_STEPS = 10
+"""They are put on top of the scan, so that a surface which is cut off still has its edge."""
 _THINNEST_UM, _THICKEST_UM = 180.0, 1000.0
+"""From the ILM to the outer band: in the foveal pit, and in severe oedema."""
 _INL_AND_OPL_UM = 60.0
+"""Their usual thickness together, which places the IPL where its edge does not show."""
 _BANDS_UM = 300.0
 """The bright bands together are thicker than this."""
+_BAND_REACH_UM = 20.0
+"""The outer band's brightness is sampled this far to either side of its middle, and the ONL's half as far."""
 _LONGEST_LAG_UM = 25.0
+"""The flow ends at most this far under the OCT's OPL. Beyond lies the ONL, with only tails in it."""
 _PATCH_UM2 = 60_000.0
-_FAINTEST = 0.2
+"""A smaller patch is a dark spot among A-lines that show the layers, or a chance find among those that do not."""
+_LEAST_CONTRAST = 0.2
 """An A-line with less than this share of the usual contrast shows no retina."""
+_LEAST_THICKNESS = 0.8
+"""With less than this share of the usual thickness above the outer band, the inner retina has left the scan."""
+_MOSTLY_INSIDE = 0.9
+"""If fewer A-lines than this share lie within the depth range, a refusal names that as its cause."""
+_BLINK_ENERGY = 0.1
+"""A B-scan with less than this share of the usual energy is a blink, and says nothing of the eye's position."""
+_JUMP_GAIN, _JUMP_CORRELATION = 1.005, 0.6
+"""A jump must match a B-scan to the last by this factor better than none, and this well: speckle does neither."""
+_MID_GREY, _DARKEST_BAND = 0.45, 0.03
+"""The level to which the dimmer bands are raised, and the lowest from which they are, so that noise stays dark."""
+_SHADOW_FLOOR = 0.3
+"""A cell's peak counts as at least this share of the usual one, so that a shadow's noise does not become a band."""
+_STIFF_PER_UM, _SUPPLE_PER_UM = 0.006, 0.0035
+"""The cost in levels of a step between neighbouring cells: for the featureless ONL, and for surfaces with an edge."""
+_RIVAL_WEIGHT = 0.7
+"""How much the brightness around an edge counts beside the edge itself: enough to choose between two alike."""
+_BLINK_WINDOW_UM = 110.0
+"""Half the stretch of a B-scan over which contrast is judged: wider than a large vessel's shadow."""
+_BAND_OVER_NOISE, _BAND_OVER_USUAL = 0.4, 0.02
+"""In a retina both bright bands exceed the ONL by these shares of the noise and of the usual contrast."""
+_UPRIGHT = 0.8
+"""The outer band has at least this share of the inner retina's contrast, unless the scan is upside down."""
 
 
 def find_layers(flow: Array, oct: Array | None, spacing_um: Spacing, job: Job) -> Layers:
@@ -37,20 +66,21 @@ def find_layers(flow: Array, oct: Array | None, spacing_um: Spacing, job: Job) -
         cells = np.log1p(cells.clip(0) / usual)  # Linear intensities, in which the OPL hardly shows.
     step_um = spacing_um[0] * len(volume) / cells.shape[2]
     surfaces = _search(_Profiles(_levels(cells, step_um), step_um), job)
-    surfaces = (_on_lines(surfaces, volume.shape[1:]) - _ABOVE) * step_um / spacing_um[0] + jumps[:, None]
+    surfaces = (_on_lines(surfaces, volume.shape[1:]) - _VITREOUS_STEPS) * step_um / spacing_um[0] + jumps[
+        :, None
+    ]
     ilm, ipl, opl, onl, outer = surfaces
     if is_oct:
         lag = _flow_lag(flow, opl, spacing_um[0])
         ipl, opl = ipl + lag, opl + lag
 
-    reach = 20 / spacing_um[0]
+    reach = _BAND_REACH_UM / spacing_um[0]
     bands = ((ilm, opl), (onl - reach / 2, onl + reach / 2), (outer - reach, outer + reach))
     inner, dark, bright = (band_mean(volume, *band) for band in bands)
     # Where the inner retina has left the scan altogether, the top of the outer band passes for the ILM.
-    room = max(0.8 * np.median(outer - ilm), _THINNEST_UM / spacing_um[0])
+    room = max(_LEAST_THICKNESS * np.median(outer - ilm), _THINNEST_UM / spacing_um[0])
     inside = (ilm > 0.5 * step_um / spacing_um[0]) & (outer > room) & (onl < len(volume))
     found = inside & _shows_retina(inner, dark, bright, spacing_um)
-    # A patch this small is a dark spot among A-lines that show the layers, or a chance find among those that do not.
     least = round(_PATCH_UM2 / (spacing_um[1] * spacing_um[2]))
     found = (
         ~remove_small(~remove_small(found[None], least, job), least, job)[0]
@@ -59,7 +89,9 @@ def find_layers(flow: Array, oct: Array | None, spacing_um: Spacing, job: Job) -
     )
     layers = Layers.where(found, np.stack([ilm, ipl, opl]), "OCT" if is_oct else "angiogram")
     if layers.left_out > MOST_LEFT_OUT:
-        cause = "it leaves the scan's depth range" if inside.mean() < 0.9 else "its bands do not show"
+        cause = (
+            "it leaves the scan's depth range" if inside.mean() < _MOSTLY_INSIDE else "its bands do not show"
+        )
         raise InputError(
             f"The retina was not found in {layers.left_out:.0%} of the A-lines of the {layers.source}, and at most "
             f"{MOST_LEFT_OUT:.0%} may be left out: {cause}. Check --axes and --spacing, and that depth runs from "
@@ -88,11 +120,13 @@ def _jumps(rows: Array) -> Array:
     strips = rows[..., :: max(rows.shape[2] // 16, 1)]
     strips = strips - strips.mean(0)
     energy = np.square(strips).sum((0, 2))
-    lit = np.flatnonzero(energy > 0.1 * np.median(energy))
+    lit = np.flatnonzero(energy > _BLINK_ENERGY * np.median(energy))
     length, steps = fft.next_fast_len(len(rows) * 3 // 2), np.zeros(len(energy), int)
     spectra = fft.rfft(strips[:, lit], length, axis=0)
     matches = fft.irfft((spectra[:, 1:] * spectra[:, :-1].conj()).sum(2), length, axis=0)
-    clear = matches.max(0) > np.maximum(1.005 * matches[0], 0.6 * np.sqrt(energy[lit[1:]] * energy[lit[:-1]]))
+    clear = matches.max(0) > np.maximum(
+        _JUMP_GAIN * matches[0], _JUMP_CORRELATION * np.sqrt(energy[lit[1:]] * energy[lit[:-1]])
+    )
     steps[lit[1:]] = clear * ((matches.argmax(0) + length // 2) % length - length // 2)
     jumps = np.cumsum(steps)
     return np.asarray(jumps - int(np.median(jumps)))
@@ -105,7 +139,7 @@ def _levels(cells: Array, step_um: float) -> Array:
     sample = cells[::2, ::2]
     filled = ndimage.minimum_filter1d(sample != 0, 7)  # Zeros may be padding.
     if not filled.any():
-        return np.zeros((*cells.shape[:2], cells.shape[2] + _ABOVE), np.float32)
+        return np.zeros((*cells.shape[:2], cells.shape[2] + _VITREOUS_STEPS), np.float32)
     # A dark part of each cell, but not the darkest, which may be half padding.
     order = np.where(filled, ndimage.uniform_filter1d(sample, 5), np.inf).argsort(2)
     darkest = np.take_along_axis(order, filled.sum(2, keepdims=True) // 12, 2)
@@ -115,15 +149,15 @@ def _levels(cells: Array, step_um: float) -> Array:
     noise = np.median(np.abs(np.diff(around, 2)).mean(1)) / 2
     signal = np.maximum(cells - np.float32(np.median(around) + noise), 0)
     peaks = signal.max(2, keepdims=True)
-    peaks = np.maximum(peaks, max(0.3 * np.quantile(peaks, 0.75), 1e-30))
+    peaks = np.maximum(peaks, max(_SHADOW_FLOOR * np.quantile(peaks, 0.75), 1e-30))
     # Whatever scale the values have, a power brings the dimmer bands to mid-grey. The offset spares the noise.
     dimmer = np.median(
         np.sort((signal / peaks)[::2, ::2])[..., -min(round(_BANDS_UM / step_um), cells.shape[2] // 2 + 1)]
     )
-    power = np.float32(np.log(0.45) / np.log(np.clip(dimmer, 0.03, 0.45)))
+    power = np.float32(np.log(_MID_GREY) / np.log(np.clip(dimmer, _DARKEST_BAND, _MID_GREY)))
     offset = np.float32(min(2 * noise / np.median(peaks), 1))
     levels = ((signal / peaks + offset) ** power - offset**power) / ((1 + offset) ** power - offset**power)
-    return np.pad(levels, ((0, 0), (0, 0), (_ABOVE, 0)))
+    return np.pad(levels, ((0, 0), (0, 0), (_VITREOUS_STEPS, 0)))
 
 
 class _Profiles:
@@ -157,14 +191,17 @@ def _brightest_below(values: Array) -> Array:
 
 
 def _search(p: _Profiles, job: Job) -> Array:
-    """(5, y, x) in steps from the top of the levels: ILM, IPL, OPL, the darkest of the ONL, and the outer band."""
+    """(5, y, x) in steps from the top of the levels: ILM, IPL, OPL, the darkest of the ONL, and the outer band.
+
+    Each score draws the anatomy: `p.mean(a, b)` is the brightness from a to b µm under a candidate depth.
+    """
     from scipy import ndimage
 
-    stiff, supple = 0.006 * p.step_um, 0.0035 * p.step_um
+    stiff, supple = _STIFF_PER_UM * p.step_um, _SUPPLE_PER_UM * p.step_um
     # The outer band is the bright one with the rest of the retina above it, and nothing bright far below.
     band = p.mean(-30, 30)
     far_below = p.shifted(_brightest_below(band), 250)
-    outer = best_surface(band + 0.7 * np.minimum(p.mean(-260, -60), 0.5) - 0.5 * far_below, supple)
+    outer = best_surface(band + _RIVAL_WEIGHT * np.minimum(p.mean(-260, -60), 0.5) - 0.5 * far_below, supple)
     frame = ndimage.gaussian_filter(outer, 1.0, mode="nearest")
     job.check()
 
@@ -172,7 +209,7 @@ def _search(p: _Profiles, job: Job) -> Array:
     near = ndimage.maximum_filter1d(p.mean(-12, 12), 2 * p.steps(50) + 1, origin=p.steps(50), mode="constant")
     above = np.maximum(p.shifted(near, -18), p.shifted(np.maximum.accumulate(band, 2), -100))
     ilm = best_surface(
-        p.mean(0, 24) - p.mean(-24, 0) - 0.7 * above, supple, frame, p.reach(-_THICKEST_UM, -110)
+        p.mean(0, 24) - p.mean(-24, 0) - _RIVAL_WEIGHT * above, supple, frame, p.reach(-_THICKEST_UM, -110)
     )
     job.check()
 
@@ -183,7 +220,9 @@ def _search(p: _Profiles, job: Job) -> Array:
         p.mean(-18, 0) - p.mean(0, 18),
         _brightest_below(p.mean(6, 24) * (p.z <= onl[..., None])),
     )
-    opl = best_surface(fall - 0.7 * still_to_come - p.outside(ilm + p.steps(18), onl), supple, frame, reach)
+    opl = best_surface(
+        fall - _RIVAL_WEIGHT * still_to_come - p.outside(ilm + p.steps(18), onl), supple, frame, reach
+    )
     job.check()
 
     # Towards the fovea all inner layers thin out together.
@@ -212,11 +251,11 @@ def _shows_retina(inner: Array, dark: Array, bright: Array, spacing_um: Spacing)
     """Where the bands stand out from the ONL. Along a B-scan only, since a blink takes whole ones."""
     from scipy import ndimage
 
-    width = 2 * round(110 / spacing_um[2]) + 1
+    width = 2 * round(_BLINK_WINDOW_UM / spacing_um[2]) + 1
     contrast = ndimage.median_filter(np.maximum(inner, bright) - dark, (1, width), mode="mirror")
     usual, noise = np.quantile(contrast, 0.75), np.median(np.abs(np.diff(dark, axis=1)))
     has_bands = min(np.quantile(inner - dark, 0.6), np.quantile(bright - dark, 0.6)) > max(
-        0.4 * noise, 0.02 * usual
+        _BAND_OVER_NOISE * noise, _BAND_OVER_USUAL * usual
     )
-    upright = np.median(bright - dark) > 0.8 * np.median(inner - dark)
-    return np.asarray((has_bands and upright) & (contrast > _FAINTEST * usual))
+    upright = np.median(bright - dark) > _UPRIGHT * np.median(inner - dark)
+    return np.asarray((has_bands and upright) & (contrast > _LEAST_CONTRAST * usual))

@@ -13,7 +13,13 @@ from octa_rt.io.read import read_volume
 
 PLEXUSES = ("superficial", "deep")
 MOST_LEFT_OUT = 0.2
-"""The share of A-lines that may lack their layers."""
+"""The share of A-lines that may lack their layers. With more, the densities would not stand for the field."""
+_MOST_SURFACES = 16
+"""More than any segmentation has: such a file is a volume, given by mistake."""
+_BESIDE_UM = (20, 40)
+"""How far outside the inner retina its flow is compared: past a small error, and short of the choroid."""
+_MOST_FLOW_BESIDE = 1.25
+"""Against the flow within. Tails can bring it to 1, but only misplaced layers above that."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +77,14 @@ def given_layers(source: str | os.PathLike[str] | Array, flow: Array, depth_um: 
         name, depths = Path(source).name, read_volume(source, "zyx").data
     else:
         name, depths = "the layer array", np.asarray(source)
-    if depths.dtype.kind not in "iuf" or depths.shape[1:] != shape[1:] or not 3 <= len(depths) <= 16:
+    if (
+        depths.dtype.kind not in "iuf"
+        or depths.shape[1:] != shape[1:]
+        or not 3 <= len(depths) <= _MOST_SURFACES
+    ):
         raise InputError(
-            f"Expected 3 to 16 surfaces of {shape_text(shape[1:])} depths each (ILM, IPL and OPL first), but "
-            f"{name} is {shape_text(depths.shape)} {depths.dtype}. Give the layers of this scan, or none."
+            f"Expected 3 to {_MOST_SURFACES} surfaces of {shape_text(shape[1:])} depths each (ILM, IPL and OPL "
+            f"first), but {name} is {shape_text(depths.shape)} {depths.dtype}. Give the layers of this scan, or none."
         )
     ilm, ipl, opl = depths = depths[:3].astype(np.float64)
     layers = Layers.where((ilm >= 0) & (ilm <= ipl) & (ipl <= opl) & (opl <= shape[0]), depths, "given")
@@ -90,10 +100,10 @@ def given_layers(source: str | os.PathLike[str] | Array, flow: Array, depth_um: 
 
 def _check_fit(layers: Layers, flow: Array, depth_um: float, name: str) -> None:
     """Neither the vitreous nor the outer nuclear layer has more flow than the inner retina."""
-    (ilm, opl), near, far = layers.slab(), 20 / depth_um, 40 / depth_um
+    (ilm, opl), near, far = layers.slab(), *(um / depth_um for um in _BESIDE_UM)
     bands = ((ilm, opl), (ilm - far, ilm - near), (opl + near, opl + far))
     inner, *beside = (band_mean(flow, *band)[layers.found].mean() - flow[:, ::8, ::8].min() for band in bands)
-    if max(beside) > 1.25 * inner:
+    if max(beside) > _MOST_FLOW_BESIDE * inner:
         raise InputError(
             f"The layers in {name} do not fit the angiogram: there is more flow just outside the inner retina than "
             "in it. Check --axes, and that they are this scan's, counted from its top. Or give none to have them found."

@@ -14,10 +14,15 @@ from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
 
 MARGIN = 0.1
-"""By how much a peak must exceed the vessels above it."""
+"""The share by which a peak must exceed the vessels above it, so that speckle in a tail is no vessel."""
 _CREST, _FOOT = 0.85, 0.4
 """A vessel's crest lasts while the signal keeps the first share of its peak, and its flanks end at the second."""
 _CAPILLARY_TO_LARGE = (0.4, 0.6)
+"""The flow, on the scale of 0 to 1, over which a superficial vessel passes from a capillary to a large one."""
+_LARGE_QUANTILE = 0.97
+"""The A-lines brighter than this lie in large vessels, whose tails show how fast a tail fades."""
+_TAIL_QUANTILE = 0.8
+"""Of those tails' strengths: high enough to remove most, and below the A-lines that cross a true deep vessel."""
 
 
 def remove_projections(
@@ -30,9 +35,9 @@ def remove_projections(
     """
     evidence = flow if reflectance is None else _divided(flow, reflectance)
     brightest = flow[:first_deep].max(0)
-    large = brightest >= max(np.quantile(brightest, 0.97), 1e-6)
+    large = brightest >= max(np.quantile(brightest, _LARGE_QUANTILE), 1e-6)
     shares = evidence[first_deep:, large].max(0) / evidence[:first_deep, large].max(0)
-    tail = min(float(np.quantile(shares, 0.8)), 1.0) if large.any() else 1.0
+    tail = min(float(np.quantile(shares, _TAIL_QUANTILE)), 1.0) if large.any() else 1.0
     bars = np.interp(brightest, _CAPILLARY_TO_LARGE, (tail, 1)).astype(np.float32)
     out = np.empty_like(flow)
     job.map_range(lambda a, b: _keep_peaks(flow, evidence, first_deep, bars, a, b, out), flow.shape[1], 16)
@@ -70,7 +75,10 @@ def _divided(flow: Array, reflectance: Array) -> Array:
 def _keep_peaks(
     flow: Array, evidence: Array, first_deep: int, bars: Array, y0: int, y1: int, out: Array
 ) -> None:
-    """`bars` is the share of the strongest superficial signal that a deep peak must exceed."""
+    """Copy the vessels in rows `y0:y1` of `flow` to `out`, judged by `evidence`. All are (slice, y, x) float32.
+
+    `bars` (y, x) is the share of the strongest superficial signal that a peak from `first_deep` on must exceed.
+    """
     count = len(flow)
     line, signal, kept = np.empty(count, np.float32), np.empty(count, np.float32), np.empty(count, np.float32)
     for y in range(y0, y1):

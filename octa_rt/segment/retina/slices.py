@@ -11,6 +11,8 @@ from octa_rt.segment.retina.layers import Layers
 
 _FINEST_UM = 3.0
 """No OCT resolves depths that are closer."""
+_THICK_QUANTILE = 0.75
+"""The thickness that sets the number of slices: outside the fovea, but not in the odd swelling."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,9 @@ class Slices:
     def through(cls, layers: Layers, depth_um: float) -> "Slices":
         """About one slice for each voxel where the plexuses are thick."""
         step_um = max(depth_um, _FINEST_UM)
-        thickness_um = np.quantile(np.diff(layers.depths, axis=0)[:, layers.found], 0.75, axis=1) * depth_um
+        thickness_um = (
+            np.quantile(np.diff(layers.depths, axis=0)[:, layers.found], _THICK_QUANTILE, axis=1) * depth_um
+        )
         superficial, deep = np.maximum(np.rint(thickness_um / step_um), 1).astype(int).tolist()
         return cls(layers, (superficial, deep), step_um)
 
@@ -49,6 +53,7 @@ class Slices:
 def _cut(
     volume: Array, depths: Array, counts: tuple[int, int], blur: int, y0: int, y1: int, out: Array
 ) -> None:
+    """Rows `y0:y1` of a (z, y, x) volume into (slice, y, x) `out`. `depths` (3, y, x) and `blur` are in voxels."""
     for y in range(y0, y1):
         for plexus in range(2):
             tops, bottoms, count = depths[plexus, y], depths[plexus + 1, y], counts[plexus]
@@ -64,6 +69,7 @@ def _cut(
 
 @kernel
 def _stack(slices: Array, depths: Array, counts: tuple[int, int], y0: int, y1: int, out: Array) -> None:
+    """The reverse of `_cut`: each voxel of (z, y, x) `out` between the `depths` takes its nearest slice's value."""
     for y in range(y0, y1):
         for plexus in range(2):
             for x in range(out.shape[2]):

@@ -5,6 +5,9 @@ import numpy as np
 from octa_rt.core.arrays import Array
 from octa_rt.core.jit import kernel
 
+_SMOOTHING_CELLS = 0.7
+"""The sigma that takes the steps out of a surface of whole depths, and leaves the foveal pit."""
+
 
 def best_surface(
     scores: Array, stiffness: float, around: Array | None = None, reach: range | None = None
@@ -23,16 +26,16 @@ def best_surface(
         scores = np.take_along_axis(scores, depths.clip(0, scores.shape[2] - 1), 2)
     total = np.zeros(scores.shape, np.float32)
     for order in ((0, 2, 1), (1, 2, 0)):
-        paths = _both_ways(np.ascontiguousarray(scores.transpose(order), np.float32), np.float32(stiffness))
+        paths = _path_scores(np.ascontiguousarray(scores.transpose(order), np.float32), np.float32(stiffness))
         total += paths.transpose(np.argsort(order))
     found = ndimage.median_filter(total.argmax(2), 3, mode="nearest") + start
     # An odd reflection keeps the slope at the borders.
     padded = np.pad(found.astype(np.float64), 3, "reflect", reflect_type="odd")
-    return np.asarray(ndimage.gaussian_filter(padded, 0.7)[3:-3, 3:-3])
+    return np.asarray(ndimage.gaussian_filter(padded, _SMOOTHING_CELLS)[3:-3, 3:-3])
 
 
 @kernel
-def _both_ways(scores: Array, stiffness: np.float32) -> Array:
+def _path_scores(scores: Array, stiffness: np.float32) -> Array:
     """For (step, z, line) scores, the best sum of a path along each line through each point, up to a constant."""
     steps, depths, lines = scores.shape
     total = -scores
