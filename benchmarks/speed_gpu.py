@@ -16,9 +16,9 @@ from export_tools.published.convert import convert
 from export_tools.published.matlab import read_network
 from octa_rt.cli.benchmark.measure import describe_computer
 from octa_rt.core.arrays import Array
-from octa_rt.core.boxes import whole
 from octa_rt.core.job import Job
 from octa_rt.core.memory import GIB, available_bytes
+from octa_rt.inference.blocks import Block
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.model_set import load_model_set
 from octa_rt.simulate import simulate_scan
@@ -27,11 +27,11 @@ from octa_rt.simulate import simulate_scan
 def ours_on_the_card(volume: Array, models: Path | str, precision: str, device: str, repeats: int) -> float:
     engine = Engine(load_model_set(models), device, precision)
     runner = engine.runner(volume.shape, available_bytes(), Job())
-    placed = runner.place(volume)
+    block = Block.whole(volume)
 
     def run() -> None:
         for name in NETWORKS:
-            runner.apply(name, [placed] * len(engine.models.networks[name].inputs), whole(volume.shape))
+            runner.apply(name, [block] * len(engine.models.networks[name].inputs), block.box)
 
     run()
     return seconds(run, repeats)

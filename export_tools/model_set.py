@@ -8,9 +8,17 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
+import msgspec
 import onnx
 
-from octa_rt.inference.model_set import FORMAT_VERSION, LAYOUT, MANIFEST, ModelSet, load_model_set
+from octa_rt.inference.model_set import (
+    FORMAT_VERSION,
+    MANIFEST,
+    PAPER_STAGES,
+    ModelSet,
+    StageSpec,
+    load_model_set,
+)
 from octa_rt.inference.sessions import ort
 
 
@@ -48,6 +56,7 @@ def write_model_set(
     finest_um: Sequence[float],
     coarsest_um: Sequence[float],
     preprocessing: Mapping[str, Any],
+    stages: Sequence[StageSpec] = PAPER_STAGES,
 ) -> ModelSet:
     """The manifest is written last, so that an interrupted export never passes for a model set."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -57,6 +66,7 @@ def write_model_set(
         "origin": origin,
         "spacing_um": {"min": list(finest_um), "max": list(coarsest_um)},
         "preprocessing": preprocessing,
+        "stages": msgspec.to_builtins(stages),
         "networks": {key: _write_network(folder, key, network) for key, network in networks.items()},
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
@@ -87,16 +97,4 @@ def _write_network(folder: Path, name: str, network: Export) -> dict[str, Any]:
             "tile": list(form.tile),
             "bytes_per_voxel": form.bytes_per_voxel,
         }
-    return {
-        "files": files,
-        "inputs": list(network.inputs),
-        "input_layout": LAYOUT,
-        "output_layout": LAYOUT,
-        "halo": list(network.halo),
-        "alignment": list(network.alignment),
-        "threshold": network.threshold,
-        "mask_steps": list(network.mask_steps),
-        "whole_slices": network.whole_slices,
-        "mirror": network.mirror,
-        "halo_cost": network.halo_cost,
-    }
+    return {"files": files} | {key: value for key, value in vars(network).items() if key != "forms"}

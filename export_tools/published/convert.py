@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import onnx
 
+from export_tools.int8 import to_int8
 from export_tools.model_set import Export, Form, write_model_set
 from export_tools.published import files
 from export_tools.published.matlab import read_network
 from export_tools.rewrite.fast import fast_model
-from export_tools.rewrite.int8 import int8_model
 from export_tools.rewrite.layers import Layer, alignment, margins
 from export_tools.rewrite.plain import plain_model
 from octa_rt.core.arrays import Array
@@ -40,6 +40,13 @@ _RECIPE: dict[str, dict[str, Any]] = {
 # A few slices of the widest layer should fit in the processor's cache.
 _CPU_TILES = {"enhvess": (128, 176, 176), "segvess": (176, 80, 80), "convess": (128, 176, 176)}
 _TOLERANCE = 1e-4
+"""How far a rewritten network's output may be from the plain one's: float32's rounding, and no more."""
+_INT8_TILE = (64, 80, 80)
+"""The int8 form has no loop over depth, so that its tiles must be small to stay near the processor's cache."""
+_LEAST_INT8_DICE = 0.98
+"""Below this agreement with the exact mask, an int8 form is left out."""
+_FAINTEST_CHANNEL = 0.01
+"""A channel that stays under this share of the strongest in the samples is not amplified further."""
 
 
 def convert(source: Path, folder: Path, *, overwrite: bool = False) -> dict[str, float]:
@@ -74,7 +81,7 @@ def convert(source: Path, folder: Path, *, overwrite: bool = False) -> dict[str,
             samples["enhanced"] = _run(plain_model(network), samples["scan"])
         elif name == "segvess" and (quick := _int8_form(network, samples["enhanced"])):
             # The other two are too narrow to gain much from int8.
-            forms["cpu-fast"] = replace(forms["cpu"], model=quick)
+            forms["cpu-fast"] = Form(quick, _INT8_TILE, 64 + 6 * widest)
         # At least 8, so that the pairs of slices in Winograd's method, and so the rounding, are always the same.
         step = max(alignment(network), 8)
         halo = [margins(network)[network[0]]] * 3
@@ -110,22 +117,41 @@ def _sample_scans() -> Array:
 
 def _int8_form(network: list[Layer], volumes: Array) -> onnx.ModelProto | None:
     """None unless its mask is close to the plain form's, on a mirror image of the volumes that set its ranges."""
-    model, halo = int8_model(network, volumes), margins(network)[network[0]]
-    if model is None or (rim := -(-halo // alignment(network)) * alignment(network)) > 16:
+    halo = margins(network)[network[0]]
+    rim = -(-halo // alignment(network)) * alignment(network)
+    if 3 * rim > volumes.shape[-1]:  # Too little of the samples would be left to judge by.
         return None
+    model = to_int8(fast_model(_balanced(network, volumes), looped=False), _trimmed(volumes, rim - halo))
     exact = _run(plain_model(network), volumes[..., ::-1], after=rim) > 0.5
     quick = _run(model, volumes[..., ::-1], before=rim - halo) > 0.5
-    return model if 2 * (exact & quick).sum() >= 0.98 * (exact.sum() + quick.sum()) else None
+    return model if 2 * (exact & quick).sum() >= _LEAST_INT8_DICE * (exact.sum() + quick.sum()) else None
+
+
+def _balanced(network: list[Layer], volumes: Array) -> list[Layer]:
+    """The same function, with the channels of each wide ReLU peaking at 1, since in int8 they share one step."""
+    copies: dict[Layer, list[Layer]] = {}
+    for i, layer in enumerate(network):
+        copies[layer] = [replace(layer, inputs=tuple(copies[x][-1] for x in layer.inputs))]
+        if layer.kind == "relu" and layer.channels > 2:
+            (source,) = layer.inputs
+            if source.kind in ("conv", "up") and sum(source in other.inputs for other in network) == 1:
+                tops = _run(plain_model(network[: i + 1]), volumes).max(axis=(0, 2, 3, 4))
+                tops = np.maximum(tops, _FAINTEST_CHANNEL * tops.max() or 1)
+                weight = source.weight / tops.reshape(-1, *[1] * (4 if source.kind == "conv" else 3))
+                copies[source] = [replace(copies[source][0], weight=weight, bias=source.bias / tops)]
+                relu = replace(layer, inputs=(copies[source][0],))
+                copies[layer] = [relu, Layer("affine", (relu,), layer.channels, tops, 0 * tops)]
+    return [copy for made in copies.values() for copy in made]
+
+
+def _trimmed(volumes: Array, cut: int) -> Array:
+    return np.ascontiguousarray(volumes[:, :, cut : -cut or None, cut : -cut or None, cut : -cut or None])
 
 
 def _run(model: onnx.ModelProto, volumes: Array, before: int = 0, after: int = 0) -> Array:
     """The model's output, with so many voxels cut from each face before and after it."""
-
-    def trimmed(array: Array, cut: int) -> Array:
-        return np.ascontiguousarray(array[:, :, cut : -cut or None, cut : -cut or None, cut : -cut or None])
-
     session = open_session(model.SerializeToString(), "cpu")
-    return trimmed(session.run(None, {"input": trimmed(volumes, before)})[0], after)
+    return _trimmed(session.run(None, {"input": _trimmed(volumes, before)})[0], after)
 
 
 def deviation(network: list[Layer], fast_forms: list[onnx.ModelProto]) -> float:

@@ -2,25 +2,20 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from export_tools.int8 import to_int8
 from export_tools.model_set import Export, Form, write_model_set
 from export_tools.retina.examples import Examples, Sources
 from export_tools.retina.unet import UNet
 from export_tools.training.loop import Schedule, optimise
-from octa_rt.core.arrays import Array
 from octa_rt.inference.model_set import ModelSet
-from octa_rt.inference.sessions import ort
 
 LEVELS = {"all": ((32, 1, 2), (32, 1, 1), (48, 2, 0)), "large": ((32, 1, 2), (48, 2, 1), (64, 3, 0))}
 """Whether a vessel is a large one takes more context to tell than whether there is one."""
@@ -67,7 +62,7 @@ def export(trained: Mapping[str, tuple[UNet, Examples]], folder: Path, origin: M
         images = examples.batch(64, np.random.default_rng(0))[0]
         forms = {
             "cpu": Form(model, tile, _BYTES_PER_PIXEL),
-            "cpu-fast": Form(in_integers(model, images[:, :, None]), tile, _BYTES_PER_PIXEL),
+            "cpu-fast": Form(to_int8(model, images[:, :, None]), tile, _BYTES_PER_PIXEL),
         }
         alignment = (1, network.alignment, network.alignment)
         exports[name] = Export(forms, ["flow"], (0, 0, 0), alignment, threshold=0.5, whole_slices=True)
@@ -79,26 +74,5 @@ def export(trained: Mapping[str, tuple[UNet, Examples]], folder: Path, origin: M
         finest_um=(0.05, 7.5, 7.5),
         coarsest_um=(500, 30, 30),
         preprocessing={"method": "retina"},
+        stages=(),
     )
-
-
-def in_integers(model: onnx.ModelProto, inputs: Array) -> onnx.ModelProto:
-    """The model in int8, with each tensor's range taken from (n, 1, z, y, x) `inputs`."""
-    quantization = import_module(f"{ort.__name__}.quantization")
-    feeds = iter([{"input": inputs}])
-    # The first layer has too few channels to gain.
-    first = next(node.name for node in model.graph.node if node.op_type == "Conv")
-    with TemporaryDirectory() as folder:
-        plain, quantised = Path(folder, "plain.onnx"), Path(folder, "int8.onnx")
-        quantization.quant_pre_process(model, plain, skip_optimization=True, skip_symbolic_shape=True)
-        quantization.quantize_static(
-            plain,
-            quantised,
-            SimpleNamespace(get_next=lambda: next(feeds, None)),
-            quant_format=quantization.QuantFormat.QOperator,
-            op_types_to_quantize=["Conv", "Relu", "Add", "Resize"],
-            nodes_to_exclude=[first],
-            per_channel=True,
-            activation_type=quantization.QuantType.QUInt8,
-        )
-        return onnx.load(quantised)

@@ -3,8 +3,6 @@
 A *phased* slice has half the height and width, with the 2×2 phases as channels in the order (y, x, channel).
 """
 
-from typing import Any
-
 import numpy as np
 
 from export_tools.onnx_builder import Builder
@@ -22,26 +20,23 @@ _POINTS = np.array([0, 1, -1, 0.5, -2])
 class Direct:
     """Each slice is one 2D convolution, with the slices that it reads as channels."""
 
-    def conv2d(self, b: Builder, x: str, weight: Array, bias: Array | None = None, **attributes: Any) -> str:
-        return b.op("Conv", x, weight, *(() if bias is None else (bias,)), **attributes)
-
     def convolve(self, step: Step, source: Stack, trim: int, weight: Array, bias: Array) -> list[str]:
         """A block of a convolution with `weight` (out, in, z, y, x)."""
         inputs = [step.read(source, z, weight.shape[2], trim=trim) for z in range(BLOCK)]
-        return [self.conv2d(step.b, x, _as_2d(weight), bias) for x in inputs]
+        return [step.b.op("Conv", x, _as_2d(weight), bias) for x in inputs]
 
     def upsample(self, step: Step, source: Stack, trim: int, weight: Array, bias: Array) -> list[str]:
         """A phased block of a transposed convolution, given as by `up_phases`."""
         pairs = [step.read(source, z, 2, stride=BLOCK // 2, trim=trim) for z in range(2)]
         halves = list(zip(np.split(weight, 2), np.split(bias, 2), strict=True))
-        return [self.conv2d(step.b, pair, _as_2d(w), offset) for pair in pairs for w, offset in halves]
+        return [step.b.op("Conv", pair, _as_2d(w), offset) for pair in pairs for w, offset in halves]
 
-    def scatter(self, b: Builder, x: str, kernel: Array, phased: bool, **attributes: Any) -> str:
+    def scatter(self, b: Builder, x: str, kernel: Array, phased: bool) -> str:
         """A slice convolved with a `scatter_kernel`."""
         if not phased:
-            return self.conv2d(b, x, kernel, strides=[2, 2], **attributes)
+            return b.op("Conv", x, kernel, strides=[2, 2])
         by_phase = kernel.reshape(len(kernel), -1, 2, 2, 2).transpose(0, 3, 4, 1, 2)
-        return self.conv2d(b, x, by_phase.reshape(len(kernel), -1, 2, 1), **attributes)
+        return b.op("Conv", x, by_phase.reshape(len(kernel), -1, 2, 1))
 
 
 class Winograd(Direct):

@@ -19,11 +19,12 @@ from export_tools.rewrite.values import Part, Value, mapped, reading, then
 from octa_rt.core.arrays import Array
 
 _LANES = 16
+"""The channels in one block of ONNX Runtime's fast float32 layout."""
 
 
 def fast_model(network: list[Layer], *, looped: bool) -> onnx.ModelProto:
     """(N, C, Z + 2 halo, Y + 2 halo, X + 2 halo) to (N, 1, Z, Y, X). `looped` suits a CPU, and its absence a GPU."""
-    return Rewriter(network, convolutions.Winograd() if looped else convolutions.Direct(), looped).model()
+    return Rewriter(network, looped).model()
 
 
 def _fold_softmax(network: list[Layer]) -> list[Layer]:
@@ -39,9 +40,10 @@ def _fold_softmax(network: list[Layer]) -> list[Layer]:
 class Rewriter:
     """Has a method for each kind of layer, which gives that layer's `Value`."""
 
-    def __init__(self, network: list[Layer], method: convolutions.Direct, looped: bool) -> None:
+    def __init__(self, network: list[Layer], looped: bool) -> None:
         network = _fold_softmax(network)
-        self.network, self.method, self.looped = network, method, looped
+        self.network, self.looped = network, looped
+        self.method = convolutions.Winograd() if looped else convolutions.Direct()
         self.margins, self.live = margins(network), live_channels(network)
         self.b = b = Builder()
         self.input = b.input("input", ["n", network[0].channels, "z", "y", "x"])
@@ -106,7 +108,7 @@ class Rewriter:
         # The maximum commutes with a positive factor only, so a negative one's sign goes first.
         signs = np.where((part.mix < 0).any(axis=0), -1.0, 1.0)
         if (signs < 0).any():
-            part = self._negated(part, signs)
+            part = then(part, lambda b, x: b.op("Conv", x, signs.reshape(-1, 1, 1, 1), group=len(signs)))
 
         def body(step: Step) -> list[str]:
             halved = [
@@ -117,9 +119,6 @@ class Rewriter:
 
         stack = Stack(self._loop(source, 2 * margin, body, part.channels), part.channels, margin)
         return Value((reading(stack, part.mix * signs),), value.shift)
-
-    def _negated(self, part: Part, signs: Array) -> Part:
-        return then(part, lambda b, x: b.op("Conv", x, signs.reshape(-1, 1, 1, 1), group=len(signs)))
 
     def _conv(self, layer: Layer) -> Value:
         (source,) = layer.inputs
@@ -144,7 +143,7 @@ class Rewriter:
         margin, size = self.margins[layer], 12 * layer.channels
         terms = [
             self._scattered(
-                layer, part, convolutions.scatter_kernel(np.einsum("oizyx,ij->ojzyx", layer.weight, part.mix))
+                part, convolutions.scatter_kernel(np.einsum("oizyx,ij->ojzyx", layer.weight, part.mix))
             )
             for part in self.values[layer.inputs[0]].parts
         ]
@@ -159,7 +158,7 @@ class Rewriter:
         )
         return Value((part,), np.zeros(layer.channels))
 
-    def _scattered(self, layer: Layer, part: Part, kernel: Array) -> Part:
+    def _scattered(self, part: Part, kernel: Array) -> Part:
         return then(part, lambda b, x: self.method.scatter(b, x, kernel, part.phased_margin is not None))
 
     def _up(self, layer: Layer) -> Value:

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from export_tools.int8 import to_int8
 from export_tools.model_set import Export, Form, write_model_set
 from export_tools.training.examples import SPACING_RANGE_UM
-from export_tools.training.int8_export import to_int8_onnx
-from export_tools.training.networks import Network, Networks
+from export_tools.training.networks import LevelNet, Networks
 from export_tools.training.onnx_export import to_onnx
 from octa_rt.inference.model_set import ModelSet
 
@@ -22,7 +23,7 @@ _CLEANUP = (
 
 
 def _export(
-    network: Network,
+    network: LevelNet,
     samples: Mapping[str, Tensor],
     tile: tuple[int, int, int],
     threshold: float | None = None,
@@ -31,7 +32,8 @@ def _export(
     model, halo = to_onnx(network)
     # Most of a halo as wide as the surroundings' is only read and pooled.
     memory, halo_cost = (64, 0.125) if network.surroundings else (48, 1.0)
-    integers = to_int8_onnx(network, torch.cat([samples[name] for name in network.inputs], 1), threshold)
+    crops = torch.cat([samples[name] for name in network.inputs], 1).numpy()
+    integers = to_int8(model, (np.pad(crop, [(n, n) for n in (0, *halo)], "symmetric") for crop in crops))
     # A CPU is quickest on tiles that nearly fit its cache, and a GPU on those with the least halo.
     forms = {
         "cpu": Form(model, tile, memory),

@@ -34,7 +34,7 @@ def _middle(features: Tensor, size: Sequence[int]) -> Tensor:
     return features.permute(0, 2, 3, 4, 1)[:, *box].contiguous().permute(0, 4, 1, 2, 3)
 
 
-class Network(nn.Module):
+class LevelNet(nn.Module):
     """(N, C, Z, Y, X) images to (N, 1, Z, Y, X) logits, for sizes that are multiples of `alignment`.
 
     Each level adds its own look at the images to the output of the coarser one. From coarse to fine they
@@ -87,17 +87,13 @@ def _head(channels: int, factor: int) -> Expand:
     return Expand(channels, 1, (factor, factor, factor), bias=-3.0)
 
 
-def _enhvess(with_surroundings: bool) -> Network:
+def _enhvess() -> LevelNet:
     c = 48
-    if with_surroundings:
-        # Only from afar does the bright tail of a wide vessel differ from a lumen.
-        far = [plane(32), depth(32), depth(32, 2), plane(32), depth(32, 3)]
-        surroundings = [Conv(1, 32, (4, 4, 4), stride=2), *far, Upsample(32, c)]
-        near = [plane(c), depth(c), plane(c), depth(c, 2), plane(c), depth(c), plane(c)]
-    else:
-        surroundings = []
-        near = [plane(c), depth(c), depth(c, 2), plane(c), plane(c), depth(c, 4), depth(c, 2), depth(c)]
-    return Network(
+    # Only from afar does the bright tail of a wide vessel differ from a lumen.
+    far = [plane(32), depth(32), depth(32, 2), plane(32), depth(32, 3)]
+    surroundings = [Conv(1, 32, (4, 4, 4), stride=2), *far, Upsample(32, c)]
+    near = [plane(c), depth(c), plane(c), depth(c, 2), plane(c), depth(c), plane(c)]
+    return LevelNet(
         ["scan"],
         [Conv(1, c, (6, 6, 6), stride=4), *near, Upsample(c, 32)],
         [plane(32), depth(32), _head(32, 2)],
@@ -107,14 +103,16 @@ def _enhvess(with_surroundings: bool) -> Network:
 
 
 class Networks(nn.Module):
+    """EnhVess, SegVess and ConVess, as they are trained and saved together."""
+
     def __init__(self) -> None:
         super().__init__()
         c = 48
-        self.enhvess = _enhvess(with_surroundings=True)
-        self.segvess = Network(
+        self.enhvess = _enhvess()
+        self.segvess = LevelNet(
             ["scan", "enhanced"], [Conv(2, 16, (4, 4, 4), stride=2), plane(16)], [_head(16, 2)]
         )
-        self.convess = Network(
+        self.convess = LevelNet(
             ["scan", "enhanced", "mask"],
             [Conv(3, c, (4, 4, 4), stride=4), plane(c), depth(c), depth(c), depth(c), plane(c)],
             [_head(c, 4)],
@@ -124,13 +122,12 @@ class Networks(nn.Module):
         np.savez(path, **{name: value.cpu().numpy() for name, value in self.state_dict().items()})
 
     def load(self, path: Path) -> None:
-        """A set whose EnhVess has no surroundings keeps its own layers."""
         try:
             with np.load(path) as arrays:
-                self.enhvess = _enhvess(any("surroundings" in name for name in arrays))
                 self.load_state_dict({name: torch.from_numpy(arrays[name]) for name in arrays})
-        except (OSError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError, RuntimeError):
             raise InputError(
-                f"{path} does not hold these networks' weights ({error}). Start from `bundled`, or from a model "
-                "set that `octa-rt-export train` wrote."
+                f"The model set in {path.parent} can analyse scans, but cannot be fine-tuned: its {path.name} is "
+                "missing, damaged, or for other layers, such as release 0.1's. Start from `bundled`, or from a set "
+                "that this release's `octa-rt-export train` wrote."
             ) from None

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from export_tools.onnx_builder import Builder
 from export_tools.training.layers import Conv, Expand, Upsample
-from export_tools.training.networks import INPUT_CENTRE, INPUT_GAIN, POOL, Network
+from export_tools.training.networks import INPUT_CENTRE, INPUT_GAIN, POOL, LevelNet
 from octa_rt.core.arrays import Array
 
 View = Literal["volume", "planes", "depths"]
@@ -182,11 +182,11 @@ class Writer:
             x = replace(x, tensor=total, spoilt=np.maximum(x.spoilt, coarser.spoilt))
         return self.chain(self.relu(x), others)
 
-    def images(self, network: Network) -> Features:
+    def images(self, network: LevelNet) -> Features:
         none = np.zeros(3, int)
         return self.volume(self.b.input("input", ("n", len(network.inputs), "z", "y", "x")), 1, none, none)
 
-    def finished(self, network: Network, images: Features, logits: str, trimmed: Array) -> onnx.ModelProto:
+    def finished(self, network: LevelNet, images: Features, logits: str, trimmed: Array) -> onnx.ModelProto:
         """The model, with an output between 0 and 1. A mask among the inputs is kept."""
         b = self.b
         output = b.op("Sigmoid", logits)
@@ -198,7 +198,7 @@ class Writer:
         return b.model(output)
 
 
-def to_onnx(network: Network) -> tuple[onnx.ModelProto, tuple[int, ...]]:
+def to_onnx(network: LevelNet) -> tuple[onnx.ModelProto, tuple[int, ...]]:
     """The model and its (z, y, x) halo."""
     writer = Writer()
     images = writer.images(network)

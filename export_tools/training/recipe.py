@@ -76,11 +76,11 @@ def train(
     run: Run, folder: Path, checkpoints: Path, device: str, report: Callable[[str, int, int, float], object]
 ) -> ModelSet:
     """Train or resume, and write the model set. `report` gets a stage, its steps done and due, and the loss."""
-    _claim(checkpoints, run)
     torch.manual_seed(run.seed)
     networks = Networks()
     if run.start:
         networks.load(run.start.folder / WEIGHTS)
+    _claim(checkpoints, run)
     networks.to(device)
     simulate = Simulator(run.seed, [graph for _, graph in run.real_graphs]).example
     labelled = [example for _, example in run.labelled]

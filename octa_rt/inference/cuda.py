@@ -1,4 +1,8 @@
-"""Whether CUDA works on this computer, and if not, why."""
+"""Whether CUDA works on this computer, and if not, why.
+
+The driver is called through ctypes, since this module must diagnose any driver. cuda-bindings (30 MB) is built for
+one major version of CUDA, and nvidia-ml-py ignores CUDA_VISIBLE_DEVICES, so it may describe another card.
+"""
 
 import ctypes
 import functools
@@ -13,9 +17,10 @@ import numpy as np
 from octa_rt.core.errors import DeviceError, InputError
 from octa_rt.inference.sessions import CUDA_PROVIDER, glue_model, open_session, ort
 
-_LIBRARIES = "Install the `cuda` extra, which brings NVIDIA's CUDA and cuDNN libraries"
-_OLDER = "onnxruntime-gpu 1.26, which is for CUDA 12"
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR, _TURING = 75, 76, (7, 5)
+_INSTALL_LIBRARIES = "Install the `cuda` extra, which brings NVIDIA's CUDA and cuDNN libraries"
+_CUDA_12_RELEASE = "onnxruntime-gpu 1.26, which is for CUDA 12"
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # Of the driver's CUdevice_attribute.
+_TURING = (7, 5)  # The oldest compute capability that CUDA 13 supports.
 
 
 def choose_device(device: str) -> tuple[str, str | None]:
@@ -46,21 +51,21 @@ def cuda_problem() -> str | None:
         return f"the NVIDIA driver finds no usable GPU ({error})"
     has, needs = version.value // 1000, int((getattr(ort, "cuda_version", "") or "12").partition(".")[0])
     if needs >= 13 and capability < _TURING:
-        return f"the card is older than Turing, which ONNX Runtime {ort.__version__} needs. Install {_OLDER}"
+        return f"the card is older than Turing, which ONNX Runtime {ort.__version__} needs. Install {_CUDA_12_RELEASE}"
     if has < needs:
         return (
             f"the driver supports CUDA {has} and ONNX Runtime {ort.__version__} needs CUDA {needs}. "
-            f"Update the driver{f', or install {_OLDER}' if has == 12 else ''}"
+            f"Update the driver{f', or install {_CUDA_12_RELEASE}' if has == 12 else ''}"
         )
     try:
         if any(importlib.metadata.distributions(name=f"nvidia-cudnn-cu{needs}")):  # Otherwise it only prints.
             ort.preload_dlls()
         if library := _missing_library(needs):
-            return f"{library} is missing. {_LIBRARIES}"
+            return f"{library} is missing. {_INSTALL_LIBRARIES}"
         # cuDNN loads its own parts at the first convolution, not before.
         open_session(glue_model("probe"), "cuda").run(None, {"input": np.ones((1, 1, 4, 4, 4), np.float32)})
     except Exception as error:  # ONNX Runtime's errors share no base class.
-        remedy = "Close other programs that use the card" if is_out_of_memory(error) else _LIBRARIES
+        remedy = "Close other programs that use the card" if is_out_of_memory(error) else _INSTALL_LIBRARIES
         return f"{' '.join(str(error).split())[:400]}. {remedy}"
     return None
 

@@ -1,15 +1,17 @@
 """A model set's networks, loaded on one device."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.inference import cuda
+from octa_rt.inference.blocks import Block
 from octa_rt.inference.gpu_memory import Gpu
-from octa_rt.inference.host import HostRunner, Loaded, Runner
-from octa_rt.inference.model_set import ModelSet, Network
+from octa_rt.inference.host_runner import HostRunner, LoadedNetwork, Runner
+from octa_rt.inference.model_set import ModelSet, NetworkSpec
 from octa_rt.inference.sessions import has_int8_instructions, open_session
 
 
@@ -34,6 +36,13 @@ class Engine:
             return self._gpu.runner(shape, host_bytes, job)
         return HostRunner(self.networks, host_bytes, job.threads, job)
 
+    def apply(
+        self, name: str, channels: Iterable[Array], host_bytes: float, job: Job, above: float | None = None
+    ) -> Array:
+        """One network's output for whole (z, y, x) volumes, or where it exceeds `above`."""
+        blocks = [Block.whole(channel) for channel in channels]
+        return self.runner(blocks[0].shape, host_bytes, job).apply(name, blocks, blocks[0].box, above).values
+
     def describe(self) -> dict[str, Any]:
         """What a summary says of the networks and where they ran."""
         hashes = {name: loaded.file.sha256 for name, loaded in self.networks.items()}
@@ -50,7 +59,7 @@ class Engine:
             },
         }
 
-    def _load(self, network: Network) -> Loaded:
+    def _load(self, network: NetworkSpec) -> LoadedNetwork:
         file = network.file_for(self.device, self._fast)
         content, path = self.models.read(file), self.models.folder / file.file
         try:
@@ -67,7 +76,7 @@ class Engine:
             raise InputError(
                 f"The model {path} takes {shapes}, but its manifest says (N, {channels}, Z, Y, X)."
             )
-        return Loaded(network, file, session, self._tile or file.tile)
+        return LoadedNetwork(network, file, session, self._tile or file.tile)
 
 
 def _checked_tile(tile: int | Sequence[int] | None) -> tuple[int, ...] | None:

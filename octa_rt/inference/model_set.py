@@ -3,49 +3,108 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
+import msgspec
 import platformdirs
+from msgspec import Meta, Struct
 
 from octa_rt.core.errors import InputError
 
-FORMAT_VERSION = 1
-LAYOUT = "NCZYX"
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
+# The upper bounds are far above any real value, and keep a slip of the hand from filling the memory.
+_Positive = Annotated[float, Meta(gt=0, lt=1e6)]
+_Length = Annotated[float, Meta(ge=1e-3, le=4096)]
+_Margin = Annotated[int, Meta(ge=0, le=4096)]
+_Size = Annotated[int, Meta(ge=1, le=4096)]
+_Voxels = Annotated[int, Meta(gt=0, lt=1_000_000)]
 
-@dataclass(frozen=True)
-class ModelFile:
+
+class _Preprocessing(Struct, frozen=True, tag_field="method", forbid_unknown_fields=True):
+    """How a scan becomes the networks' input."""
+
+
+class TissueContrast(_Preprocessing, frozen=True, tag="tissue_contrast"):
+    """See `filters.contrast`."""
+
+
+class MedianLog(_Preprocessing, frozen=True, tag="median_log"):
+    mean: _Positive
+    std: _Positive
+
+
+class RetinaBrightness(_Preprocessing, frozen=True, tag="retina"):
+    """See `segment.retina.brightness`."""
+
+
+class _MaskStep(Struct, frozen=True, tag_field="step", forbid_unknown_fields=True):
+    """A clean-up of a network's mask. Lengths count the networks' voxels."""
+
+
+class KeepInput(_MaskStep, frozen=True, tag="keep_input"):
+    """Add the mask of the stages before."""
+
+
+class Close(_MaskStep, frozen=True, tag="close"):
+    """Close with a 3×3×3 cube."""
+
+
+class Smooth(_MaskStep, frozen=True, tag="smooth"):
+    sigma: _Positive
+    above: _Positive
+
+
+class RemoveSmall(_MaskStep, frozen=True, tag="remove_small"):
+    voxels: _Voxels
+
+
+class RemoveNoise(_MaskStep, frozen=True, tag="remove_noise"):
+    above: _Positive
+    voxels: _Voxels
+    fraction: _Positive
+
+
+MaskStep = KeepInput | Close | Smooth | RemoveSmall | RemoveNoise
+
+
+class ModelFile(Struct, frozen=True):
     """One form of a network."""
 
     file: str
     sha256: str
-    tile: tuple[int, ...]
+    tile: tuple[_Size, _Size, _Size]
     """The largest tile, without its halo, that is worth running at once."""
-    bytes_per_voxel: float
-    """Working memory for each voxel of a tile, and at `Network.halo_cost` of its halo."""
+    bytes_per_voxel: _Positive
+    """Working memory for each voxel of a tile, and at `NetworkSpec.halo_cost` of its halo."""
+
+    def __post_init__(self) -> None:
+        if Path(self.file).name != self.file:
+            raise ValueError(f"{self.file!r} must be a file in the manifest's own folder")
 
 
-@dataclass(frozen=True)
-class Network:
-    inputs: tuple[str, ...]
+class NetworkSpec(Struct, frozen=True):
+    """What the manifest says of one network."""
+
+    inputs: Annotated[tuple[str, ...], Meta(min_length=1)]
     """The name of each channel."""
-    halo: tuple[int, ...]
-    alignment: tuple[int, ...]
-    files: Mapping[str, ModelFile]
+    halo: tuple[_Margin, _Margin, _Margin]
+    alignment: tuple[_Size, _Size, _Size]
+    files: dict[str, ModelFile]
     """By device: cpu, and perhaps cuda, cpu-fast and cuda-fast."""
-    threshold: float | None
-    mask_steps: tuple[Mapping[str, Any], ...]
+    threshold: float | None = None
+    mask_steps: tuple[MaskStep, ...] = ()
     whole_slices: bool = False
     """A 2D network whose tiles are never cut along y or x, so that it needs no halo."""
     mirror: bool = True
     """Whether the volume is mirrored beyond its faces. Otherwise the faces repeat."""
-    halo_cost: float = 1.0
+    halo_cost: Annotated[float, Meta(gt=0, le=1)] = 1.0
     """The memory and time that a voxel of halo takes, against one of the tile."""
+    input_layout: Literal["NCZYX"] = "NCZYX"
+    output_layout: Literal["NCZYX"] = "NCZYX"
 
     def file_for(self, device: str, fast: bool) -> ModelFile:
         return next(
@@ -53,15 +112,38 @@ class Network:
         )
 
 
-@dataclass(frozen=True)
-class ModelSet:
+class StageSpec(Struct, frozen=True):
+    """A network, and the name by which later stages know its output."""
+
+    network: str
+    output: str
+
+
+class SpacingRange(Struct, frozen=True):
+    min: tuple[_Length, _Length, _Length]
+    max: tuple[_Length, _Length, _Length]
+
+
+PAPER_STAGES = (StageSpec("enhvess", "enhanced"), StageSpec("segvess", "mask"), StageSpec("convess", "mask"))
+"""Stefan and Lee's three. They are what format 1, which has no list of stages, means."""
+
+
+class ModelSet(Struct, frozen=True):
+    """The entries of a manifest, and its folder."""
+
     folder: Path
     name: str
-    origin: Mapping[str, Any]
-    finest_um: tuple[float, ...]
-    coarsest_um: tuple[float, ...]
-    preprocessing: Mapping[str, Any]
-    networks: Mapping[str, Network]
+    origin: dict[str, Any]
+    spacing_um: SpacingRange
+    preprocessing: TissueContrast | MedianLog | RetinaBrightness
+    networks: dict[str, NetworkSpec]
+    stages: tuple[StageSpec, ...] = PAPER_STAGES
+
+    def __post_init__(self) -> None:
+        if any(a > b for a, b in zip(self.spacing_um.min, self.spacing_um.max, strict=True)):
+            raise ValueError("the least spacing exceeds the greatest")
+        if not all("cpu" in network.files for network in self.networks.values()):
+            raise ValueError("each network needs a file for the cpu")
 
     def read(self, model: ModelFile) -> bytes:
         path = self.folder / model.file
@@ -71,7 +153,7 @@ class ModelSet:
             raise InputError(
                 f"The model {path} cannot be read ({error.strerror}). Restore the model set."
             ) from None
-        if hashlib.sha256(content).hexdigest() != model.sha256:
+        if hashlib.sha256(content).hexdigest() != model.sha256.lower():
             raise InputError(
                 f"The model {path} is damaged: its SHA-256 is not the manifest's. Restore the model set."
             )
@@ -88,11 +170,14 @@ def load_model_set(models: str | os.PathLike[str]) -> ModelSet:
     """The set that ships or is installed under this name, or the one in this folder."""
     folder = _find(models)
     try:
-        return _parse(folder, json.loads((folder / MANIFEST).read_bytes()))
-    except KeyError as error:
-        raise InputError(f"{folder / MANIFEST} lacks the entry {error}. Restore the model set.") from None
-    except (OSError, ValueError, TypeError, AttributeError) as error:
-        raise InputError(f"{folder / MANIFEST} cannot be used: {error}") from None
+        entries = msgspec.convert(json.loads((folder / MANIFEST).read_bytes()), dict[str, Any])
+        if (version := entries.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+            raise ValueError(
+                f"it has format {version!r} and this octa_rt reads up to {FORMAT_VERSION}. Upgrade octa_rt"
+            )
+        return msgspec.convert(entries | {"folder": folder}, ModelSet, strict=False)
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        raise InputError(f"{folder / MANIFEST} cannot be used: {error}.") from None
 
 
 def _find(models: str | os.PathLike[str]) -> Path:
@@ -108,52 +193,3 @@ def _find(models: str | os.PathLike[str]) -> Path:
             "`octa-rt-export published` once (offline: add `--from DIR` with the authors' three MAT files)."
         )
     raise InputError(f"{models} is not a model set: give bundled, published, or a folder with a {MANIFEST}.")
-
-
-def _parse(folder: Path, manifest: Mapping[str, Any]) -> ModelSet:
-    if manifest["format_version"] != FORMAT_VERSION:
-        raise ValueError(
-            f"it has format {manifest['format_version']!r} and this octa_rt reads {FORMAT_VERSION}. Upgrade octa_rt."
-        )
-    finest, coarsest = (_triple(manifest["spacing_um"], end, float, 1e-3) for end in ("min", "max"))
-    if any(a > b for a, b in zip(finest, coarsest, strict=True)):
-        raise ValueError("the least spacing exceeds the greatest.")
-    networks = {name: _network(entry) for name, entry in manifest["networks"].items()}
-    preprocessing = dict(manifest["preprocessing"])
-    return ModelSet(
-        folder, str(manifest["name"]), manifest["origin"], finest, coarsest, preprocessing, networks
-    )
-
-
-def _network(entry: Mapping[str, Any]) -> Network:
-    if (entry["input_layout"], entry["output_layout"]) != (LAYOUT, LAYOUT):
-        raise ValueError(f"the input and output layouts must be {LAYOUT}.")
-    files = {device: _file(entry["files"][device]) for device in ("cpu", *entry["files"])}
-    threshold = entry.get("threshold")
-    return Network(
-        tuple(entry["inputs"]),
-        _triple(entry, "halo", int, 0),
-        _triple(entry, "alignment", int, 1),
-        files,
-        None if threshold is None else float(threshold),
-        tuple(dict(step) for step in entry.get("mask_steps", ())),
-        bool(entry.get("whole_slices")),
-        bool(entry.get("mirror", True)),
-        min(max(0.01, float(entry.get("halo_cost", 1))), 1.0),
-    )
-
-
-def _file(entry: Mapping[str, Any]) -> ModelFile:
-    if Path(entry["file"]).name != entry["file"]:
-        raise ValueError(f"{entry['file']!r} must be a file in the manifest's own folder.")
-    memory = max(float(entry["bytes_per_voxel"]), 8.0)
-    return ModelFile(entry["file"], entry["sha256"].lower(), _triple(entry, "tile", int, 1), memory)
-
-
-def _triple(
-    entry: Mapping[str, Any], key: str, kind: type[int] | type[float], least: float
-) -> tuple[Any, ...]:
-    values = entry[key]
-    if len(values) != 3 or not all(isinstance(v, int | kind) and least <= v <= 4096 for v in values):
-        raise ValueError(f"{key} must be three numbers from {least} to 4096, not {values!r}.")
-    return tuple(kind(value) for value in values)

@@ -13,10 +13,14 @@ import numpy as np
 from octa_rt.core.arrays import Array, Box
 from octa_rt.core.boxes import extent
 from octa_rt.core.jit import kernel
-from octa_rt.inference.model_set import Network
+from octa_rt.inference.blocks import Block
+from octa_rt.inference.model_set import NetworkSpec
+
+_LEAST_GAIN = 0.05
+"""A further split must save this share of the time, since the estimate leaves out each tile's overhead."""
 
 
-def aligned(box: Box, network: Network) -> Box:
+def aligned(box: Box, network: NetworkSpec) -> Box:
     """`box`, grown to multiples of the alignment. It may reach past the volume's end."""
     return tuple(
         slice(side.start // step * step, -(-side.stop // step) * step)
@@ -24,14 +28,14 @@ def aligned(box: Box, network: Network) -> Box:
     )
 
 
-def working_voxels(size: Sequence[int], network: Network) -> float:
+def working_voxels(size: Sequence[int], network: NetworkSpec) -> float:
     """A tile's voxels, and those of its halo at their share of the cost."""
     with_halo = math.prod(length + 2 * halo for length, halo in zip(size, network.halo, strict=True))
     return math.prod(size) + network.halo_cost * (with_halo - math.prod(size))
 
 
 def plan(
-    region: Box, network: Network, largest: Sequence[int], max_voxels: float, workers: int = 1
+    region: Box, network: NetworkSpec, largest: Sequence[int], max_voxels: float, workers: int = 1
 ) -> list[list[slice]]:
     """The tiles that cover `region`, as their ranges along each axis.
 
@@ -65,15 +69,15 @@ def plan(
     ]
     while working_voxels(size(counts), network) > max_voxels and splits(counts):
         counts = splits(counts)[0]
-    while splits(counts) and duration(better := min(splits(counts), key=duration)) < 0.95 * duration(counts):
-        counts = better
+    while splits(counts) and min(map(duration, splits(counts))) < (1 - _LEAST_GAIN) * duration(counts):
+        counts = min(splits(counts), key=duration)
     return [
         [slice(start, min(start + length, side.stop)) for start in range(side.start, side.stop, length)]
         for side, length in zip(region, size(counts), strict=True)
     ]
 
 
-def batches(ranges: list[list[slice]], network: Network, max_voxels: float) -> list[list[Box]]:
+def batches(ranges: list[list[slice]], network: NetworkSpec, max_voxels: float) -> list[list[Box]]:
     """The tiles in groups of one shape, each of one tile or at most `max_voxels`. The largest come first."""
     tiles = sorted(
         itertools.product(*ranges), key=lambda tile: (math.prod(extent(tile)), extent(tile)), reverse=True
@@ -91,12 +95,15 @@ def mirrored(places: Array, length: int) -> Array:
     return np.asarray(np.minimum(places % (2 * length), (-1 - places) % (2 * length)))
 
 
-def source_indices(tile: Box, network: Network, shape: Sequence[int]) -> list[Array]:
-    """Along each axis, the voxels of the volume that make up the tile and its halo."""
+def source_indices(tile: Box, network: NetworkSpec, block: Block) -> list[Array]:
+    """Along each axis, the voxels of the block that make up the tile and its halo."""
     indices = []
-    for side, halo, length in zip(tile, network.halo, shape, strict=True):
+    for side, halo, length, held in zip(tile, network.halo, block.shape, block.box, strict=True):
         places = np.arange(side.start - halo, side.stop + halo, dtype=np.int64)
-        indices.append(mirrored(places, length) if network.mirror else places.clip(0, length - 1))
+        indices.append(
+            (mirrored(places, length) if network.mirror else places.clip(0, length - 1)) - held.start
+        )
+        assert 0 <= indices[-1].min() <= indices[-1].max() < held.stop - held.start, "The block is too small."
     return indices
 
 
@@ -104,6 +111,7 @@ def source_indices(tile: Box, network: Network, shape: Sequence[int]) -> list[Ar
 def cut(
     volume: Array, step: np.float32, z_indices: Array, y_indices: Array, x_indices: Array, out: Array
 ) -> None:
+    """Fill the float32 (z, y, x) `out` with `step` times the voxels of `volume` at these indices."""
     columns = x_indices.astype(np.uint32)  # Unsigned indices need no check for wrapping around.
     straight = x_indices[-1] - x_indices[0] == len(x_indices) - 1
     for z in range(len(z_indices)):

@@ -130,9 +130,7 @@ class Pipeline(LoadedModels):
         spare = spare_bytes(
             4 * math.prod(shape) + _FIXED_BYTES, self._memory_gib, f"{name} on {shape_text(shape)}"
         )
-        runner = engine.runner(shape, spare + _FIXED_BYTES / 2, job)
-        placed = [runner.place(np.ascontiguousarray(channel)) for channel in channels]
-        return runner.fetch(runner.apply(name, placed, boxes.whole(shape)))
+        return engine.apply(name, channels, spare + _FIXED_BYTES / 2, job)
 
     def _workspace(self, shape: Sequence[int], working: Sequence[int]) -> float:
         """The bytes left for tiles beside the volumes that are alive at once, and the results if resampled."""

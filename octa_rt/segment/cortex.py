@@ -1,7 +1,7 @@
-"""From an angiogram to its enhanced volume and mask, by the recipe in a model set's manifest."""
+"""From an angiogram to its enhanced volume and mask, by the stages in a model set's manifest."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from octa_rt.core.job import Job
 from octa_rt.filters.components import remove_small
 from octa_rt.filters.morphology import close, gaussian_radius, smooth
 from octa_rt.filters.resample import resample
-from octa_rt.inference.host import Runner
-from octa_rt.inference.model_set import MANIFEST, ModelSet
+from octa_rt.inference import model_set as manifest
+from octa_rt.inference.blocks import Block
+from octa_rt.inference.host_runner import Runner
+from octa_rt.inference.model_set import MANIFEST, MaskStep, ModelSet, NetworkSpec
 from octa_rt.inference.tiling import aligned
 
 COARSEST_UM = (10.0, 6.0, 6.0)
@@ -22,46 +24,80 @@ COARSEST_UM = (10.0, 6.0, 6.0)
 _SPACING_TOLERANCE = 1.12
 """Closer than this to the valid range, resampling would blur more than it helps."""
 
-_PREPROCESSING = {"median_log": {"mean", "std"}, "tissue_contrast": set()}
-_OUTPUTS = {"enhvess": "enhanced", "segvess": "mask", "convess": "mask"}
-_STEPS = {
-    "keep_input": set(),
-    "close": set(),
-    "smooth": {"sigma", "above"},
-    "remove_small": {"voxels"},
-    "remove_noise": {"above", "voxels", "fraction"},
-}
+_TIE_BREAK = 0.2
+"""Resampling leaves many voxels midway between vessel and background, and a fixed rule for them would bias
+diameters. The enhanced volume decides them, with a weight too small to overrule any others."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A network, then the clean-up of its mask. It computes any box of `output` from blocks of its inputs."""
+
+    name: str
+    network: NetworkSpec
+    output: str
+
+    @property
+    def inputs(self) -> set[str]:
+        read_by = {manifest.KeepInput: "mask", manifest.RemoveNoise: "enhanced"}
+        return {
+            *self.network.inputs,
+            *(read_by[type(s)] for s in self.network.mask_steps if type(s) in read_by),
+        }
+
+    def reach(self, box: Box, shape: Sequence[int]) -> Box:
+        """The part of its inputs that `box` depends on, in a volume of `shape`."""
+        # Past the volume's end, the last aligned tile reads mirrored voxels from up to one alignment further in.
+        margin = np.add(self.network.halo, self.network.alignment).tolist()
+        return boxes.grown(aligned(self._before_cleanup(box, shape), self.network), margin, shape)
+
+    def compute(self, blocks: Mapping[str, Block], box: Box, runner: Runner, job: Job) -> Block:
+        """The output within `box`, from `blocks` that hold its `reach` of each input."""
+        channels = [blocks[name] for name in self.network.inputs]
+        wider = self._before_cleanup(box, channels[0].shape)
+        with job.stage(self.name):
+            block = runner.apply(self.name, channels, wider, self.network.threshold)
+        if self.network.threshold is None:
+            return block
+        with job.stage(f"{self.name}_cleanup"):
+            for step in self.network.mask_steps:
+                block.values = _cleaned(
+                    block.values, step, {k: blocks[k].within(wider) for k in self.inputs}, job
+                )
+            return Block(np.ascontiguousarray(block.within(box)), box, block.shape)
+
+    def _before_cleanup(self, box: Box, shape: Sequence[int]) -> Box:
+        return boxes.grown(box, [sum(map(_step_reach, self.network.mask_steps))] * 3, shape)
+
+
+def stages_of(models: ModelSet) -> list[Stage]:
+    return [Stage(stage.network, models.networks[stage.network], stage.output) for stage in models.stages]
 
 
 def check_recipe(models: ModelSet) -> None:
-    """Refuse a manifest that this pipeline cannot follow, before any scan is read."""
+    """Refuse a manifest whose stages do not lead from a scan to a mask, before any scan is read."""
 
     def require(condition: object, what: str) -> None:
         if not condition:
             raise InputError(f"{models.folder / MANIFEST} cannot be used: {what}.")
 
-    def numbers_for(entry: Mapping[str, Any], names: set[str]) -> bool:
-        return entry.keys() == names and all(
-            isinstance(n, int | float) and 0 < n < 1e6 for n in entry.values()
-        )
-
-    method, parameters = _split(models.preprocessing, "method")
-    require(method in _PREPROCESSING, f"the preprocessing method {method!r} is unknown")
-    names = _PREPROCESSING[method]
-    require(numbers_for(parameters, names), f"{method} takes the positive numbers {sorted(names)}")
-    known = ["scan"]
-    for name, output in _OUTPUTS.items():
-        require(name in models.networks, f"it has no network {name}")
-        network = models.networks[name]
-        require(network.inputs and all(x in known for x in network.inputs), f"{name} can only take {known}")
+    require(not isinstance(models.preprocessing, manifest.RetinaBrightness), "it is for `octa-rt retina`")
+    for entry in models.stages:
+        require(entry.network in models.networks, f"it has no network {entry.network}")
+    is_mask = {"scan": False}
+    for stage in stages_of(models):
         require(
-            (network.threshold is None) == (output != "mask"), "segvess and convess, only, need a threshold"
+            stage.inputs <= is_mask.keys(), f"{stage.name} and its mask steps can only take {list(is_mask)}"
         )
-        for entry in network.mask_steps:
-            step, parameters = _split(entry, "step")
-            usable = step in _STEPS and output == "mask" and (step != "keep_input" or "mask" in known)
-            require(usable and numbers_for(parameters, _STEPS[step]), f"{name} cannot be followed by {entry}")
-        known.append(output)
+        is_mask[stage.output] = has_threshold = stage.network.threshold is not None
+        require(
+            has_threshold or not stage.network.mask_steps, f"{stage.name} has mask steps but no threshold"
+        )
+        require(is_mask.get("mask", True), f"{stage.name} gives the mask, and so needs a threshold")
+        require(
+            not is_mask.get("enhanced"), f"{stage.name} gives the enhanced volume, and so takes no threshold"
+        )
+    require({"enhanced", "mask"} <= is_mask.keys(), "its stages must give the outputs enhanced and mask")
 
 
 def working_shape(shape: Sequence[int], spacing_um: Spacing, models: ModelSet) -> tuple[int, ...]:
@@ -72,7 +108,7 @@ def working_shape(shape: Sequence[int], spacing_um: Spacing, models: ModelSet) -
             f"cortical capillaries: the limit is {COARSEST_UM[0]:g} µm in depth and {COARSEST_UM[1]:g} µm laterally. "
             "Check the spacing and its unit."
         )
-    ratios = np.divide(spacing_um, np.clip(spacing_um, models.finest_um, models.coarsest_um))
+    ratios = np.divide(spacing_um, np.clip(spacing_um, models.spacing_um.min, models.spacing_um.max))
     return tuple(
         n if 1 / _SPACING_TOLERANCE <= ratio <= _SPACING_TOLERANCE else max(round(n * float(ratio)), 1)
         for n, ratio in zip(shape, ratios, strict=True)
@@ -95,8 +131,7 @@ def map_back(
 
         def threshold(z0: int, z1: int) -> None:
             slab = (slice(region[0].start + z0, region[0].start + z1), *region[1:])
-            # Many voxels fall midway between vessel and background. A fixed rule for them would bias diameters.
-            lean = 0.2 * (enhanced[z0:z1].clip(0, 1) - 0.5)
+            lean = _TIE_BREAK * (enhanced[z0:z1].clip(0, 1) - 0.5)
             mapped[z0:z1] = resample(mask, shape, Job(1), box=slab) + lean > 0.5
 
         job.map_slabs(threshold, mapped.shape)
@@ -105,64 +140,42 @@ def map_back(
 
 def segment(scan: Array, region: Box, models: ModelSet, runner: Runner, job: Job) -> tuple[Array, Array]:
     """The enhanced volume and the mask of a preprocessed scan: of full size, and right within `region`."""
-    regions = _regions(region, scan.shape, models)
-    with job.stage("enhvess"):
-        placed = {"scan": runner.place(scan)}
-        inputs = [placed[x] for x in models.networks["enhvess"].inputs]
-        placed["enhanced"] = runner.apply("enhvess", inputs, regions["enhvess"])
-        enhanced = runner.fetch(placed["enhanced"])
-    mask = np.empty(0, bool)
-    for name in ("segvess", "convess"):
-        network, before = models.networks[name], mask
-        with job.stage(name):
-            if before.size:
-                placed["mask"] = runner.place(before)
-            inputs = [placed[x] for x in network.inputs]
-            mask = runner.fetch(runner.apply(name, inputs, regions[name], network.threshold))
-        with job.stage(f"{name}_cleanup"):
-            for step in network.mask_steps:
-                mask = _apply_step(step, mask, before, enhanced, regions[name], job)
-    return enhanced, mask
+    stages, wanted = stages_of(models), [region]
+    for stage in reversed(stages[1:]):
+        wanted.insert(0, stage.reach(wanted[0], scan.shape))
+    blocks = {"scan": Block.whole(scan)}
+    for stage, box in zip(stages, wanted, strict=True):
+        blocks[stage.output] = stage.compute(blocks, box, runner, job)
+    enhanced, mask = (blocks[name] for name in ("enhanced", "mask"))
+    whole = boxes.whole(scan.shape)
+    return boxes.pasted(enhanced.values, enhanced.box, whole), boxes.pasted(mask.values, mask.box, whole)
 
 
-def _apply_step(
-    step: Mapping[str, Any], mask: Array, before: Array, enhanced: Array, region: Box, job: Job
-) -> Array:
-    match step["step"]:
-        case "keep_input":
-            return np.asarray(mask | before)
-        case "close":
+def _cleaned(mask: Array, step: MaskStep, inputs: Mapping[str, Array], job: Job) -> Array:
+    match step:
+        case manifest.KeepInput():
+            return np.asarray(mask | inputs["mask"])
+        case manifest.Close():
             return close(mask, job)
-        case "smooth":
-            return smooth(mask, step["sigma"], step["above"], job)
-        case "remove_noise":
+        case manifest.Smooth():
+            return smooth(mask, step.sigma, step.above, job)
+        case manifest.RemoveSmall():
+            return remove_small(mask, step.voxels, job, in_place=True)
+        case manifest.RemoveNoise():
             # Speckle can mimic a faint, short capillary anywhere, but not a clear one.
-            if np.count_nonzero(mask[region]) >= step["fraction"] * mask[region].size:
+            if np.count_nonzero(mask) >= step.fraction * mask.size:
                 return mask
-            clear = remove_small(mask[region] & (enhanced[region] > step["above"]), step["voxels"], job)
+            clear = remove_small(mask & (inputs["enhanced"] > step.above), step.voxels, job)
             return mask if clear.any() else np.zeros_like(mask)
-        case _:
-            return remove_small(mask, step["voxels"], job, in_place=True)
 
 
-def _reach(step: Mapping[str, Any]) -> int:
-    """How far away a voxel can change the step's result. A component that reaches `voxels` away is not small."""
-    if step["step"] == "smooth":
-        return gaussian_radius(step["sigma"])
-    return int({"close": 2, "remove_small": step.get("voxels")}.get(step["step"]) or 0)
-
-
-def _regions(region: Box, shape: Sequence[int], models: ModelSet) -> dict[str, Box]:
-    """Where each network must be right for the final mask to be right in `region`."""
-    regions = {}
-    for name in reversed(_OUTPUTS):
-        network = models.networks[name]
-        regions[name] = boxes.grown(region, [sum(map(_reach, network.mask_steps))] * 3, shape)
-        # Past the volume's end, the last aligned block reads mirrored voxels from up to one block further in.
-        reach = [halo + step for halo, step in zip(network.halo, network.alignment, strict=True)]
-        region = boxes.grown(aligned(regions[name], network), reach, shape)
-    return regions
-
-
-def _split(entry: Mapping[str, Any], key: str) -> tuple[str, dict[str, Any]]:
-    return str(entry.get(key)), {name: value for name, value in entry.items() if name != key}
+def _step_reach(step: MaskStep) -> int:
+    """From how many voxels away the step's result can be changed. A component that reaches so far is not small."""
+    match step:
+        case manifest.Close():
+            return 2
+        case manifest.Smooth():
+            return gaussian_radius(step.sigma)
+        case manifest.RemoveSmall():
+            return step.voxels
+    return 0

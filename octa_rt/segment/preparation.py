@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from octa_rt.core import boxes
@@ -18,7 +19,7 @@ from octa_rt.filters.padding import unpadded_box
 from octa_rt.filters.preview import make_preview
 from octa_rt.filters.resample import resample
 from octa_rt.filters.tissue import find_tissue
-from octa_rt.inference.host import packed
+from octa_rt.inference.blocks import packed
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.segment.cortex import working_shape
 
@@ -69,7 +70,7 @@ def preprocess(
     scale = scale or ("log" if looks_logarithmic(scan[surface:]) else "linear")
     shape = working_shape(scan.shape, spacing_um, models)
     steps = tuple(step * old / new for step, old, new in zip(spacing_um, scan.shape, shape, strict=True))
-    parameters = dict(models.preprocessing)
+    parameters = msgspec.to_builtins(models.preprocessing)
     method = parameters.pop("method")
     record = {"method": method, "resampled_to_um": None if shape == scan.shape else steps}
 

@@ -23,6 +23,10 @@ def test_outputs_match_the_reference(data, published, name):
         )
 
 
+def test_segvess_keeps_its_int8_form(published):
+    assert "cpu-fast" in octa_rt.Pipeline(published, "cpu").models.networks["segvess"].files
+
+
 def test_the_command_installs_the_set(data, tmp_path, monkeypatch):
     monkeypatch.setenv("OCTA_RT_HOME", str(tmp_path))
     with pytest.raises(octa_rt.InputError, match="octa-rt-export published"):

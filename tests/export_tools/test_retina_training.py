@@ -4,7 +4,8 @@ from PIL import Image
 
 import octa_rt
 from export_tools.cli import main
-from octa_rt.inference.sessions import open_session
+from export_tools.int8 import to_int8
+from octa_rt.inference.sessions import has_int8_instructions, open_session
 
 torch = pytest.importorskip("torch")
 
@@ -18,6 +19,10 @@ def test_the_onnx_form_is_the_network():
     expected = network(slices.reshape(6, 1, 24, 40)).sigmoid().detach().reshape(slices.shape)
     (found,) = open_session(network.to_onnx().SerializeToString(), "cpu").run(None, {"input": slices.numpy()})
     np.testing.assert_allclose(found, expected.numpy(), atol=1e-5)
+    if has_int8_instructions():
+        integers = to_int8(network.to_onnx(), slices.numpy()).SerializeToString()
+        (quick,) = open_session(integers, "cpu").run(None, {"input": slices.numpy()})
+        assert 0 < (quick - found).std() < 0.1 * found.std()
 
 
 def test_training_on_octa_500s_layout_gives_a_set_that_runs(tmp_path, capsys):

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from export_tools.published.convert import deviation
+from export_tools.int8 import to_int8
+from export_tools.published.convert import _balanced, deviation
 from export_tools.rewrite.fast import fast_model
-from export_tools.rewrite.int8 import int8_model
 from export_tools.rewrite.layers import Layer, live_channels, margins
 from octa_rt.inference.sessions import has_int8_instructions, open_session
 
@@ -89,12 +89,9 @@ def test_int8_is_close_to_float32():
     volumes = np.random.default_rng(0).random((2, 1, 24, 24, 24), np.float32) ** np.linspace(
         0.1, 6, 24, dtype="f4"
     )
-    models = int8_model(layers, volumes), fast_model(layers, looped=True)
     inputs = {"input": np.ascontiguousarray(volumes[:, :, 3:-3, 3:-3, 3:-3])}
+    balanced = fast_model(_balanced(layers, volumes), looped=False)
+    assert deviation(layers, [balanced]) < 2e-5
+    models = to_int8(balanced, inputs["input"]), fast_model(layers, looped=True)
     quick, exact = (open_session(model.SerializeToString(), "cpu").run(None, inputs)[0] for model in models)
     assert 0 < (quick - exact).std() < 0.05 * exact.std()
-
-
-@pytest.mark.parametrize("recipe", ["conv4 affine relu conv1", "conv16 relu affine pool up4 relu conv1"])
-def test_int8_declines_what_it_cannot_express(recipe):
-    assert int8_model(network(recipe), np.ones((1, 1, 8, 8, 8), np.float32)) is None

@@ -1,5 +1,5 @@
 import json
-from pathlib import Path
+import shutil
 
 import numpy as np
 import pytest
@@ -78,17 +78,14 @@ def test_the_int8_form_follows_the_exact_one_and_shows_no_seams(untrained, expor
     assert np.abs(tiled - fast).mean() < 0.001 * exact.std()
 
 
-def test_the_weights_of_format_1_give_the_networks_they_were_saved_from(tmp_path):
-    networks = Networks()
-    networks.load(Path(__file__).parents[1] / "data" / "weights_1.npz")
-    export_model_set(networks, torch.rand(1, 1, 16, 16, 16), tmp_path, {})
-    z, y, _ = np.indices((48, 16, 16))
-    tube_with_tail = 0.25 + 0.75 * np.exp(
-        -((y - 8) ** 2) / 8 - np.where(z < 12, (z - 12) ** 2 / 8, (z - 12) / 15)
-    )
-    as_released = [0.5877, 0.6847, 0.2069, 0.0387]
-    enhanced = Pipeline(tmp_path, "cpu").run_network("enhvess", tube_with_tail)
-    assert enhanced[10:18:2, 8, 8] == pytest.approx(as_released, abs=2e-4)
+def test_a_set_with_other_layers_runs_but_is_not_fine_tuned(tiny_models, untrained, tmp_path, capsys):
+    old = shutil.copytree(tiny_models, tmp_path / "old")
+    weights = {name: x.numpy() for name, x in untrained.state_dict().items() if "surroundings" not in name}
+    np.savez(old / "weights.npz", **weights)
+    assert Pipeline(old, "cpu").run_network("enhvess", np.ones((4, 4, 4))).all()
+    assert main(["train", "-o", str(tmp_path / "tuned"), "--from", str(old), "--threads=1"]) == 2
+    assert "cannot be fine-tuned" in capsys.readouterr().err
+    assert not (tmp_path / "tuned").exists()
 
 
 def test_a_crop_with_its_wider_scan_sees_the_surroundings_of_the_whole(untrained):

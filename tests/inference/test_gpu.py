@@ -10,9 +10,10 @@ import octa_rt
 from octa_rt.core.boxes import whole
 from octa_rt.core.job import Job
 from octa_rt.inference import cuda
-from octa_rt.inference.card import CardRunner
+from octa_rt.inference.blocks import Block
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.gpu_memory import Gpu
+from octa_rt.inference.gpu_runner import GpuRunner
 from octa_rt.inference.model_set import load_model_set
 
 SHAPE = (64, 72, 80)
@@ -56,19 +57,19 @@ def volume():
 
 
 def enhanced(runner, volume):
-    return runner.fetch(runner.apply("enhvess", [runner.place(volume)], whole(SHAPE)))
+    return runner.apply("enhvess", [Block.whole(volume)], whole(SHAPE)).values
 
 
 def fill_card(monkeypatch, most_voxels):
     """The networks then fail on larger batches, in ONNX Runtime's words."""
-    run = CardRunner._run
+    run = GpuRunner._run
 
     def limited(self, session, *inputs, options=None):
         if options and not isinstance(inputs[0], np.ndarray) and np.prod(inputs[0].shape()) > most_voxels:
             raise RuntimeError("BFCArena: Failed to allocate memory for requested buffer of size 939524096")
         return run(self, session, *inputs, options=options)
 
-    monkeypatch.setattr(CardRunner, "_run", limited)
+    monkeypatch.setattr(GpuRunner, "_run", limited)
 
 
 def test_a_card_that_fills_up_gets_smaller_tiles(engine, volume, monkeypatch):
@@ -86,8 +87,8 @@ def test_a_full_card_gets_a_message(engine, volume, monkeypatch):
 
 
 def test_memory_is_given_back_only_when_the_card_is_too_full(engine, monkeypatch):
-    gpu, release, released = Gpu(engine.networks, "cpu"), CardRunner.release, []
-    monkeypatch.setattr(CardRunner, "release", lambda self: released.append(release(self)))
+    gpu, release, released = Gpu(engine.networks, "cpu"), GpuRunner.release, []
+    monkeypatch.setattr(GpuRunner, "release", lambda self: released.append(release(self)))
     gpu.runner(SHAPE, 2**30, Job(1))
     assert not released
     gpu.runner((350, 512, 512), 2**30, Job(1))
@@ -96,9 +97,9 @@ def test_memory_is_given_back_only_when_the_card_is_too_full(engine, monkeypatch
 
 def test_a_job_that_waits_for_the_card_can_be_cancelled(engine, volume):
     gpu, cancel = Gpu(engine.networks, "cpu"), threading.Event()
-    other_job = threading.Thread(target=gpu.turn.acquire)
+    other_job = threading.Thread(target=gpu.lock.acquire)
     other_job.start()
     other_job.join()
     cancel.set()
     with pytest.raises(octa_rt.Cancelled):
-        gpu.runner(SHAPE, 2**30, Job(1, cancel=cancel)).place(volume)
+        enhanced(gpu.runner(SHAPE, 2**30, Job(1, cancel=cancel)), volume)

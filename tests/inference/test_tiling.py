@@ -11,10 +11,10 @@ from export_tools.glue import glue_models
 from octa_rt.core.boxes import extent, whole
 from octa_rt.core.job import Job
 from octa_rt.inference import tiling
-from octa_rt.inference.card import CardRunner
+from octa_rt.inference.blocks import Block, packed
 from octa_rt.inference.engine import Engine
-from octa_rt.inference.host import packed
-from octa_rt.inference.model_set import Network, load_model_set
+from octa_rt.inference.gpu_runner import GpuRunner
+from octa_rt.inference.model_set import NetworkSpec, load_model_set
 from octa_rt.inference.sessions import glue_model
 
 
@@ -37,7 +37,7 @@ def blobs(channels, shape):
     triples(1, 50), triples(0, 9), triples(1, 8), triples(4, 60), st.integers(2000, 10**6), st.integers(1, 9)
 )
 def test_tiles_cover_each_voxel_once_and_fit(shape, halo, alignment, largest, voxels, workers):
-    network = Network(("scan",), halo, alignment, {}, None, ())
+    network = NetworkSpec(("scan",), halo, alignment, {}, None, ())
     ranges = tiling.plan(whole(shape), network, largest, voxels, workers)
     visits = np.zeros(shape, int)
     for tile in itertools.chain(*tiling.batches(ranges, network, voxels)):
@@ -60,7 +60,9 @@ def test_the_bundled_tiles_stay_worthwhile_in_the_least_memory():
 def test_a_tile_is_the_padded_volume(shape, halo, mirror):
     volume = np.arange(math.prod(shape), dtype=np.float32).reshape(shape)
     indices = tiling.source_indices(
-        whole(shape), Network(("scan",), halo, (1, 1, 1), {}, None, (), mirror=mirror), shape
+        whole(shape),
+        NetworkSpec(("scan",), halo, (1, 1, 1), {}, None, (), mirror=mirror),
+        Block.whole(volume),
     )
     tile = np.empty([len(i) for i in indices], np.float32)
     tiling.cut(volume, np.float32(1), *indices, tile)
@@ -88,13 +90,13 @@ def test_the_faces_have_no_rim(models):
 @pytest.mark.parametrize("region", [np.s_[0:21, 0:30, 0:33], np.s_[5:12, 17:30, 0:9]])
 def test_tensors_on_the_device_give_the_hosts_result(tiny_models, workspace, region):
     engine = Engine(load_model_set(tiny_models), "cpu", "exact", 12)
-    card = CardRunner(engine.networks, CardRunner.open_glue("cpu"), "cpu", workspace, Job())
+    card = GpuRunner(engine.networks, GpuRunner.open_glue("cpu"), "cpu", workspace, Job())
     scan, enhanced, mask = blobs(3, (21, 30, 33))
     results = []
     for runner in (card, engine.runner(scan.shape, workspace, Job())):
-        placed = [runner.place(volume) for volume in (packed(scan, Job()), enhanced, mask > 0.3)]
-        outputs = runner.apply("enhvess", placed[:1], region), runner.apply("convess", placed, region, 0.5)
-        results.append([runner.fetch(output)[region] for output in outputs])
+        blocks = [Block.whole(volume) for volume in (packed(scan, Job()), enhanced, mask > 0.3)]
+        outputs = runner.apply("enhvess", blocks[:1], region), runner.apply("convess", blocks, region, 0.5)
+        results.append([output.values for output in outputs])
     np.testing.assert_allclose(results[0][0], results[1][0], atol=1e-6)
     np.testing.assert_array_equal(results[0][1], results[1][1], strict=True)
 

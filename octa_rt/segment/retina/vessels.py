@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from octa_rt.core import boxes
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
@@ -22,7 +21,14 @@ from octa_rt.segment.retina.projections import remove_projections
 from octa_rt.segment.retina.slices import Slices
 
 NETWORKS = ("all", "large")
+_LEAST_PIXELS = 16
+"""Along each side: two cells of the networks' coarsest level."""
+_SHRUNK_PIXEL = 1.25
+"""Finer images get pixels of this many times the finest valid one, which is well inside what the networks know."""
+_AXIAL_BLUR_UM = 4.5
+"""Flow is averaged this far above and below a slice: about a capillary's radius, so that only speckle is lost."""
 _PERFUSED_UM = 75.0
+"""Perfused retina is nowhere further than this from a vessel that shows en face."""
 _SPECK_UM3 = 15_000.0
 """A piece of the mask that is smaller, the size of two or three A-lines through a capillary, is noise."""
 
@@ -37,14 +43,16 @@ def check_recipe(models: ModelSet) -> None:
 
 def working_size(shape: Sequence[int], pixel_um: Sequence[float], models: ModelSet) -> tuple[int, ...]:
     """The (y, x) size at which the networks see an image: its own, unless its pixels are finer than they know."""
-    if any(step > most for step, most in zip(pixel_um, models.coarsest_um[1:], strict=True)):
+    if any(step > most for step, most in zip(pixel_um, models.spacing_um.max[1:], strict=True)):
         raise InputError(
             f"Pixels of {pixel_um[0]:g} × {pixel_um[1]:g} µm are too coarse: the networks are valid up to "
-            f"{models.coarsest_um[1]:g} µm. Check --spacing, which is in µm and ends with Y X."
+            f"{models.spacing_um.max[1]:g} µm. Check --spacing, which is in µm and ends with Y X."
         )
-    sides = zip(shape, pixel_um, models.finest_um[1:], strict=True)
-    size = tuple(n if step >= finest else round(n * step / (1.25 * finest)) for n, step, finest in sides)
-    if min(size) < 16:
+    sides = zip(shape, pixel_um, models.spacing_um.min[1:], strict=True)
+    size = tuple(
+        n if step >= finest else round(n * step / (_SHRUNK_PIXEL * finest)) for n, step, finest in sides
+    )
+    if min(size) < _LEAST_PIXELS:
         raise InputError(
             f"{shape[0]} × {shape[1]} pixels of {pixel_um[0]:g} × {pixel_um[1]:g} µm are too small a field to show "
             "a retina's vessels. Check --spacing and --axes."
@@ -90,9 +98,7 @@ class Segmenter:
         return resample(found, shape, self.job) > self._threshold(network)
 
     def _apply(self, network: str, images: Array, above: float | None = None) -> Array:
-        runner = self.engine.runner(images.shape, self.workspace, self.job)
-        placed = runner.place(np.ascontiguousarray(images))
-        return runner.fetch(runner.apply(network, [placed], boxes.whole(images.shape), above))
+        return self.engine.apply(network, [images], self.workspace, self.job, above)
 
 
 @dataclass(frozen=True)
@@ -145,7 +151,7 @@ def segment_volume(
     """Segment the inner retina of a (z, y, x) angiogram slice by slice (Opt. Express 32, 471)."""
     job, cutter = segment.job, Slices.through(layers, spacing_um[0])
     with job.stage("projections"):
-        blur = int(4.5 / spacing_um[0])
+        blur = int(_AXIAL_BLUR_UM / spacing_um[0])
         slices = cutter.cut(flow, job, blur)
         black, white = display_range(slices.max(0)[layers.found])
         slices -= black

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from octa_rt.core.arrays import Array, Box
-from octa_rt.core.boxes import corner, extent
+from octa_rt.core.boxes import corner, extent, within
 from octa_rt.core.job import Job
 from octa_rt.inference import tiling
-from octa_rt.inference.host import Loaded, unit
+from octa_rt.inference.blocks import Block
+from octa_rt.inference.host_runner import LoadedNetwork
+from octa_rt.inference.model_set import NetworkSpec
 from octa_rt.inference.sessions import Session, cancellable, glue_model, open_session, ort
 
 Tensor = Any
@@ -20,12 +22,12 @@ Tensor = Any
 MAX_WORKSPACE = 8 * 2**30
 
 
-class CardRunner:
+class GpuRunner:
     """A `Runner`. Nothing in it is particular to CUDA, so that it can be tested on the CPU provider."""
 
     def __init__(
         self,
-        networks: Mapping[str, Loaded],
+        networks: Mapping[str, LoadedNetwork],
         glue: Mapping[str, Session],
         device: str,
         workspace: float,
@@ -41,27 +43,15 @@ class CardRunner:
             for name in ("cut", "join", "above", "from_bool", "from_uint16")
         }
 
-    def place(self, volume: Array) -> Tensor:
-        placed = ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(volume)[None, None], self._device, 0)
-        if volume.dtype == np.float32:
-            return placed
-        return self._run(self._glue[f"from_{volume.dtype}"], placed, np.array([unit(volume)]))
-
-    def fetch(self, placed: Tensor) -> Array:
-        return np.asarray(placed.numpy()[0, 0])
-
-    def apply(self, name: str, channels: Sequence[Tensor], region: Box, above: float | None = None) -> Tensor:
+    def apply(self, name: str, channels: Sequence[Block], box: Box, above: float | None = None) -> Block:
         loaded = self._networks[name]
-        network, shape = loaded.network, channels[0].shape()[2:]
+        network = loaded.network
         voxels = self._workspace / loaded.file.bytes_per_voxel
-        z_ranges, y_ranges, x_ranges = ranges = tiling.plan(region, network, loaded.tile, voxels)
+        z_ranges, y_ranges, x_ranges = ranges = tiling.plan(box, network, loaded.tile, voxels)
         done: dict[tuple[int, ...], Tensor] = {}
         with cancellable(self._job) as options:
             for tiles in tiling.batches(ranges, network, voxels):
-                indices = [tiling.source_indices(tile, network, shape) for tile in tiles]
-                batch = self._join(
-                    [self._join([self._cut(c, 0, i) for c in channels], 1) for i in indices], 0
-                )
+                batch = self._join([self._tile(tile, network, channels) for tile in tiles], 0)
                 result = self._run(loaded.session, batch, options=options)
                 core = loaded.core(result.shape(), extent(tiles[0]))
                 for n, tile in enumerate(tiles):
@@ -74,12 +64,11 @@ class CardRunner:
             ]
             return self._join(rows, 3)
 
-        covered = zip(shape, tiling.aligned(region, network), strict=True)
-        nearest = [np.clip(np.arange(n), side.start, side.stop - 1) - side.start for n, side in covered]
-        whole = self._cut(self._join([slab(z) for z in z_ranges], 2), 0, nearest)
-        return (
-            whole if above is None else self._run(self._glue["above"], whole, np.array([above], np.float32))
-        )
+        wanted = [np.r_[side] for side in within(box, tiling.aligned(box, network))]
+        out = self._cut(self._join([slab(z) for z in z_ranges], 2), 0, wanted)
+        if above is not None:
+            out = self._run(self._glue["above"], out, np.array([above], np.float32))
+        return Block(out.numpy()[0, 0], box, channels[0].shape, out if above is None else None)
 
     def release(self) -> None:
         """Give back what each session has kept, which ONNX Runtime does only at the end of a run that asks."""
@@ -98,9 +87,19 @@ class CardRunner:
         for name, session in self._glue.items():
             self._run(session, *smallest[name], options=options)
         for loaded in self._networks.values():
-            network = loaded.network
-            least = [step + 2 * halo for step, halo in zip(network.alignment, network.halo, strict=True)]
-            self._run(loaded.session, np.zeros((1, len(network.inputs), *least), np.float32), options=options)
+            self._run(loaded.session, loaded.least_input(), options=options)
+
+    def _tile(self, tile: Box, network: NetworkSpec, channels: Sequence[Block]) -> Tensor:
+        parts = [self._cut(self._uploaded(c), 0, tiling.source_indices(tile, network, c)) for c in channels]
+        return self._join(parts, 1)
+
+    def _uploaded(self, block: Block) -> Tensor:
+        if block.on_gpu is None:
+            tensor = ort.OrtValue.ortvalue_from_numpy(block.values[None, None], self._device, 0)
+            if block.values.dtype != np.float32:
+                tensor = self._run(self._glue[f"from_{block.values.dtype}"], tensor, np.array([block.unit]))
+            block.on_gpu = tensor
+        return block.on_gpu
 
     def _cut(self, tensor: Tensor, item: int, indices: Sequence[Array]) -> Tensor:
         return self._run(self._glue["cut"], tensor, *(np.asarray(i, np.int64) for i in ([item], *indices)))
