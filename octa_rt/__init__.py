@@ -14,11 +14,26 @@ if TYPE_CHECKING:
     from octa_rt.pipelines.cortex import Pipeline, analyze
     from octa_rt.pipelines.mask import extract_graph
     from octa_rt.pipelines.retina import RetinaPipeline, analyze_retina
-    from octa_rt.results.result import Result, load_result
+    from octa_rt.results.loading import load_result
+    from octa_rt.results.result import Result
     from octa_rt.review.editor import Review
     from octa_rt.skeleton.thinning import skeletonize
     from octa_rt.study.compare.study import compare_groups
 
+# Imported on first use, so that a host program pays for numba and ONNX Runtime only when it needs them.
+_HOMES = {
+    "Pipeline": "pipelines.cortex",
+    "Result": "results.result",
+    "RetinaPipeline": "pipelines.retina",
+    "Review": "review.editor",
+    "analyze": "pipelines.cortex",
+    "analyze_retina": "pipelines.retina",
+    "compare_groups": "study.compare.study",
+    "extract_graph": "pipelines.mask",
+    "load_result": "results.loading",
+    "read_volume": "io.read",
+    "skeletonize": "skeleton.thinning",
+}
 __all__ = [
     "Cancelled",
     "DeviceError",
@@ -36,21 +51,6 @@ __all__ = [
     "read_volume",
     "skeletonize",
 ]
-
-# Imported on first use, so that a host program pays for numba and ONNX Runtime only when it needs them.
-_HOMES = {
-    "Pipeline": "pipelines.cortex",
-    "Result": "results.result",
-    "RetinaPipeline": "pipelines.retina",
-    "Review": "review.editor",
-    "analyze": "pipelines.cortex",
-    "analyze_retina": "pipelines.retina",
-    "compare_groups": "study.compare.study",
-    "extract_graph": "pipelines.mask",
-    "load_result": "results.result",
-    "read_volume": "io.read",
-    "skeletonize": "skeleton.thinning",
-}
 
 
 def __getattr__(name: str) -> Any:

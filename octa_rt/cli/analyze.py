@@ -16,7 +16,7 @@ from octa_rt.cli.read_options import add_read_options, read_keywords
 from octa_rt.core.errors import InputError
 
 if TYPE_CHECKING:
-    from octa_rt.pipelines.base import LoadedModels
+    from octa_rt.pipelines.base import BasePipeline
     from octa_rt.pipelines.cortex import Pipeline
     from octa_rt.study.batch.task import Outcome, Recipe
 
@@ -51,7 +51,7 @@ def open_pipeline(recipe: "Recipe") -> "Pipeline":
     return pipeline
 
 
-def print_device(pipeline: "LoadedModels") -> None:
+def print_device(pipeline: "BasePipeline") -> None:
     reason = f" (CUDA does not work: {pipeline.why_not_cuda})" if pipeline.why_not_cuda else ""
     print(f"Device: {pipeline.device}{reason}", file=sys.stderr, flush=True)
 

@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     from octa_rt.inference import cuda
     from octa_rt.inference.engine import Engine
     from octa_rt.inference.model_set import load_model_set
-    from octa_rt.results.summary import versions
+    from octa_rt.results.provenance import versions
 
     def line(topic: str, text: str) -> None:
         print(f"{topic:<18}{text}", flush=True)

@@ -22,6 +22,10 @@ def corner(box: Box) -> tuple[int, ...]:
     return tuple(side.start for side in box)
 
 
+def ranges(box: Box) -> list[tuple[int, int]]:
+    return [(side.start, side.stop) for side in box]
+
+
 def overlap(a: Box, b: Box) -> Box:
     return tuple(slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in zip(a, b, strict=True))
 

@@ -30,9 +30,6 @@ class RetinaSettings(Settings):
         self._check_number("assumed_axial_length_mm", *_AXIAL_LENGTHS_MM)
         if self.brightness is not None:
             self._check_number("brightness", 0.1, 100)
-        for name in ("scale", "roi", "close_mask", "min_component_voxels"):
-            if getattr(self, name):
-                raise InputError(f"{name} does not apply to a retina. Leave it out.")
 
 
 def lateral_scale(axial_length_mm: float | None, assumed_mm: float) -> float:

@@ -1,39 +1,12 @@
 """Names and numbers as a reader should see them."""
 
 import math
-import re
-from collections.abc import Iterable, Mapping
-from typing import Any
-
-_UNITS = {
-    "_mm_per_mm3": "mm/mm³",
-    "_mm_per_mm2": "mm/mm²",
-    "_mm2_per_mm3": "mm²/mm³",
-    "_per_mm3": "per mm³",
-    "_per_mm2": "per mm²",
-    "_per_mm": "per mm",
-    "_um3": "µm³",
-    "_um2": "µm²",
-    "_um": "µm",
-    "_mm3": "mm³",
-    "_mm2": "mm²",
-    "_mm": "mm",
-    "_deg": "°",
-}
-_CAPITALS = re.compile(r"\b(fwhm|faz|etdrs|roi|oct|[23]d)\b")
-
-
-def name_and_unit(key: str) -> tuple[str, str]:
-    """("Total length", "µm") for "total_length_um"."""
-    ending = next((ending for ending in _UNITS if key.endswith(ending)), "")
-    name = re.sub(r"^n_", "", key.removesuffix(ending)).replace("_", " ").replace(".", ": ")
-    name = _CAPITALS.sub(lambda match: match[0].upper(), name)
-    return name[:1].upper() + name[1:], _UNITS.get(ending, "")
+from collections.abc import Iterable, Sequence
 
 
 def label(key: str) -> str:
-    name, unit = name_and_unit(key)
-    return f"{name} ({unit})" if unit else name
+    """A key of the summary as a heading."""
+    return key.replace("_", " ").capitalize()
 
 
 def shown(value: object, digits: int = 3) -> str:
@@ -59,11 +32,9 @@ def times(values: Iterable[float]) -> str:
     return " × ".join(f"{value:.5g}" for value in values)
 
 
-def voxel_size(summary: Mapping[str, Any]) -> str:
+def voxel_size(shape: Sequence[int], spacing_um: Sequence[float]) -> str:
     """A single image has no depth spacing to speak of."""
-    if summary["shape"][0] == 1:
-        return f"pixels of {times(summary['spacing_um'][1:])} µm"
-    return f"voxels of {times(summary['spacing_um'])} µm"
+    return f"pixels of {times(spacing_um[1:])} µm" if shape[0] == 1 else f"voxels of {times(spacing_um)} µm"
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,14 +1,18 @@
 """Plain warnings about a scan or a result that looks doubtful. docs/report.md gives each rule."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from octa_rt.core.arrays import Array
+from octa_rt.core.arrays import Array, Box
+from octa_rt.core.kind import Kind
 from octa_rt.core.words import counted
-from octa_rt.graph.tracing import components
-from octa_rt.results.result import Result
+from octa_rt.io.volume import Volume
+from octa_rt.measure.retina.eye import Eye
+from octa_rt.measure.vasculature import Vasculature
 
 _LEAST_CONTRAST = 0.9
 _STRIPE_DEVIATIONS, _STRIPE_SHARE_OF_NOISE = 5.0, 0.35
@@ -18,11 +22,17 @@ _MOST_DEAD_ENDS_PER_MM = 12.0
 _MAD_TO_SD = 1.4826
 
 
-def warnings_of(result: Result) -> list[str]:
-    found = [*_of_scan(result), *_of_graph(result)]
-    if missing := result.summary.get("missing_voxels"):
-        found.append(f"Missing data: {counted(missing, 'voxel')} held no finite value, and counted as empty.")
-    return found
+OF_THE_GRAPH = ("no_vessels", "implausible_density", "fragmented_graph")
+"""The codes of the caveats that an edit can change."""
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A warning as users see it, and the measures that are left empty because of it."""
+
+    code: str
+    message: str
+    withholds: tuple[str, ...] = ()
 
 
 def contrast_to_noise(scan: Array, mask: Array) -> float:
@@ -61,48 +71,62 @@ def striped_b_scans(scan: Array) -> Array:
     return np.flatnonzero(striped) + int(filled[0])
 
 
-def _of_scan(result: Result) -> Iterator[str]:
-    if result.preview is None:
+def scan_caveats(volume: Volume, box: Box, preview: Array | None, mask: Array) -> Iterator[Caveat]:
+    """`preview` and `mask` cover `box` of the loaded `volume`."""
+    if missing := volume.record["missing_voxels"]:
+        text = f"Missing data: {counted(missing, 'voxel')} held no finite value, and counted as empty."
+        yield Caveat("missing_data", text)
+    if preview is None:
         return
-    if (contrast := contrast_to_noise(result.preview, result.mask)) < _LEAST_CONTRAST:
-        yield (
+    if (contrast := contrast_to_noise(preview, mask)) < _LEAST_CONTRAST:
+        yield Caveat(
+            "low_signal",
             f"Low contrast: the vessels stand only {contrast:.1f} standard deviations above the background. "
-            "Thin ones may be missed, and noise taken for others. Compare the mask with the scan."
+            "Thin ones may be missed, and noise taken for others. Compare the mask with the scan.",
         )
-    if len(stripes := striped_b_scans(result.preview)):
-        first = (result.summary.get("roi") or [[0]] * 3)[1][0]
-        named = ", ".join(str(first + y) for y in stripes[:8]) + ", …" * (len(stripes) > 8)
-        yield (
+    if len(stripes := striped_b_scans(preview)):
+        named = ", ".join(str(box[1].start + y) for y in stripes[:8]) + ", …" * (len(stripes) > 8)
+        yield Caveat(
+            "motion",
             f"Motion stripes: the brightness jumps in {counted(len(stripes), 'B-scan')} (y = {named}, counted from "
-            "0). Look there for false vessels along x, and for broken ones."
+            "0). Look there for false vessels along x, and for broken ones.",
         )
 
 
-def _of_graph(result: Result) -> Iterator[str]:
-    summary, graph = result.summary, result.graph
-    length = graph.segments["length_um"]
-    if not len(length):
-        yield "No vessels were found. Check the pictures, the spacing and the order of the axes."
+def eye_caveats(eye: Eye) -> Iterator[Caveat]:
+    if left_out := np.count_nonzero(~eye.analysed):
+        text = f"{left_out:,} A-lines ({left_out / eye.analysed.size:.1%}) have no layers."
+        yield Caveat("no_layers", f"{text} They are left out of the masks and of every measure.")
+    if eye.faz is None:
+        text = "No closed FAZ was found near the scan's centre, so the ETDRS grid is centred on the scan."
+        yield Caveat("no_faz", text)
+
+
+def graph_caveats(kind: Kind, vessels: Vasculature, measures: Mapping[str, Any]) -> Iterator[Caveat]:
+    graph, (low, high) = vessels.graph, _VOLUME_FRACTION
+    if not len(vessels.lengths_um):
+        text = "No vessels were found. Check the pictures, the spacing and the order of the axes."
+        yield Caveat("no_vessels", text)
         return
-    low, high = _VOLUME_FRACTION
-    fraction = summary.get("vessel_volume_fraction")
-    if fraction is not None and not low <= fraction <= high and "retina" not in summary.get("kind", ""):
-        yield (
+    if not (kind.is_eye or low <= (fraction := measures["vessel_volume_fraction"]) <= high):
+        yield Caveat(
+            "implausible_density",
             f"Implausible density: vessels fill {fraction:.1%} of the tissue, where {low:.1%} to {high:.0%} is "
-            "plausible in cortex. Check the mask, the spacing and whether the scan is linear or logarithmic."
+            "plausible in cortex. Check the mask, the spacing and whether the scan is linear or logarithmic.",
         )
-    piece = components(len(graph.nodes["node_id"]), graph.end_rows)[0][graph.end_rows[:, 0]]
-    lengths = np.bincount(piece, length)
+    piece = vessels.components[0][graph.end_rows[:, 0]]
+    lengths = np.bincount(piece, vessels.lengths_um)
     # A piece that leaves the volume may be connected outside it, so only the ends within count against it.
     is_anchored = np.bincount(piece, graph.segments["at_face"]) > 0
     is_anchored[np.argmax(lengths)] = True
     connected = lengths[is_anchored].sum() / lengths.sum()
-    ends_per_mm = 1000 * summary["n_dead_ends"] / lengths.sum()
-    if len(length) >= 10 and (connected < _LEAST_CONNECTED or ends_per_mm > _MOST_DEAD_ENDS_PER_MM):
+    ends_per_mm = 1000 * measures["n_dead_ends"] / lengths.sum()
+    if len(piece) >= 10 and (connected < _LEAST_CONNECTED or ends_per_mm > _MOST_DEAD_ENDS_PER_MM):
         advice = "Close the gaps with octa-rt review."
-        if summary["settings"].get("vessels") == "all":
+        if kind.is_eye:
             advice = "That is usual for a retina's capillaries. For the topology, use --vessels large."
-        yield (
+        yield Caveat(
+            "fragmented_graph",
             f"Fragmented graph: it has {ends_per_mm:.1f} dead ends per mm of vessel, and {1 - connected:.0%} of its "
-            f"length is in loose pieces. Segment lengths and branching orders suffer from that. {advice}"
+            f"length is in loose pieces. Segment lengths and branching orders suffer from that. {advice}",
         )

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core import boxes
+from octa_rt.core.arrays import Array, Box, Spacing
 from octa_rt.core.job import Job
 
 
@@ -22,6 +24,16 @@ class Tissue:
 
     origin_um: Spacing = (0.0, 0.0, 0.0)
     """The place of voxel (0, 0, 0) in the whole scan, whose first slice is the surface if there are no `bounds`."""
+
+    @classmethod
+    def of(cls, box: Box, spacing_um: Spacing, bounds: Array | None = None) -> Self:
+        """For the part `box` of a scan."""
+        z, y, x = np.multiply(boxes.corner(box), spacing_um).tolist()
+        return cls(boxes.extent(box), spacing_um, bounds, (z, y, x))
+
+    @property
+    def voxel_mm3(self) -> float:
+        return float(np.prod(self.spacing_um) / 1e9)
 
     @cached_property
     def surface(self) -> Array:

@@ -1,16 +1,43 @@
-"""What the pipelines share: a model set on a device, and the limits of each run."""
+"""What every pipeline offers, so that batches, the worker and the benchmark serve them all alike."""
 
+import inspect
 import os
-from collections.abc import Sequence
-from typing import Self
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from importlib import import_module
+from typing import Any, ClassVar, Self, TypeVar
 
 from octa_rt.core.errors import InputError
-from octa_rt.core.job import thread_count
-from octa_rt.inference.engine import Engine
-from octa_rt.inference.model_set import ModelSet
+from octa_rt.core.job import Event, Progress, thread_count
+from octa_rt.core.settings import Settings
+from octa_rt.io.options import ReadOptions, split_keywords
+from octa_rt.io.scan import Source
+from octa_rt.results.result import Result
+
+S = TypeVar("S", bound=Settings)
+
+PIPELINES = {"cortex": "Pipeline", "retina": "RetinaPipeline", "mask": "MaskPipeline"}
+"""Each is the name of a module here, with that of its class."""
 
 
-class LoadedModels:
+def pipeline_class(name: str) -> type["BasePipeline"]:
+    if name not in PIPELINES:
+        raise InputError(f"The pipeline must be {' or '.join(PIPELINES)}, not {name!r}.")
+    found: type[BasePipeline] = getattr(import_module(f"{__package__}.{name}"), PIPELINES[name])
+    return found
+
+
+class BasePipeline(ABC):
+    """Loaded once to analyse many scans. Several threads may use it at once."""
+
+    name: ClassVar[str]
+    settings_class: ClassVar[type[Settings]] = Settings
+    unused_settings: ClassVar[tuple[str, ...]] = ()
+    """These are refused, so that none is ignored without a word."""
+
+    default_models: ClassVar[str | None] = None
+
     def __init__(
         self,
         models: str | os.PathLike[str] | None = None,
@@ -20,12 +47,14 @@ class LoadedModels:
         memory_gib: float | None = None,
         tile: int | Sequence[int] | None = None,
     ) -> None:
-        self._threads, self._memory_gib = thread_count(threads), memory_gib
         if memory_gib is not None and not memory_gib > 0:
             raise InputError(f"The memory budget must be a positive number of GiB, not {memory_gib}.")
-        self.models = self._load(models or "bundled")
-        self._engine: Engine | None = Engine(self.models, device, precision, tile)
-        self.device, self.why_not_cuda = self._engine.device, self._engine.why_not_cuda
+        self.threads, self.memory_gib = thread_count(threads), memory_gib
+        self.device = "cpu"
+        self.why_not_cuda: str | None = None
+        self._load(
+            self.default_models if models in (None, "", "bundled") else models, device, precision, tile
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -33,15 +62,38 @@ class LoadedModels:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @abstractmethod
+    def run(
+        self,
+        source: Source,
+        spacing_um: Sequence[float] | None = None,
+        *,
+        axes: str | None = None,
+        progress: Progress | None = None,
+        cancel: Event | None = None,
+        **options: Any,
+    ) -> Result:
+        """Analyse a file or an array. `options` are the fields of the settings and the keywords of `read_volume`."""
+
+    @abstractmethod
     def close(self) -> None:
         """Free the networks, once the runs in progress have ended."""
-        self._engine = None
 
-    def _load(self, models: str | os.PathLike[str]) -> ModelSet:
-        """The model set of this name or folder, if it suits the pipeline."""
-        raise NotImplementedError
+    @classmethod
+    def keywords(cls) -> set[str]:
+        """The names by which `run` is told about a scan."""
+        named = {
+            name for name, p in inspect.signature(cls.run).parameters.items() if p.kind is p.KEYWORD_ONLY
+        }
+        settings = {field.name for field in fields(cls.settings_class)}
+        return {"spacing_um", *named, *settings, *ReadOptions.__annotations__} - {"progress", "cancel"}
 
-    def _open_engine(self) -> Engine:
-        if self._engine is None:
-            raise RuntimeError("This Pipeline has been closed.")
-        return self._engine
+    @abstractmethod
+    def _load(self, models: Any, device: str, precision: str, tile: int | Sequence[int] | None) -> None: ...
+
+    def _split(self, options: Mapping[str, Any], settings_class: type[S]) -> tuple[ReadOptions, S]:
+        reading, rest = split_keywords(options)
+        for name in self.unused_settings:
+            if rest.get(name):
+                raise InputError(f"{name} does not apply to a {self.name} analysis. Leave it out.")
+        return reading, settings_class(**rest)

@@ -12,16 +12,19 @@ from octa_rt.core import boxes
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Event, Job, Progress
+from octa_rt.core.kind import Kind
 from octa_rt.core.memory import spare_bytes
 from octa_rt.core.settings import Settings
 from octa_rt.filters.resample import source_box
-from octa_rt.inference.model_set import ModelSet, load_model_set
+from octa_rt.inference.model_set import ModelSet
 from octa_rt.io.layout import shape_text
-from octa_rt.io.options import split_keywords
 from octa_rt.io.scan import Source, load_scan
-from octa_rt.pipelines.base import LoadedModels
-from octa_rt.pipelines.mask import build_graph
-from octa_rt.results.result import Result, make_result
+from octa_rt.measure.checks import scan_caveats
+from octa_rt.measure.tissue import Tissue
+from octa_rt.pipelines.graph_stages import build_graph
+from octa_rt.pipelines.networks import NetworkPipeline
+from octa_rt.results.assembly import measured_fields, origin_fields
+from octa_rt.results.result import Result
 from octa_rt.segment import cortex as segmentation
 from octa_rt.segment.preparation import prepare
 
@@ -29,7 +32,7 @@ from octa_rt.segment.preparation import prepare
 _FIXED_BYTES = 160 * 2**20
 
 
-class Pipeline(LoadedModels):
+class Pipeline(NetworkPipeline):
     """A model set, loaded once to analyse many scans. Several threads may use it at once.
 
     models      "bundled" (the default), "published", or a model set's folder
@@ -40,10 +43,11 @@ class Pipeline(LoadedModels):
     tile        the largest tile, in voxels along each axis; it changes speed and memory, not results
     """
 
-    def _load(self, models: str | os.PathLike[str]) -> ModelSet:
-        loaded = load_model_set(models)
-        segmentation.check_recipe(loaded)
-        return loaded
+    name, default_models = "cortex", "bundled"
+    unused_settings = ("close_mask", "min_component_voxels")
+
+    def _check_models(self, models: ModelSet) -> None:
+        segmentation.check_recipe(models)
 
     def run(
         self,
@@ -56,9 +60,8 @@ class Pipeline(LoadedModels):
         **options: Any,
     ) -> Result:
         """Analyse a file or an array. `options` are the fields of `Settings` and the keywords of `read_volume`."""
-        engine, job = self._open_engine(), Job(self._threads, progress, cancel)
-        reading, rest = split_keywords(options)
-        settings = Settings(**rest)
+        engine, job = self._open_engine(), Job(self.threads, progress, cancel)
+        reading, settings = self._split(options, Settings)
         workspace = 0.0
 
         def admit(shape: tuple[int, ...], spacing: Spacing) -> None:
@@ -82,39 +85,29 @@ class Pipeline(LoadedModels):
         del scan
         enhanced, mask = segmentation.map_back(enhanced, mask, region, shape, job)
 
-        z, y, x = np.multiply(boxes.corner(part), spacing).tolist()
-        skeleton, graph, measures = build_graph(
-            mask,
-            spacing,
-            image=enhanced,
-            settings=settings,
-            job=job,
-            tissue=prepared.tissue,
-            origin_um=(z, y, x),
+        skeleton, vessels = build_graph(
+            mask, Tissue.of(part, spacing, prepared.tissue), enhanced, settings, job
         )
         with job.stage("preview"):
             preview = boxes.pasted(prepared.preview(), part, roi)
         enhanced, mask, skeleton = (boxes.pasted(array, part, roi) for array in (enhanced, mask, skeleton))
-        return make_result(
-            volume,
-            mask,
-            skeleton,
-            graph,
-            measures,
-            settings=settings,
-            job=job,
+        facts: dict[str, Any] = {
+            "measured_box": boxes.ranges(boxes.within(part, roi)),
+            "preprocessing": prepared.facts,
+        }
+        return Result(
+            mask=mask,
+            skeleton=skeleton,
             enhanced=enhanced,
             preview=preview,
             tissue=prepared.tissue,
-            start=boxes.corner(roi),
-            measured_box=[(side.start, side.stop) for side in boxes.within(part, roi)],
-            preprocessing=prepared.facts,
-            **engine.describe(),
+            **measured_fields(Kind.CORTEX, vessels, scan_caveats(volume, roi, preview, mask)),
+            **origin_fields(volume, roi, settings, job, **facts, **engine.describe()),
         )
 
     def run_network(self, name: str, array: Array) -> Array:
         """One network in tiles, with nothing before or after it: (z, y, x) or (channel, z, y, x) to (z, y, x)."""
-        engine, job = self._open_engine(), Job(self._threads)
+        engine, job = self._open_engine(), Job(self.threads)
         if name not in self.models.networks:
             raise InputError(
                 f"There is no network {name!r}. This model set has {', '.join(self.models.networks)}."
@@ -128,7 +121,7 @@ class Pipeline(LoadedModels):
             )
         shape = channels.shape[1:]
         spare = spare_bytes(
-            4 * math.prod(shape) + _FIXED_BYTES, self._memory_gib, f"{name} on {shape_text(shape)}"
+            4 * math.prod(shape) + _FIXED_BYTES, self.memory_gib, f"{name} on {shape_text(shape)}"
         )
         return engine.apply(name, channels, spare + _FIXED_BYTES / 2, job)
 
@@ -138,7 +131,7 @@ class Pipeline(LoadedModels):
         what = f"A scan of {shape_text(tuple(shape))} voxels"
         if working != shape:
             what += f", resampled to {shape_text(tuple(working))},"
-        return spare_bytes(volumes + _FIXED_BYTES, self._memory_gib, what) + _FIXED_BYTES / 2
+        return spare_bytes(volumes + _FIXED_BYTES, self.memory_gib, what) + _FIXED_BYTES / 2
 
 
 def analyze(

@@ -9,32 +9,32 @@ from typing import Any
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Event, Job, Progress
 from octa_rt.core.retina_settings import RetinaSettings
-from octa_rt.inference.model_set import ModelSet, load_model_set
+from octa_rt.inference.model_set import ModelSet
 from octa_rt.io import retina as inputs
-from octa_rt.io.options import split_keywords
 from octa_rt.io.scan import Source, load_scan
-from octa_rt.pipelines.base import LoadedModels
-from octa_rt.pipelines.retina_stages import Analysis
+from octa_rt.pipelines.networks import NetworkPipeline
+from octa_rt.pipelines.retina_stages import RetinaRun
 from octa_rt.results.result import Result
 from octa_rt.segment.retina import vessels as segmentation
 from octa_rt.segment.retina.layer_search import find_layers
 from octa_rt.segment.retina.layers import given_layers
 
 
-class RetinaPipeline(LoadedModels):
+class RetinaPipeline(NetworkPipeline):
     """The retina's networks, loaded once to analyse many eyes. Several threads may use it at once.
 
     The arguments are those of `Pipeline`. Here "bundled" is the set `retina`, which ships with the package.
     """
 
-    def _load(self, models: str | os.PathLike[str]) -> ModelSet:
-        loaded = load_model_set("retina" if models == "bundled" else models)
-        segmentation.check_recipe(loaded)
-        return loaded
+    name, default_models, settings_class = "retina", "retina", RetinaSettings
+    unused_settings = ("scale", "roi", "close_mask", "min_component_voxels")
+
+    def _check_models(self, models: ModelSet) -> None:
+        segmentation.check_recipe(models)
 
     def run(
         self,
-        octa: Source,
+        source: Source,
         spacing_um: Sequence[float] | None = None,
         *,
         axes: str | None = None,
@@ -58,12 +58,11 @@ class RetinaPipeline(LoadedModels):
         arteries, veins  (y, x) labels, whose crossings are then resolved
         options          the fields of `RetinaSettings` and the keywords of `read_volume`
         """
-        reading, rest = split_keywords(options)
-        settings, job = RetinaSettings(**rest), Job(self._threads, progress, cancel)
-        analysis = Analysis(self._open_engine(), self._memory_gib, settings, job, eye, axial_length_mm)
+        (reading, settings), job = self._split(options, RetinaSettings), Job(self.threads, progress, cancel)
+        analysis = RetinaRun(self._open_engine(), self.memory_gib, settings, job, eye, axial_length_mm)
         further = (oct, layers, arteries, veins)
-        if image := inputs.as_enface(octa, reading):
-            if any(source is not None for source in further):
+        if image := inputs.as_enface(source, reading):
+            if any(each is not None for each in further):
                 raise InputError(
                     f"{image.name} is a single en-face image, but an OCT volume, layers and crossings need the "
                     "3D angiogram. Give that, or leave them out."
@@ -71,7 +70,7 @@ class RetinaPipeline(LoadedModels):
             return analysis.of_image(inputs.load_enface(image, spacing_um, axes, job, analysis.admit))
 
         scan = load_scan(
-            octa,
+            source,
             spacing_um=spacing_um,
             axes=axes,
             settings=settings,
@@ -92,7 +91,7 @@ class RetinaPipeline(LoadedModels):
             else:
                 found = given_layers(layers, scan.data, scan.spacing_um[0])
         result = analysis.of_volume(scan, structure, found, labels)
-        paths = (Path(source).absolute() for source in further if isinstance(source, str | os.PathLike))
+        paths = (Path(each).absolute() for each in further if isinstance(each, str | os.PathLike))
         return replace(result, inputs=(*result.inputs, *paths))
 
 

@@ -3,24 +3,19 @@
 import json
 import math
 import os
-import platform
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict, is_dataclass
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from octa_rt.core.errors import InputError
+from octa_rt.core.kind import Kind
 from octa_rt.results.folder import SUMMARY
 from octa_rt.version import __version__
 
 FORMAT_VERSION = 1
-
-_LIBRARIES = ("numpy", "scipy", "numba", "onnxruntime", "onnxruntime-gpu")
 
 
 def plain(value: Any) -> Any:
@@ -38,21 +33,13 @@ def plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-@cache
-def versions() -> Mapping[str, str]:
-    found = {"octa_rt": __version__, "python": platform.python_version()}
-    for name in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            found[name] = metadata.version(name)
-    return found
-
-
 def write_summary(summary: Mapping[str, Any], folder: Path) -> None:
     # Plain ASCII, so that it opens with any default encoding.
     (folder / SUMMARY).write_text(json.dumps(plain(summary), indent=2, allow_nan=False) + "\n", "ascii")
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
+    """With the entries that release 0.2 did not write."""
     path = folder / SUMMARY
     if not path.is_file():
         raise InputError(f"{folder} is not a result folder: it has no {SUMMARY}.")
@@ -66,4 +53,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
             f"{folder} has format version {summary['format_version']}, and octa_rt {__version__} reads up to "
             f"{FORMAT_VERSION}. Upgrade octa_rt."
         )
+    if "spacing_um" in summary:  # A comparison's folder has a summary too.
+        kind = Kind.CORTEX if "models" in summary else Kind.MASK
+        summary = {"kind": kind.value, "warnings": [], "withheld": {}, "quality": {}} | summary
     return summary

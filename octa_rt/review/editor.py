@@ -15,20 +15,20 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
-from octa_rt.io.tables import read_graph
 from octa_rt.output.exports import EXPORTS, write_exports
 from octa_rt.output.report.page import write_report
 from octa_rt.results import folder as folders
 from octa_rt.results import journal
+from octa_rt.results.graph_files import read_graph
 from octa_rt.results.journal import REVIEWED, Entry, Journal
-from octa_rt.results.result import Result, Writer, load_result
+from octa_rt.results.loading import load_result
+from octa_rt.results.result import Result, Writer
 from octa_rt.results.summary import read_summary
 from octa_rt.review import edits
 from octa_rt.review.network import Change
 from octa_rt.review.queue import Doubt, doubts
 from octa_rt.review.remake import remake
 from octa_rt.review.routes import Route, drawn_route, join_route
-from octa_rt.review.saved_eye import SavedEye
 from octa_rt.review.volumes import Volumes
 
 Places = Sequence[Sequence[float]] | Array
@@ -50,7 +50,10 @@ class Review:
             self.folder = self.folder.parent
         self.automatic = load_result(self.folder)
         self.volumes = Volumes(self.automatic, Job(threads))
-        self._eye = SavedEye(self.folder, self.automatic) if "fovea" in self.automatic.summary else None
+        if self.automatic.kind.is_eye and self.automatic.eye is None:
+            raise InputError(
+                f"Some of the eye's pictures in {self.folder} are missing or changed. Analyse it again."
+            )
         self.network = edits.open_network(self.volumes)
         self.lock = threading.RLock()
         self.last_change = Change({}, {})
@@ -128,8 +131,7 @@ class Review:
                 "journal_sha256": journal.digest(self.journal.entries),
                 "automatic_graph_sha256": self._fingerprint,
             }
-        result = remake(self.volumes, segments, deleted, settings, record)
-        return self._eye.completed(result, self.volumes.job) if self._eye else result
+        return remake(self.volumes, segments, deleted, settings, record)
 
     def save(self) -> Result:
         """Write the corrected result, with its report and the exports that the automatic one has, and return it."""
@@ -249,7 +251,7 @@ class Review:
         present = {name.partition("/")[0] for name in folders.our_files(self.folder)}
         names = {entry.file_name or kind: kind for kind, entry in EXPORTS.items()}
         exports = {name: partial(export, kind) for name, kind in names.items() if name in present}
-        return {**result.more_files, "report.html": partial(write_report, result), **exports}
+        return {"report.html": partial(write_report, result), **exports}
 
     def _check_result_unchanged(self) -> None:
         if journal.fingerprint(read_graph(self.folder)) != self._fingerprint:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -12,7 +13,10 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.settings import Settings
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.graph.vessel_graph import VesselGraph, positions
-from octa_rt.measure.network import graph_measures, mask_measures, tabulate, with_centralities
+from octa_rt.measure.checks import OF_THE_GRAPH
+from octa_rt.measure.network import tabulate
+from octa_rt.measure.vasculature import MaskStatistics, Vasculature
+from octa_rt.results.assembly import measured_fields
 from octa_rt.results.result import Result
 from octa_rt.results.summary import plain
 from octa_rt.review.edits import automatic_lines, flags_of
@@ -40,22 +44,21 @@ def remake(
         _erase(mask, skeleton, as_lines(deleted), lines, volumes)
     _paint(mask, skeleton, lines, volumes)
 
-    graph, of_nodes = with_centralities(_tables(lines, ids, volumes, settings), job)
-    of_mask = mask_measures(mask, tissue, settings, job)
-    of_graph = graph_measures(graph, tissue, settings, of_mask)
-    counts = {"n_segments": len(ids), "n_nodes": len(graph.nodes["node_id"])}
-    remade = {**counts, **of_mask, **of_graph, **of_nodes}
-    summary = {
-        # A 2D result leaves out the measures that need depth.
-        **{key: remade.get(key, value) for key, value in automatic.summary.items()},
-        "settings": {**automatic.summary["settings"], **plain(settings)},
-        "review": record,
-    }
+    statistics = MaskStatistics.of(mask, tissue, job)
+    vessels = Vasculature.of(
+        _tables(lines, ids, volumes, settings), tissue, statistics, settings.depth_bin_um, job
+    )
     whole = boxes.whole(automatic.mask.shape)
     mask, skeleton = (boxes.pasted(array, volumes.box, whole) for array in (mask, skeleton))
-    return replace(
-        automatic, mask=mask, skeleton=skeleton, graph=graph, summary=plain(summary), more_files={}
-    )
+    if eye := automatic.eye:
+        # Edits leave a volume's en-face masks alone. A single image's is the mask itself.
+        enface = eye.enface if eye.layers else {"inner": replace(eye.enface["inner"], mask=mask[0])}
+        vessels = replace(vessels, findings=replace(eye, mask=mask, enface=enface))
+    of_scan = [caveat for caveat in automatic.caveats if caveat.code not in OF_THE_GRAPH]
+    made = automatic.provenance
+    made = msgspec.structs.replace(made, settings=made.settings | plain(settings), review=plain(record))
+    fields = measured_fields(automatic.kind, vessels, of_scan)
+    return replace(automatic, mask=mask, skeleton=skeleton, provenance=made, more_files={}, **fields)
 
 
 def _tables(lines: Centrelines, ids: Array, volumes: Volumes, settings: Settings) -> VesselGraph:

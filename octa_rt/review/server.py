@@ -173,7 +173,10 @@ def _rehearse(review: Review) -> None:
     volumes = review.volumes
     corner = np.minimum(volumes.lumen.corner, 10 * volumes.lumen.spacing)
     with suppress(InputError):
-        points = review.route([volumes.origin, volumes.origin + corner], on="mask").points + volumes.origin
+        points = (
+            review.route(np.array([volumes.origin, volumes.origin + corner]), on="mask").points
+            + volumes.origin
+        )
         edits.change_of(
             {"edit": "draw", "attached": [None, None], "points_um": points}, review.network, volumes
         )

@@ -18,20 +18,18 @@ from octa_rt.results.result import Result
 
 class Volumes:
     def __init__(self, result: Result, job: Job) -> None:
-        summary = result.summary
-        self.result, self.job = result, job
-        self.box = boxes.roi_box(summary.get("measured_box"), result.mask.shape)
-        spacing = tuple(summary["spacing_um"])
-        self.origin = np.add(summary["origin_um"], np.multiply(boxes.corner(self.box), spacing))
-        self.lumen = Lumen(result.mask[self.box], spacing, job)
-        self.tissue = Tissue(self.lumen.mask.shape, spacing, result.tissue, tuple(self.origin.tolist()))
+        made, self.result, self.job = result.provenance, result, job
+        self.box = boxes.roi_box(made.measured_box, result.mask.shape)
+        self.origin = np.add(made.origin_um, np.multiply(boxes.corner(self.box), made.spacing_um))
+        self.lumen = Lumen(result.mask[self.box], made.spacing_um, job)
+        self.tissue = Tissue(
+            self.lumen.mask.shape, made.spacing_um, result.tissue, tuple(self.origin.tolist())
+        )
         self.enhanced = None
         if result.enhanced is not None:
             self.enhanced = np.ascontiguousarray(result.enhanced[self.box], np.float32)
         names = {field.name for field in dataclasses.fields(Settings)}
-        self.settings = Settings(
-            **{name: value for name, value in summary["settings"].items() if name in names}
-        )
+        self.settings = Settings(**{name: value for name, value in made.settings.items() if name in names})
 
     @cached_property
     def layers(self) -> dict[str, Array]:

@@ -5,12 +5,14 @@ from scipy import ndimage
 
 from octa_rt import InputError, extract_graph
 from octa_rt.core.job import Job
+from octa_rt.core.kind import Kind
 from octa_rt.core.settings import Settings
 from octa_rt.measure import centrality, distance
+from octa_rt.measure.catalogue import measure_all
 from octa_rt.measure.fractal import fractal_dimension
 from octa_rt.measure.network import centrelines_of, tabulate
 from octa_rt.measure.tissue import Tissue
-from octa_rt.pipelines.mask import build_graph
+from octa_rt.pipelines.graph_stages import build_graph
 from octa_rt.simulate import VesselNetwork, draw_mask
 
 SPACING, SHAPE = (2.0, 2.0, 2.0), (100, 60, 100)
@@ -83,9 +85,8 @@ def test_densities_overall_and_by_depth(tree):
 def test_depths_and_densities_refer_to_the_tissue(tree):
     first = np.broadcast_to(np.arange(100) // 25 - 1, (60, 100))
     bounds = np.stack([first, np.full((60, 100), 95)])
-    _, graph, measures = build_graph(
-        tree, SPACING, image=None, settings=Settings(), job=Job(1), tissue=bounds
-    )
+    _, vessels = build_graph(tree, Tissue(SHAPE, SPACING, bounds), None, Settings(), Job(1))
+    graph, measures = vessels.graph, measure_all(Kind.MASK, vessels)
     depth = np.arange(100)[:, None, None]
     inside = (depth >= first) & (depth < 95)
     assert measures["tissue_volume_mm3"] == pytest.approx(inside.sum() * 8e-9)

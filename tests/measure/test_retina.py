@@ -6,9 +6,10 @@ import pytest
 from octa_rt import InputError
 from octa_rt.core.job import Job
 from octa_rt.measure.retina.crossings import UNTOLD, find_crossings
-from octa_rt.measure.retina.densities import length_densities
+from octa_rt.measure.retina.eye import Eye
 from octa_rt.measure.retina.faz import find_faz
 from octa_rt.measure.retina.sectors import sectors
+from octa_rt.segment.retina.layers import EnFace
 
 Y, X = np.mgrid[-100:101, -100:101]
 EVERYWHERE = np.ones(Y.shape, bool)
@@ -58,7 +59,9 @@ def test_the_nose_changes_sides_with_the_eye_and_needs_one():
 def test_length_density_of_rings():
     radii = np.arange(10, 100, 10)
     mask = (np.abs(np.hypot(Y, X)[..., None] - radii) < 1.5).any(2)
-    found = length_densities({"inner": mask}, EVERYWHERE, SPACING, Job(1))["length_density_2d_per_mm"]
+    found = Eye(mask[None], {"inner": EnFace(mask, mask)}, SPACING, None, None).length_density_2d(
+        "inner", Job(1)
+    )
     assert found == pytest.approx(2 * math.pi * radii.sum() / 100 / 2.01**2, rel=0.03)
 
 

@@ -26,7 +26,7 @@ def result():
         VesselNetwork(points, np.full(4, 4.0), np.array([[0, 1], [1, 2], [1, 3]])), (22, 60, 60), SPACING
     )
     result = extract_graph(mask, SPACING, roi=((1, None), (2, None), (0, None)))
-    return replace(result, summary={**result.summary, "note": "=1+1", "link": "{=1+1}"})
+    return replace(result, measures={**result.measures, "note": "=1+1", "link": "{=1+1}"})
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from octa_rt.core.job import Job
 from octa_rt.inference.engine import Engine
 from octa_rt.measure.retina.faz import find_faz
 from octa_rt.output.report.numbers import charts
-from octa_rt.output.report.overview import overview_of
+from octa_rt.output.report.overview import panels_of
 from octa_rt.segment.retina.vessels import Segmenter
 
 
@@ -225,4 +225,4 @@ def test_the_command_takes_one_image(tmp_path, retina_pipeline, enface, name):
 def test_a_single_images_report_shows_nothing_that_needs_depth(retina_pipeline, eye, eye_spacing, eye_result):
     flat = retina_pipeline.run((eye.octa * eye_result.mask).max(0), eye_spacing[1:])
     assert [chart.x_label for chart in charts(flat)] == ["Length (µm)", "Tortuosity"]
-    assert [panel.title for panel in overview_of(flat).panels] == ["Inner retina"]
+    assert [panel.title for panel in panels_of(flat)] == ["Inner retina"]

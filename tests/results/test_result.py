@@ -14,10 +14,12 @@ from numpy.testing import assert_array_equal
 
 from octa_rt import Cancelled, InputError, load_result, read_volume
 from octa_rt.core.job import Job
+from octa_rt.core.kind import Kind
 from octa_rt.core.settings import Settings
 from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.io.scan import load_scan
-from octa_rt.results.result import make_result
+from octa_rt.results.assembly import origin_fields
+from octa_rt.results.result import Result
 
 SPACING_UM = (2.7, 1.25, 1.5)
 MASK = np.random.default_rng(0).random((3, 6, 7)) > 0.6
@@ -38,24 +40,21 @@ GRAPH = VesselGraph(
 def result_of(source, part=np.s_[:, :, :], graph=GRAPH, **keywords):
     job, settings = Job(2), Settings()
     volume = load_scan(source, spacing_um=SPACING_UM, settings=settings, job=job, kind="mask", **keywords)
-    mask, start = volume.data[part], tuple(axis.start or 0 for axis in part)
+    box = tuple(slice(*side.indices(n)[:2]) for side, n in zip(part, volume.data.shape, strict=True))
+    mask = volume.data[box]
     measures = {"total_length_um": np.float32(2.5), "assortativity": np.nan, "profile": np.array([1, np.inf])}
-    enhanced = mask * np.float32(0.3)
-    result = make_result(
-        volume,
-        mask,
-        mask & False,
-        graph,
-        measures,
-        settings=settings,
-        job=job,
-        enhanced=enhanced,
-        start=start,
+    return Result(
+        kind=Kind.MASK,
+        mask=mask,
+        skeleton=mask & False,
+        graph=graph,
+        measures=measures | {"n_segments": len(graph.segments["segment_id"])},
+        enhanced=mask * np.float32(0.3),
+        preview=mask * np.uint8(9),
+        tissue=np.stack([np.zeros(mask.shape[1:], int), np.full(mask.shape[1:], len(mask))]),
+        more_files={"report.html": Path.touch},  # The report has tests of its own, on real graphs.
+        **origin_fields(volume, box, settings, job),
     )
-    tissue = np.stack([np.zeros(mask.shape[1:], int), np.full(mask.shape[1:], len(mask))])
-    # The report has tests of its own, on real graphs.
-    files = {**result.more_files, "report.html": Path.touch}
-    return replace(result, preview=mask * np.uint8(9), tissue=tissue, more_files=files)
 
 
 @pytest.mark.parametrize("part", [np.s_[:, :, :], np.s_[1:2, :, :], np.s_[1:2, 2:3, 3:4], np.s_[:, :, 1:4]])
@@ -174,8 +173,8 @@ def test_a_damaged_result_gets_a_message(tmp_path, name):
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    result = result_of(MASK)
-    replace(result, summary={**result.summary, "format_version": 2}).save(tmp_path)
+    result_of(MASK).save(tmp_path)
+    (tmp_path / "summary.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(InputError, match="Upgrade"):
         load_result(tmp_path)
 

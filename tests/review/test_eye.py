@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import octa_rt
-from octa_rt.output.report.numbers import measures_of
+from octa_rt.measure.catalogue import measures_of
 
 
 @pytest.fixture(params=["volume", "image"])

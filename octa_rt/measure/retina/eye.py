@@ -1,55 +1,115 @@
-"""All that is found in one eye beyond its 3D mask and graph, and the summary's entries and files for it."""
+"""What is found in one eye beside its graph, and the densities of its plexuses and sectors."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, fields
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.job import Job
-from octa_rt.io.stacks import write_picture
-from octa_rt.io.tables import write_csv
-from octa_rt.measure.retina import densities as measures
-from octa_rt.measure.retina.crossings import KINDS, UNTOLD, Crossing, Crossings
+from octa_rt.graph.tracing import link_voxels
+from octa_rt.graph.vessel_graph import VesselGraph, positions
+from octa_rt.measure.retina.crossings import KINDS, UNTOLD, Crossings
 from octa_rt.measure.retina.faz import Faz
 from octa_rt.measure.retina.sectors import sectors
-from octa_rt.output.retina_pictures import arteries_and_veins, grey, in_colours
-from octa_rt.results.result import Writer
-from octa_rt.segment.retina.layers import Layers
-from octa_rt.segment.retina.vessels import EnFace
+from octa_rt.segment.retina.layers import PLEXUSES, EnFace, Layers
+from octa_rt.skeleton.thinning import thin
+
+_STAIRCASE = 0.948
+"""A line's length over that of its chain of pixels, averaged over all directions (Kulpa 1977)."""
+_SHOWN_B_SCANS = 5
 
 
 @dataclass(frozen=True)
-class Findings:
+class Eye:
+    """A single en-face image has no `layers`, and its `mask` has one slice."""
+
+    mask: Array
     enface: Mapping[str, EnFace]
     """Of the `inner` retina and, in a volume, of each plexus."""
 
-    analysed: Array
-    layers: Array | None
+    spacing_um: Spacing
+    side: str | None
     faz: Faz | None
-    centre_um: tuple[float, ...]
-    """Of the ETDRS grid."""
-
-    densities: Mapping[str, float]
-    by_sector: Mapping[str, Mapping[str, float]]
+    layers: Layers | None = None
     crossings: Crossings | None = None
+    oct_b_scans: Mapping[int, Array] = field(default_factory=dict)
+    """The structural scan's `shown_b_scans`, which outlive its volume."""
+
+    @property
+    def analysed(self) -> Array:
+        """(y, x) the A-lines that are measured."""
+        return self.layers.found if self.layers else np.ones(self.mask.shape[1:], bool)
+
+    @property
+    def centre_um(self) -> tuple[float, ...]:
+        """Of the ETDRS grid."""
+        middle = (np.array(self.mask.shape[1:]) - 1) / 2 * self.spacing_um[1:]
+        return self.faz.centre_um if self.faz else tuple(middle.tolist())
+
+    @property
+    def shown_b_scans(self) -> list[int]:
+        """The B-scan through the fovea, and others spread over the scan."""
+        spread = np.linspace(0, self.mask.shape[1] - 1, 2 * _SHOWN_B_SCANS + 1)[1::2]
+        fovea = round(self.centre_um[0] / self.spacing_um[1])
+        return [fovea, *(round(y) for y in np.delete(spread, np.abs(spread - fovea).argmin()))]
+
+    @property
+    def thickness_um(self) -> float:
+        return float((self._depths[2] - self._depths[0])[self.analysed].mean() * self.spacing_um[0])
+
+    @cached_property
+    def sectors(self) -> dict[str, Array | None]:
+        return sectors(self.analysed, self.spacing_um[1:], self.centre_um, self.side)
+
+    @cached_property
+    def counts(self) -> dict[str, tuple[Array, Array]]:
+        """For each density, the (y, x) amounts of vessel and of tissue in every A-line."""
+        counts = {
+            f"{slab.replace('inner', 'vessel')}_density_2d": (view.mask, self.analysed)
+            for slab, view in self.enface.items()
+        }
+        if self.layers:
+            vessel, (ilm, ipl, opl) = np.zeros((2, *self.mask.shape[1:]), np.int32), self._depths
+            for z in range(len(self.mask))[self.layers.depth_range(len(self.mask))]:
+                vessel += self.mask[z] & (z >= self._depths[:2]) & (z < opl)
+            counts["vessel_density_3d"] = vessel[0], opl - ilm
+            counts["superficial_density_3d"] = vessel[0] - vessel[1], ipl - ilm
+            counts["deep_density_3d"] = vessel[1], opl - ipl
+        return counts
+
+    def density(self, name: str, sector: str | None = None) -> float:
+        """One of `counts`, in a sector or in the whole field. NaN where too little of it was analysed."""
+        (vessel, tissue), where = self.counts[name], self.sectors[sector] if sector else self.analysed
+        return math.nan if where is None else _share(vessel[where].sum(), tissue[where].sum())
+
+    def length_density_2d(self, slab: str, job: Job) -> float:
+        """The mm of centreline in a mm² of an en-face mask."""
+        mask = self.enface[slab].mask[None]
+        pixels = thin(mask, self.spacing_um, job)
+        steps = np.diff(pixels[link_voxels(pixels, mask.shape)], axis=1) * self.spacing_um
+        length_um = _STAIRCASE * np.linalg.norm(steps, axis=2).sum()
+        return 1000 * _share(length_um, self.analysed.sum() * math.prod(self.spacing_um[1:]))
+
+    def length_density_3d(self, plexus: str, graph: VesselGraph) -> float:
+        """The mm of the graph in a mm³ of a plexus."""
+        number, deep = PLEXUSES.index(plexus), self._deep_shares(graph)
+        volume_mm3 = np.diff(self._depths, axis=0)[number].sum() * math.prod(self.spacing_um) / 1e9
+        return _share(float(graph.segments["length_um"] @ (1 - deep, deep)[number]) / 1000, volume_mm3)
+
+    def with_plexuses(self, graph: VesselGraph) -> VesselGraph:
+        """The graph of a volume with the `plexus` in which most of each segment lies."""
+        if not self.layers:
+            return graph
+        plexus = np.array(PLEXUSES)[(self._deep_shares(graph) > 0.5).astype(int)]
+        return replace(graph, segments={**graph.segments, "plexus": plexus})
 
     def summary(self) -> dict[str, Any]:
-        faz = ("area_mm2", "perimeter_mm", "acircularity")
-        entries = {
-            **self.densities,
-            **{f"faz_{name}": getattr(self.faz, name) if self.faz else math.nan for name in faz},
-            **{
-                f"etdrs_{sector}_{name.removeprefix('vessel_')}": value
-                for sector, values in self.by_sector.items()
-                for name, value in values.items()
-                if name.startswith("vessel_")
-            },
-            "fovea": {"centre_um": self.centre_um, "source": "FAZ" if self.faz else "the scan's centre"},
-        }
+        source = "FAZ" if self.faz else "the scan's centre"
+        entries: dict[str, Any] = {"fovea": {"centre_um": self.centre_um, "source": source}}
         if self.crossings:
             tops = [crossing.on_top for crossing in self.crossings.found]
             entries["crossings"] = {
@@ -59,49 +119,20 @@ class Findings:
             }
         return entries
 
-    def files(self) -> dict[str, Writer]:
-        rows = self.by_sector
-        etdrs = {name: np.array([row[name] for row in rows.values()]) for name in rows["centre"]}
-        pictures = {"enface.png": grey(self.enface["inner"].image)}
-        tables = {"etdrs.csv": {"sector": np.array(list(rows)), **etdrs}}
-        if self.faz:
-            pictures["faz_mask.png"] = self.faz.mask
-        if "deep" in self.enface:
-            masks = {name: view.mask for name, view in self.enface.items() if name != "inner"}
-            pictures |= {f"{name}_mask.png": mask for name, mask in masks.items()}
-            pictures |= {f"{name}.png": grey(self.enface[name].image) for name in masks}
-            pictures["plexuses.png"] = in_colours(masks)
-        if crossings := self.crossings:
-            pictures["artery_vein_corrected.png"] = arteries_and_veins(crossings.turn_back(crossings.labels))
-            tables["crossings.csv"] = {
-                field.name: np.array([astuple(crossing)[n] for crossing in crossings.found])
-                for n, field in enumerate(fields(Crossing))
-            }
-        return {name: partial(write_picture, pixels) for name, pixels in pictures.items()} | {
-            name: partial(write_csv, table) for name, table in tables.items()
-        }
+    @property
+    def _depths(self) -> Array:
+        assert self.layers is not None, "Only a volume's measures ask for them."
+        return self.layers.depths
+
+    def _deep_shares(self, graph: VesselGraph) -> Array:
+        """The share of each segment's points that lie under the IPL."""
+        z, y, x = (positions(graph.points) / self.spacing_um).T
+        y, x = (
+            np.rint(at).astype(int).clip(0, n - 1) for at, n in zip((y, x), self.mask.shape[1:], strict=True)
+        )
+        deep_points = np.concatenate([[0], np.cumsum(z + 0.5 >= self._depths[1, y, x])])
+        return np.asarray(np.diff(deep_points[graph.starts]) / np.maximum(np.diff(graph.starts), 1))
 
 
-def measure_eye(
-    enface: Mapping[str, EnFace],
-    faz: Faz | None,
-    spacing_um: Spacing,
-    eye: str | None,
-    job: Job,
-    volume: tuple[Array, Layers] | None = None,
-) -> Findings:
-    """`volume` is the 3D mask with its layers."""
-    analysed = volume[1].found if volume else np.ones(enface["inner"].mask.shape, bool)
-    masks = {slab: view.mask for slab, view in enface.items()}
-    counts = measures.enface_counts(masks, analysed) | (measures.volume_counts(*volume) if volume else {})
-    centre_um = (
-        faz.centre_um if faz else tuple(((np.array(analysed.shape) - 1) / 2 * spacing_um[1:]).tolist())
-    )
-    grid = sectors(analysed, spacing_um[1:], centre_um, eye)
-    densities = measures.densities(counts, analysed) | measures.length_densities(
-        masks, analysed, spacing_um, job
-    )
-    by_sector = {name: measures.densities(counts, where) for name, where in grid.items()}
-    return Findings(
-        enface, analysed, volume[1].depths if volume else None, faz, centre_um, densities, by_sector
-    )
+def _share(part: float, whole: float) -> float:
+    return float(part / whole) if whole else math.nan

@@ -8,6 +8,8 @@ import numpy as np
 from octa_rt.core.arrays import Array
 
 RADII_UM = (500.0, 1500.0, 3000.0)
+_PARTS = ("ring", "superior", "inferior", "nasal", "temporal")
+SECTORS = ("centre", *(f"{ring}_{part}" for ring in ("inner", "outer") for part in _PARTS))
 _LEAST_COVERED = 0.8
 """A sector has no density unless this share of it was analysed."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from octa_rt.core.arrays import Array
 
@@ -55,23 +55,3 @@ class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
-
-
-@dataclass(frozen=True)
-class Extras:
-    """What a pipeline adds to its report. All of it is plain text, never HTML."""
-
-    headlines: Mapping[str, str] = field(default_factory=dict)
-    """A label for each value with its unit, such as {"FAZ area": "0.27 mm²"}. These replace the usual ones."""
-
-    panels: Sequence[Panel] = ()
-    tables: Sequence[Table] = ()
-    warnings: Sequence[str] = ()
-
-    methods: str = ""
-    """The sentences on how the mask was made. They replace those on the cortex networks."""
-
-    references: Sequence[str] = ()
-
-    segment_colours: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """Colourings of the 3D view by a text column of the segments, such as {"plexus": {"deep": "#2e9e5b"}}."""

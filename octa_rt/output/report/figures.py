@@ -13,7 +13,7 @@ from octa_rt.graph.vessel_graph import positions
 from octa_rt.output.report import numbers
 from octa_rt.output.report.content import Chart, Picture, slug
 from octa_rt.output.report.drawing import figure
-from octa_rt.output.report.overview import overview_of
+from octa_rt.output.report.overview import panels_of
 from octa_rt.output.report.packing import box_um
 from octa_rt.output.report.views import ACCENT, ramp, scale_bar
 from octa_rt.results.result import Result
@@ -24,7 +24,7 @@ _MOST_VECTOR_SEGMENTS = 5000
 def write_figures(result: Result, folder: Path) -> None:
     """Into `folder`/figures: each row of pictures, the graph, the histograms and the depth profiles."""
     folder = folder / "figures"
-    for panel in overview_of(result).panels:
+    for panel in panels_of(result):
         for name, pictures in panel.rows.items():
             _pictures(pictures, folder / slug(f"{panel.title} {name}"))
     charts = numbers.charts(result)
@@ -78,7 +78,7 @@ def _charts(charts: Sequence[Chart], path: Path) -> None:
 
 
 def _graph(result: Result, path: Path) -> None:
-    graph, box = result.graph, box_um(result.mask.shape, result.summary)
+    graph, box = result.graph, box_um(result.provenance)
     diameters, points = graph.segments["diameter_um"], positions(graph.points)[:, ::-1]
     # Matplotlib draws lines in their order, so the far ones go first.
     order = np.argsort(points[graph.starts[:-1]] @ (0.45, 0.8, -0.4))

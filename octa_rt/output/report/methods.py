@@ -1,13 +1,17 @@
 """A paragraph for a paper, which names only the steps that this result went through."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
+from octa_rt.core.kind import Kind
 from octa_rt.core.words import counted, listed, times, voxel_size
-from octa_rt.output.report.content import Extras
+from octa_rt.results.provenance import Provenance
 
 # Each is listed if the paragraph cites it.
 _REFERENCES = {
+    "Opt Express 32:471": "Visualization and quantization of 3D retinal vessels in OCTA images. "
+    "Optics Express 32, 471.",
+    "Zhang et al., 2016": "M. Zhang et al. Projection-resolved optical coherence tomographic angiography. "
+    "Biomedical Optics Express 7, 816 (2016).",
     "Stefan and Lee, 2020": "S. Stefan and J. Lee. Deep learning toolbox for automated enhancement, segmentation, "
     "and graphing of cortical optical coherence tomography microangiograms. Biomedical Optics Express 11, 7325 (2020).",
     "Lee, Kashyap and Chu, 1994": "T.-C. Lee, R. L. Kashyap and C.-N. Chu. Building skeleton models via 3-D medial "
@@ -18,32 +22,47 @@ _REFERENCES = {
 _EDITS = {"delete": "deletion", "join": "join", "draw": "drawn vessel", "penetrating": "marking"}
 
 
-def methods(summary: Mapping[str, Any], extras: Extras) -> tuple[str, list[str]]:
+def methods(kind: Kind, made: Provenance) -> tuple[str, list[str]]:
     """The paragraph and its references."""
-    mask = [extras.methods] if extras.methods else _mask(summary)
-    text = " ".join((*_input(summary), *mask, *_graph(summary), *_corrections(summary)))
-    cited = [entry for key, entry in _REFERENCES.items() if key in text]
-    return text, list(dict.fromkeys((*extras.references, *cited)))
+    mask = _of_eye if kind.is_eye else _of_cortex if kind is Kind.CORTEX else _of_given_mask
+    text = " ".join((*_input(kind, made), *mask(made), *_graph(made), *_corrections(made)))
+    return text, [entry for key, entry in _REFERENCES.items() if key in text]
 
 
-def _input(summary: Mapping[str, Any]) -> Iterator[str]:
-    what = "Angiograms" if "models" in summary else "Vessel masks"
-    axes = " (depth first)" if summary["shape"][0] > 1 else ""
-    yield f"{what} with {voxel_size(summary)}{axes} were analysed with octa_rt {summary['versions']['octa_rt']}."
-    if index := summary.get("refractive_index"):
+def _input(kind: Kind, made: Provenance) -> Iterator[str]:
+    what = "Vessel masks" if kind is Kind.MASK else "Angiograms"
+    grid = voxel_size(made.shape, made.spacing_um) + " (depth first)" * (made.shape[0] > 1)
+    yield f"{what} with {grid} were analysed with octa_rt {made.versions['octa_rt']}."
+    if index := made.refractive_index:
         yield f"The depth spacing, stated in air, had been divided by a refractive index of {index:g}."
-    if summary.get("roi"):
-        yield f"The analysis was limited to a region of {times(summary['shape'])} voxels."
+    if made.roi:
+        yield f"The analysis was limited to a region of {times(made.shape)} voxels."
 
 
-def _mask(summary: Mapping[str, Any]) -> Iterator[str]:
-    settings, prepared = summary["settings"], summary.get("preprocessing", {})
-    if settings.get("close_mask") and "models" not in summary:
+def _of_given_mask(made: Provenance) -> Iterator[str]:
+    if made.settings["close_mask"]:
         yield "The masks were closed with a cube of 3 × 3 × 3 voxels."
-    if (voxels := settings.get("min_component_voxels")) and "models" not in summary:
+    if voxels := made.settings["min_component_voxels"]:
         yield f"Components of fewer than {voxels} voxels were removed."
-    if not (models := summary.get("models")):
-        return
+
+
+def _of_eye(made: Provenance) -> Iterator[str]:
+    vessels = {"all": "All vessels", "large": "The large vessels"}[made.settings["vessels"]]
+    in_slices = ""
+    if made.layers and made.projection_removal:
+        found = "given" if made.layers["source"] == "given" else f"found in the {made.layers['source']}"
+        yield f"The inner retina, from the ILM to the OPL, was cut along layers that were {found}."
+        kept = made.projection_removal["method"]
+        yield f"Projection artefacts were removed by keeping the {kept} (after Zhang et al., 2016)."
+        in_slices = ", and in each depth slice after correcting its brightness (Opt Express 32:471)"
+    yield f"{vessels} were segmented with a 2D U-Net in the en-face image{in_slices}."
+    if (scale := made.lateral_scale) and (length := scale["axial_length_mm"]):
+        yield f"The lateral scale was multiplied by {scale['factor']:.3f} for an axial length of {length:g} mm."
+    yield "The foveal avascular zone is the widest empty area near the centre of the mask of all vessels."
+
+
+def _of_cortex(made: Provenance) -> Iterator[str]:
+    prepared, models = made.preprocessing or {}, made.models or {}
     is_median = prepared.get("method") == "median_log"
     steps = [
         prepared.get("resampled_to_um") and f"resampled to {times(prepared['resampled_to_um'])} µm",
@@ -58,32 +77,31 @@ def _mask(summary: Mapping[str, Any]) -> Iterator[str]:
         "bundled": "octa_rt's own, which were trained on simulated angiograms and follow the three steps of an "
         "earlier toolbox (Stefan and Lee, 2020)",
     }.get(models["name"], f"those of the model set “{models['name']}”")
-    arithmetic = (
-        "32-bit floating point" if summary.get("precision") == "exact" else "reduced precision where faster"
-    )
+    arithmetic = "32-bit floating point" if made.precision == "exact" else "reduced precision where faster"
     yield (
         "Three 3D convolutional networks then suppressed noise and projection artefacts, segmented the vessels and "
         f"closed gaps. They were {origin}. ONNX Runtime ran them in {arithmetic}."
     )
 
 
-def _graph(summary: Mapping[str, Any]) -> Iterator[str]:
-    settings, has_image = summary["settings"], "recentring" in summary["timings_s"]
-    recentred = ", recentred on the brightest path (Stefan and Lee, 2020)" if has_image else ""
+def _graph(made: Provenance) -> Iterator[str]:
+    settings, has_image = made.settings, "recentring" in made.timings_s
     yield (
-        f"The mask was thinned to centrelines without changing its topology (after Lee, Kashyap and Chu, 1994)"
-        f"{recentred} and traced into a graph of smoothed segments."
+        "The mask was thinned without changing its topology (after Lee, Kashyap and Chu, 1994) and traced into a graph "
+        "of smoothed centrelines, which follow the centroids of its cross-sections."
     )
     pruned = [
         settings.get("prune_radii") and f"spurs and loops within {settings['prune_radii']:g} local radii",
         settings.get("min_branch_um") and f"free branches shorter than {settings['min_branch_um']:g} µm",
-        has_image and settings.get("prune_by_fit") and "dim segments whose cross-sections were not Gaussian",
+        has_image
+        and settings.get("prune_by_fit")
+        and "dim segments whose cross-sections were not Gaussian (Stefan and Lee, 2020)",
     ]
     if any(pruned):
         yield f"Pruning removed {listed(kind for kind in pruned if kind)}."
     if gap := settings.get("bridge_gap_um"):
         yield f"Gaps of up to {gap:g} µm were bridged by tensor voting (Risser, Plouraboué and Descombes, 2008)."
-    if summary["shape"][0] > 1:
+    if made.shape[0] > 1:
         fwhm = (
             " The full width at half maximum is that of 2D Gaussian fits with R² above 0.8."
             if has_image
@@ -96,7 +114,7 @@ def _graph(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"Tortuosity is a segment's length over the distance between its ends, and order counts from {source}."
 
 
-def _corrections(summary: Mapping[str, Any]) -> Iterator[str]:
-    edits = summary.get("review", {}).get("edits", {})
-    if made := [counted(edits[kind], noun) for kind, noun in _EDITS.items() if edits.get(kind)]:
-        yield f"The graph was corrected by hand ({listed(made)}) and measured again."
+def _corrections(made: Provenance) -> Iterator[str]:
+    edits = made.review["edits"] if made.review else {}
+    if listing := [counted(edits[kind], noun) for kind, noun in _EDITS.items() if edits.get(kind)]:
+        yield f"The graph was corrected by hand ({listed(listing)}) and measured again."

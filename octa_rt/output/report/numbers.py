@@ -7,43 +7,38 @@ import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.words import label, shown, times
+from octa_rt.measure.catalogue import MEASURES, measures_of
 from octa_rt.output.report.content import Chart, Table
 from octa_rt.output.report.packing import LABELS
+from octa_rt.results.provenance import Provenance
 from octa_rt.results.result import Result
 
-# Each with the factor to its unit.
-_HEADLINES = {
-    "vessel_volume_fraction": ("Vessel volume fraction", 100, "%"),
-    "total_length_um": ("Total length", 1e-3, "mm"),
-    "length_density_mm_per_mm3": ("Length density", 1, "mm/mm³"),
-    "mean_diameter_um": ("Mean diameter", 1, "µm"),
-    "n_segments": ("Segments", 1, ""),
-    "n_junctions": ("Junctions", 1, ""),
-    "mean_tortuosity": ("Mean tortuosity", 1, ""),
-    "mean_vessel_distance_um": ("Mean distance to a vessel", 1, "µm"),
-}
+_HEADLINES = (
+    "vessel_volume_fraction", "total_length_um", "length_density_mm_per_mm3", "mean_diameter_um", "n_segments",
+    "n_junctions", "mean_tortuosity", "mean_vessel_distance_um",
+)  # fmt: skip
+_EYE_HEADLINES = (
+    "vessel_density_2d",
+    "vessel_density_3d",
+    "length_density_2d_per_mm",
+    "faz_area_mm2",
+    "faz_acircularity",
+)
 _PROFILES = ("vessel_volume_fraction", "length_density_mm_per_mm3", "junction_density_per_mm3")
-_NOT_MEASURES = ("format_version", "threads", "refractive_index", "missing_voxels", "centrality_sources")
 _SOURCES = {"user": "given by the user", "file": "read from the file"}
 
 
-def measures_of(summary: Mapping[str, Any]) -> dict[str, float | None]:
-    """The summary's numbers that describe the vessels, and not the job."""
-    return {
-        key: value
-        for key, value in summary.items()
-        if key not in _NOT_MEASURES
-        and not key.endswith("_relative_error")
-        and (type(value) in (int, float) or (value is None and key not in ("roi", "why_not_cuda", "eye")))
-    }
+def headlines(result: Result) -> dict[str, str]:
+    def text(value: float | None, name: str, unit: str) -> str:
+        if value is not None and not unit and ("fraction" in name or "density" in name):
+            return f"{value:.1%}"
+        if value is not None and name == "total_length_um":
+            value, unit = value / 1000, "mm"
+        return "–" if value is None else f"{shown(value)} {unit}".strip()
 
-
-def headlines(summary: Mapping[str, Any]) -> dict[str, str]:
-    return {
-        name: "–" if summary[key] is None else f"{shown(summary[key] * factor)} {unit}".strip()
-        for key, (name, factor, unit) in _HEADLINES.items()
-        if key in summary
-    }
+    names = _EYE_HEADLINES if result.kind.is_eye else _HEADLINES
+    chosen = [MEASURES[name] for name in names if name in result.measures]
+    return {each.title: text(result.measures[each.name], each.name, each.unit) for each in chosen}
 
 
 def worth_showing(result: Result, columns: Iterable[str]) -> list[str]:
@@ -57,16 +52,16 @@ def worth_showing(result: Result, columns: Iterable[str]) -> list[str]:
 
 
 def charts(result: Result) -> list[Chart]:
-    segments, by_depth = result.graph.segments, result.summary.get("by_depth") or {}
+    segments, by_depth = result.graph.segments, result.measures.get("by_depth", {})
     columns = ("diameter_um", "fwhm_um", "length_um", "tortuosity", "branch_order", "angle_deg")
     found = [_histogram(name, segments[name]) for name in worth_showing(result, columns)]
     tissue = np.array(by_depth.get("tissue_volume_mm3", ()), float)
     # A sliver of tissue at the bottom holds a vessel or none by chance.
     if len(bins := np.flatnonzero(tissue > 0.05 * tissue.max(initial=0))) > 1:
         for key in _PROFILES:
-            title = f"{label(key).partition(' (')[0]} by depth"
+            title = f"{MEASURES[key].title} by depth"
             values, depths = ([by_depth[name][n] for n in bins] for name in (key, "depth_um"))
-            found.append(Chart(title, label(key), "Depth (µm)", values, depths, is_profile=True))
+            found.append(Chart(title, MEASURES[key].label, "Depth (µm)", values, depths, is_profile=True))
     return found
 
 
@@ -79,26 +74,27 @@ def colour_range(values: Array) -> tuple[float, float]:
     return low, high if high > low + 1e-6 else low + 1
 
 
-def measures_table(summary: Mapping[str, Any]) -> Table:
-    return Table(
-        "Measures", (), [(label(key), shown(value, 4)) for key, value in measures_of(summary).items()]
-    )
+def measures_table(result: Result) -> Table:
+    rows = [(MEASURES[name].label, shown(value, 4)) for name, value in measures_of(result.measures).items()]
+    return Table("Measures", (), rows)
 
 
-def record_tables(summary: Mapping[str, Any]) -> list[Table]:
+def record_tables(made: Provenance) -> list[Table]:
     """How the result was made."""
-    timings = [(stage, f"{seconds:.2f} s") for stage, seconds in summary["timings_s"].items()]
-    timings.append(("All, before writing", f"{sum(summary['timings_s'].values()):.2f} s"))
-    keys = ("device", "why_not_cuda", "precision", "threads")
-    computer = {key: summary[key] for key in keys if summary.get(key) is not None}
-    models = summary.get("models") or {}
-    hashes = {f"{name} SHA-256": digest[:16] + "…" for name, digest in models.get("sha256", {}).items()}
-    computer |= {"models": models["name"], **hashes} if models else {}
+    timings = {**made.timings_s, "All, before writing": sum(made.timings_s.values())}
+    computer = {
+        key: value
+        for key in ("device", "why_not_cuda", "precision", "threads")
+        if (value := getattr(made, key))
+    }
+    if made.models:
+        hashes = {f"{name} SHA-256": digest[:16] + "…" for name, digest in made.models["sha256"].items()}
+        computer |= {"models": made.models["name"], **hashes}
     return [
-        Table("Input", (), list(_input_rows(summary))),
-        Table("Timings", (), timings),
-        Table("Device and software", (), _rows(computer | summary["versions"])),
-        Table("Settings", (), _rows(summary["settings"])),
+        Table("Input", (), list(_input_rows(made))),
+        Table("Timings", (), [(stage, f"{seconds:.2f} s") for stage, seconds in timings.items()]),
+        Table("Device and software", (), _rows(computer | made.versions)),
+        Table("Settings", (), _rows(made.settings)),
     ]
 
 
@@ -120,24 +116,28 @@ def _histogram(column: str, values: Array) -> Chart:
     return Chart(title, f"{name} ({unit})" if unit else name, "Segments", middles.tolist(), counts.tolist())
 
 
-def _input_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
-    record = summary["input"]
-    yield "File", record.get("name") or "an array"
-    yield "Voxels (z, y, x)", times(record["shape"])
+def _input_rows(made: Provenance) -> Iterator[tuple[str, object]]:
+    yield "File", made.input.get("name") or "an array"
+    yield "Voxels (z, y, x)", times(made.input["shape"])
     yield (
         "Order of the file's axes",
-        f"{record['axes']}, {'given' if record.get('axes_given') else 'not given'}",
+        f"{made.input['axes']}, {'given' if made.input['axes_given'] else 'not given'}",
     )
-    yield "Spacing (z, y, x)", f"{times(summary['spacing_um'])} µm"
-    yield "Source of the spacing", _SOURCES.get(summary["spacing_source"], summary["spacing_source"])
-    if index := summary.get("refractive_index"):
+    yield "Spacing (z, y, x)", f"{times(made.spacing_um)} µm"
+    yield "Source of the spacing", _SOURCES.get(made.spacing_source, made.spacing_source)
+    if index := made.refractive_index:
         yield (
             "Correction",
-            f"{summary['stated_spacing_um'][0]:g} µm in air, divided by a refractive index of {index:g}",
+            f"{made.stated_spacing_um[0]:g} µm in air, divided by a refractive index of {index:g}",
         )
-    if roi := summary.get("roi"):
-        yield "Region of interest", ", ".join(f"{start}:{stop}" for start, stop in roi)
-    for key, value in (summary.get("preprocessing") or {}).items():
+    if (scale := made.lateral_scale) and (length := scale["axial_length_mm"]):
+        yield (
+            "Lateral correction",
+            f"{times(made.stated_spacing_um[1:])} µm as stated, for an eye {length:g} mm long",
+        )
+    if made.roi:
+        yield "Region of interest", ", ".join(f"{start}:{stop}" for start, stop in made.roi)
+    for key, value in (made.preprocessing or {}).items():
         if value is not None:
             yield "Preprocessing" if key == "method" else label(key), value
 

@@ -1,12 +1,13 @@
 """A graph in few bytes, for the browser. `unpackGraph` in scene.js reads it."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from octa_rt.core.arrays import Array
+from octa_rt.results.provenance import Provenance
 
 LABELS = {
     "diameter_um": ("Diameter", "µm"),
@@ -32,9 +33,9 @@ def pack_graph(points: Array, counts: Array, columns: Mapping[str, Array], strid
     }
 
 
-def box_um(shape: Sequence[int], summary: Mapping[str, Any]) -> list[tuple[float, float]]:
+def box_um(made: Provenance) -> list[tuple[float, float]]:
     """Where the volume begins and ends along z, y and x."""
-    axes = zip(shape, summary["spacing_um"], summary["origin_um"], strict=True)
+    axes = zip(made.shape, made.spacing_um, made.origin_um, strict=True)
     return [(origin - step / 2, origin + (n - 0.5) * step) for n, step, origin in axes]
 
 

@@ -8,16 +8,20 @@ import numpy as np
 from markupsafe import Markup
 
 from octa_rt.core.arrays import Array
+from octa_rt.core.kind import Kind
 from octa_rt.core.words import counted, label, times, voxel_size
 from octa_rt.graph.vessel_graph import VesselGraph, positions
 from octa_rt.output.report import document, numbers
-from octa_rt.output.report.content import Extras, Panel
+from octa_rt.output.report.content import Panel
 from octa_rt.output.report.document import each, joined, section
 from octa_rt.output.report.methods import methods
-from octa_rt.output.report.overview import Overview, overview_of
+from octa_rt.output.report.overview import panels_of, title_of
 from octa_rt.output.report.packing import LABELS, box_um, pack_graph
 from octa_rt.output.report.pictures import figures
+from octa_rt.output.report.retina import eye_tables
 from octa_rt.output.report.views import ACCENT, depth_slabs, ramp
+from octa_rt.output.retina_pictures import COLOURS
+from octa_rt.results.provenance import Provenance
 from octa_rt.results.result import Result
 
 # These two keep the file under 15 MB and the 3D view smooth, whatever the graph's size.
@@ -25,54 +29,59 @@ _MOST_SEGMENTS = 40_000
 _POINTS_BETWEEN_ENDS = 50_000
 
 _COLOURINGS = ("diameter_um", "length_um", "tortuosity", "branch_order", "depth_um")
+_CLASS_COLOURS = {"plexus": {name: "#" + bytes(rgb).hex() for name, rgb in COLOURS.items()}}
+"""The colourings by a text column of the segments."""
 _TAB = Markup('<button type="button" value="{}" aria-pressed="{}">{}</button>')
 
 
 def write_report(result: Result, path: Path) -> None:
-    overview, summary = overview_of(result), result.summary
     charts = numbers.charts(result)
     data = {"charts": [vars(chart) for chart in charts], "accent": ACCENT}
-    parts = [_headlines(overview, summary), *map(_panel, overview.panels)]
+    parts = [_headlines(result), *map(_panel, panels_of(result))]
     if len(result.graph.segments["segment_id"]):
-        data |= _graph_data(result, overview.extras)
+        data |= _graph_data(result)
         parts.append(_graph_section(result, data))
     if charts:
         cards = Markup('<div class="grid">{}</div>').format(
             Markup('<div class="card"><div class="chart"></div></div>') * len(charts)
         )
         parts.append(section("charts", "Distributions", "", cards))
-    tables = [*overview.extras.tables, numbers.measures_table(summary), *numbers.record_tables(summary)]
+    tables = list(eye_tables(result.eye)) if result.eye else []
+    tables += [numbers.measures_table(result), *numbers.record_tables(result.provenance)]
     columns = Markup('<div class="columns">{}</div>').format(joined(map(document.table, tables)))
     parts += [
-        _methods(summary, overview.extras),
+        _methods(result),
         section("record", "All measures, and how they were made", "", columns),
         document.scripts(data, document.asset("report.js")),
     ]
-    path.write_bytes(document.sheet("Vessel report", overview.name, _subtitle(summary), joined(parts)))
+    path.write_bytes(
+        document.sheet("Vessel report", title_of(result), _subtitle(result.provenance), joined(parts))
+    )
 
 
-def _subtitle(summary: Mapping[str, Any]) -> str:
-    sizes = [round(n * step) for n, step in zip(summary["shape"], summary["spacing_um"], strict=True)]
-    sizes, axes = (sizes, "z, y, x") if summary["shape"][0] > 1 else (sizes[1:], "y, x")
-    seconds, device = sum(summary["timings_s"].values()), summary["device"].upper()
-    return f"{times(sizes)} µm in {voxel_size(summary)} ({axes}) · analysed in {seconds:.1f} s on {device}"
+def _subtitle(made: Provenance) -> str:
+    sizes = [round(n * step) for n, step in zip(made.shape, made.spacing_um, strict=True)]
+    sizes, axes = (sizes, "z, y, x") if made.shape[0] > 1 else (sizes[1:], "y, x")
+    grid = f"{times(sizes)} µm in {voxel_size(made.shape, made.spacing_um)} ({axes})"
+    return f"{grid} · analysed in {sum(made.timings_s.values()):.1f} s on {made.device.upper()}"
 
 
-def _headlines(overview: Overview, summary: Mapping[str, Any]) -> Markup:
+def _headlines(result: Result) -> Markup:
     card = Markup('<div class="card"><dt>{}</dt><dd>{}</dd></div>')
-    parts = [
-        Markup('<dl class="headlines">{}</dl>').format(
-            joined(card.format(*pair) for pair in overview.headlines.items())
-        )
-    ]
-    if review := summary.get("review"):
+    cards = joined(card.format(*pair) for pair in numbers.headlines(result).items())
+    parts = [Markup('<dl class="headlines">{}</dl>').format(cards)]
+    if review := result.provenance.review:
         note = f"This is the corrected result, after {counted(sum(review['edits'].values()), 'edit')}."
-        if "fovea" in summary:
-            kept = "The FAZ and the en-face measures are those" if "layers" in summary else "The FAZ is that"
+        if result.kind.is_eye:
+            kept = (
+                "The FAZ and the en-face measures are those"
+                if result.kind is Kind.RETINA
+                else "The FAZ is that"
+            )
             note += f" {kept} of the automatic result."
         parts.append(each('<p class="note">{}</p>', [note]))
-    if overview.warnings:
-        return joined([*parts, each('<p class="warning" role="alert">{}</p>', overview.warnings)])
+    if messages := [caveat.message for caveat in result.caveats]:
+        return joined([*parts, each('<p class="warning" role="alert">{}</p>', messages)])
     return joined([*parts, Markup('<p class="fine">The automatic checks found nothing doubtful.</p>')])
 
 
@@ -91,18 +100,18 @@ def _panel(panel: Panel) -> Markup:
     return section(panel.slug, panel.title, panel.text, body)
 
 
-def _graph_data(result: Result, extras: Extras) -> dict[str, Any]:
-    graph, summary = result.graph, result.summary
+def _graph_data(result: Result) -> dict[str, Any]:
+    graph, made = result.graph, result.provenance
     columns = {name: graph.segments[name] for name in ("segment_id", *LABELS)}
-    classes = {name: colours for name, colours in extras.segment_colours.items() if name in graph.segments}
+    classes = {name: colours for name, colours in _CLASS_COLOURS.items() if name in graph.segments}
     for name, colours in classes.items():
         places = [graph.segments[name] == value for value in colours]
         columns[name] = np.select(places, list(range(len(colours))), len(colours))
     keep, counts = _longest(graph), np.diff(graph.starts)
     points = positions(graph.points)[np.repeat(keep, counts)]
     stride = max(-(-len(points) // _POINTS_BETWEEN_ENDS), 3)
-    box, step = box_um(result.mask.shape, summary), summary["spacing_um"][0]
-    slabs = depth_slabs(len(result.mask), summary).values()
+    box, step = box_um(made), made.spacing_um[0]
+    slabs = depth_slabs(made).values()
     return {
         "graph": pack_graph(
             points, counts[keep], {name: values[keep] for name, values in columns.items()}, stride
@@ -131,7 +140,7 @@ def _graph_section(result: Result, data: Mapping[str, Any]) -> Markup:
     colourings = {name: label(name) for name in data["classes"]} | {
         name: LABELS[name][0] for name in data["ranges"]
     }
-    slabs = list(depth_slabs(len(result.mask), result.summary))
+    slabs = list(depth_slabs(result.provenance))
     body = Markup(
         '<div class="tabs"><span class="quiet">Colour by</span>{}<label {}>Show <select>{}</select></label></div>'
         '<div class="scene"><div class="legend"></div></div>'
@@ -146,8 +155,8 @@ def _graph_section(result: Result, data: Mapping[str, Any]) -> Markup:
     return section("graph", "The graph in 3D", text, body)
 
 
-def _methods(summary: Mapping[str, Any], extras: Extras) -> Markup:
-    text, references = methods(summary, extras)
+def _methods(result: Result) -> Markup:
+    text, references = methods(result.kind, result.provenance)
     body = Markup(
         '<div class="card"><div id="methods-text"><p>{}</p><ul>{}</ul></div>'
         '<button type="button" id="copy">Copy</button></div>'

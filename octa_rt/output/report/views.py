@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.filters.preview import grey_range, to_grey
 from octa_rt.output.report.content import Panel, Picture
+from octa_rt.results.provenance import Provenance
 from octa_rt.results.result import Result
 
 ACCENT = "#1b6fa8"
@@ -28,11 +28,12 @@ def ramp(steps: int) -> Array:
     return np.column_stack(channels).round().astype(np.uint8)
 
 
-def depth_slabs(depths: int, summary: Mapping[str, Any]) -> dict[str, slice]:
+def depth_slabs(made: Provenance) -> dict[str, slice]:
     """Equal ranges of slices, by their names."""
-    count = max(min(int(depths * summary["spacing_um"][0] / _THINNEST_SLAB_UM), _MOST_SLABS, depths), 1)
+    depths = made.shape[0]
+    count = max(min(int(depths * made.spacing_um[0] / _THINNEST_SLAB_UM), _MOST_SLABS, depths), 1)
     edges = [depths * i // count for i in range(count + 1)]
-    return {_named(0, slice(*ends), summary): slice(*ends) for ends in itertools.pairwise(edges)}
+    return {_named(0, slice(*ends), made): slice(*ends) for ends in itertools.pairwise(edges)}
 
 
 def volume_panels(result: Result) -> list[Panel]:
@@ -52,14 +53,14 @@ def scale_bar(picture: Picture) -> tuple[float, str]:
 
 
 def _en_face(result: Result, window: tuple[float, float]) -> Panel:
-    slabs = depth_slabs(len(result.mask), result.summary)
+    slabs = depth_slabs(result.provenance)
     greys = {title: [data[slab].max(0) for slab in slabs.values()] for title, data in _greys(result).items()}
     tops = [_first_vessel(result.mask, slab) for slab in slabs.values()]
     if len(slabs) > 1:
         slabs["All depths"] = slice(0, len(result.mask))
         for projections in (*greys.values(), tops):
             projections.append(np.maximum.reduce(projections))
-    pixel_um, rows = result.summary["spacing_um"][1:], {}
+    pixel_um, rows = result.provenance.spacing_um[1:], {}
     for i, (name, slab) in enumerate(slabs.items()):
         colours = np.zeros((len(result.mask) + 1, 3), np.uint8)
         colours[::-1][slab] = ramp(slab.stop - slab.start)[::-1]
@@ -68,19 +69,19 @@ def _en_face(result: Result, window: tuple[float, float]) -> Panel:
             *(_grey(title, projections[i], window, pixel_um) for title, projections in greys.items()),
             _picture("Mask", colours.take(tops[i], axis=0), pixel_um, caption),
         ]
-    if "retina" in result.summary.get("kind", ""):  # It is curved, so a level slab shows only a part of it.
+    if result.kind.is_eye:  # It is curved, so a level slab shows only a part of it.
         rows = dict([rows.popitem()])
     return Panel("En face", rows, "Maximum projections along the beam, with x to the right and y downwards.")
 
 
 def _b_scans(result: Result, window: tuple[float, float]) -> Panel:
-    dz, dy, dx = result.summary["spacing_um"]
+    dz, dy, dx = result.provenance.spacing_um
     count, rows = result.mask.shape[1], {}
     thickness = min(max(round(_B_SCAN_UM / dy), 1), count)
     for quarter in (1, 2, 3):
         start = (count - thickness) * quarter // 4
         slab = slice(start, start + thickness)
-        rows[_named(1, slab, result.summary)] = [
+        rows[_named(1, slab, result.provenance)] = [
             *(_grey(title, data[:, slab].max(1), window, (dz, dx)) for title, data in _greys(result).items()),
             _picture("Mask", result.mask[:, slab].max(1) * np.uint8(255), (dz, dx)),
         ]
@@ -118,6 +119,6 @@ def _picture(title: str, pixels: Array, pixel_um: Sequence[float], caption: str 
     return Picture(title, pixels, sizes, caption)
 
 
-def _named(axis: int, slab: slice, summary: Mapping[str, Any]) -> str:
-    origin, step = summary["origin_um"][axis], summary["spacing_um"][axis]
+def _named(axis: int, slab: slice, made: Provenance) -> str:
+    origin, step = made.origin_um[axis], made.spacing_um[axis]
     return f"{'zyx'[axis]} {origin + slab.start * step:,.0f}–{origin + slab.stop * step:,.0f} µm"

@@ -61,6 +61,14 @@ class Layers:
         }
 
 
+@dataclass(frozen=True)
+class EnFace:
+    """The (y, x) image of the slab between two layers, from 0 to 1, and its vessels."""
+
+    image: Array
+    mask: Array
+
+
 def band_mean(volume: Array, top: Array, bottom: Array) -> Array:
     """The (y, x) mean of a few voxels between two surfaces."""
     depths = np.linspace(top, bottom, 13, dtype=np.float32)[1::2].astype(np.intp).clip(0, len(volume) - 1)

@@ -16,7 +16,7 @@ from octa_rt.filters.resample import resample
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.segment.retina.brightness import display_range, lateral_gains, slice_gains
-from octa_rt.segment.retina.layers import PLEXUSES, Layers
+from octa_rt.segment.retina.layers import PLEXUSES, EnFace, Layers
 from octa_rt.segment.retina.projections import remove_projections
 from octa_rt.segment.retina.slices import Slices
 
@@ -99,13 +99,6 @@ class Segmenter:
 
     def _apply(self, network: str, images: Array, above: float | None = None) -> Array:
         return self.engine.apply(network, [images], self.workspace, self.job, above)
-
-
-@dataclass(frozen=True)
-class EnFace:
-    image: Array
-    """(y, x) between 0 and 1."""
-    mask: Array
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -79,8 +79,7 @@ def run_locally(
         except Exception as error:
             outcome = failure(task, error)
             return lambda: outcome
-        timings = {**result.summary["timings_s"], "read": loaded.seconds}
-        result = replace(result, summary={**result.summary, "timings_s": timings})
+        result.provenance.timings_s["read"] = loaded.seconds
         return partial(attempt, task, recipe, partial(save, result, task, recipe, loaded.stamp))
 
     # Leaving the block waits for the writer, so Ctrl-C loses no result that has been computed.

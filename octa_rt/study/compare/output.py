@@ -8,12 +8,14 @@ import numpy as np
 from markupsafe import Markup
 
 from octa_rt.core.errors import InputError
-from octa_rt.core.words import counted, label, listed, shown
+from octa_rt.core.words import counted, listed, shown
 from octa_rt.io.tables import write_csv
+from octa_rt.measure.catalogue import MEASURES
 from octa_rt.output.report import document
 from octa_rt.output.report.content import Table
 from octa_rt.results import folder as folders
-from octa_rt.results.summary import FORMAT_VERSION, versions, write_summary
+from octa_rt.results.provenance import versions
+from octa_rt.results.summary import FORMAT_VERSION, write_summary
 from octa_rt.study.compare.plots import plot_measures, plot_regression
 from octa_rt.study.compare.study import Comparison, Row
 
@@ -111,7 +113,7 @@ def _tests(comparison: Comparison) -> Iterator[Table]:
 
 def _test(row: Row) -> Sequence[object]:
     return (
-        label(row["measure"]),
+        MEASURES[row["measure"]].label,
         *(f"{shown(row[f'mean_{side}'])} ± {shown(row[f'sd_{side}'], 2)}" for side in "ab"),
         f"{row['n_a']}, {row['n_b']}",
         f"{shown(row['difference'])} ({shown(row['ci95_low'], 2)} to {shown(row['ci95_high'], 2)})",
@@ -123,5 +125,7 @@ def _test(row: Row) -> Sequence[object]:
 
 def _lines(rows: Sequence[Row]) -> Table:
     keys = ("n", "slope", "intercept", "r_squared", "p")
-    cells = [(label(row["y"]), row["group"] or "all groups", *(row[key] for key in keys)) for row in rows]
+    cells = [
+        (MEASURES[row["y"]].label, row["group"] or "all groups", *(row[key] for key in keys)) for row in rows
+    ]
     return Table("Fitted lines", ("Measure", "Group", "n", "Slope", "Intercept", "R²", "p"), cells)

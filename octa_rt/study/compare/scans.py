@@ -12,8 +12,8 @@ from natsort import natsorted
 
 from octa_rt.core.errors import InputError
 from octa_rt.core.words import counted
-from octa_rt.io.tables import read_graph
 from octa_rt.results import folder as folders
+from octa_rt.results.graph_files import read_graph
 from octa_rt.results.journal import REVIEWED, Journal, fingerprint
 from octa_rt.results.summary import read_summary
 from octa_rt.review.editor import Review, is_remade
@@ -114,7 +114,7 @@ def _recipe(summary: Mapping[str, Any]) -> dict[str, Any]:
     if settings.get("order_points_um"):  # The same vessels lie elsewhere in each scan.
         settings["order_points_um"] = "given"
     return {
-        "the kind of analysis": summary.get("kind", "cortex" if models else "graph"),
+        "the kind of analysis": summary["kind"],
         "the models": models.get("name"),
         "the models' origin": models.get("origin"),
         # A model set has a file for each device, so hashes tell sets apart only within one.

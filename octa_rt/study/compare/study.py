@@ -14,7 +14,7 @@ import numpy as np
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.words import counted, listed
-from octa_rt.output.report.numbers import measures_of
+from octa_rt.measure.catalogue import measures_of
 from octa_rt.study.compare.groups import read_groups
 from octa_rt.study.compare.scans import Scan, corrected, differences, find_results, match
 from octa_rt.study.compare.statistics import difference, fit_line, holm

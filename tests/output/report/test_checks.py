@@ -5,9 +5,15 @@ import pytest
 from scipy import ndimage
 
 import octa_rt
+from octa_rt.core.boxes import whole
 from octa_rt.core.job import Job
 from octa_rt.filters.preview import make_preview
-from octa_rt.measure.checks import warnings_of
+from octa_rt.io.volume import Volume
+from octa_rt.measure.checks import scan_caveats
+
+
+def warnings_of(result):
+    return [warning["message"] for warning in result.warnings]
 
 
 def topics(result):
@@ -15,7 +21,8 @@ def topics(result):
 
 
 def with_scan(result, scan, scale="linear"):
-    return replace(result, preview=make_preview(scan, scale, Job(1)))
+    volume, preview = Volume(scan, None, {"missing_voxels": 0}), make_preview(scan, scale, Job(1))
+    return replace(result, caveats=tuple(scan_caveats(volume, whole(scan.shape), preview, result.mask)))
 
 
 def test_a_sound_result_has_no_warning(sound, simulation):

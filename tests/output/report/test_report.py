@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 
 import octa_rt
 from octa_rt.core.job import Job
 from octa_rt.filters.preview import make_preview
-from octa_rt.output.report.content import Extras, Panel, Picture, Table
+from octa_rt.measure.checks import Caveat
 from octa_rt.output.report.methods import methods
 from octa_rt.output.report.numbers import charts
 from octa_rt.output.report.packing import pack_graph
@@ -31,7 +32,9 @@ def page_of(result, tmp_path):
 
 
 def named(result):
-    return replace(result, summary={**result.summary, "input": {**result.summary["input"], "name": NAME}})
+    return replace(
+        result, provenance=structs.replace(result.provenance, input=result.provenance.input | {"name": NAME})
+    )
 
 
 def test_the_page_in_a_browser(sound, tmp_path):
@@ -117,24 +120,23 @@ def test_the_spacing_its_source_and_its_correction_are_stated(sound, tmp_path):
 
 
 def test_the_methods_name_only_what_was_used(sound, simulation, tiny_models):
-    text, references = methods(sound.summary, Extras())
+    text, references = methods(sound.kind, sound.provenance)
     assert not any(word in text for word in ("network", "Gaussian", "tensor", "Stefan", "by hand"))
     assert len(references) == 1
-    summary = octa_rt.analyze(simulation.scan, (3, 1.5, 1.5), models=tiny_models, bridge_gap_um=12).summary
-    text, references = methods(summary, Extras())
+    result = octa_rt.analyze(simulation.scan, (3, 1.5, 1.5), models=tiny_models, bridge_gap_um=12)
+    text, references = methods(result.kind, result.provenance)
     assert all(
         words in text for words in ("model set “tiny”", "log-transformed", "up to 12 µm", "R² above 0.8")
     )
     assert len(references) == 3
 
 
-def test_a_pipeline_can_add_its_own_parts_as_text(sound, tmp_path):
-    panel = Panel("Layers", {"": [Picture(NAME, np.zeros((4, 5, 3), np.uint8), (1, 2))]})
-    extras = Extras({"FAZ": NAME}, [panel], [Table(NAME, ["a"], [[NAME]])], [NAME], NAME, [NAME])
-    result = replace(named(sound), extras=lambda: extras)
+def test_names_and_warnings_stay_text(eye_result, tmp_path):
+    result = replace(named(eye_result), caveats=(Caveat("odd", NAME),))
     for page in (page_of(result, tmp_path), result._repr_html_()):
         assert "Layers" in page
         assert "FAZ" in page
+        assert page.count("&lt;img src=x") >= 2
         assert "<img src=x" not in page
 
 
@@ -181,5 +183,5 @@ def test_the_report_imports_no_plotting_library():
 
 def test_a_sliver_of_tissue_is_left_out_of_the_depth_profiles(sound):
     by_depth = {**sound.summary["by_depth"], "tissue_volume_mm3": [1, 1, 0.001]}
-    profile = charts(replace(sound, summary={**sound.summary, "by_depth": by_depth}))[-1]
+    profile = charts(replace(sound, measures={**sound.measures, "by_depth": by_depth}))[-1]
     assert profile.y == by_depth["depth_um"][:2]

@@ -42,7 +42,7 @@ def test_the_command_writes_tables_plots_and_a_page(cohort, table, tmp_path, cap
         total_length_um=[*LENGTHS, 0],
         vessel_density_2d=flat,
         vessel_density_3d=flat / 2 + 0.01,
-        faz=[None] * 7,
+        faz_area_mm2=[None] * 7,
     )
     name = "=1+1 <b> $x^$ 对照"
     groups = table(TWO_GROUPS.replace(",b", f",{name}"))
@@ -70,15 +70,15 @@ def test_the_command_writes_tables_plots_and_a_page(cohort, table, tmp_path, cap
 
 def test_a_subject_counts_once(cohort, table):
     groups = table("scan,group,subject\ns0,a,m1\ns1,a,m1\ns2,a,m2\ns3,b,m3\ns4,b,m4\nfile 5.tif,b,m4\n")
-    comparison = compare_groups(cohort(length=LENGTHS), groups)
-    assert [row["length"] for row in comparison.values] == [1.5, 3, 5, 8]
+    comparison = compare_groups(cohort(total_length_um=LENGTHS), groups)
+    assert [row["total_length_um"] for row in comparison.values] == [1.5, 3, 5, 8]
     assert comparison.statistics[0]["p"] == pytest.approx(
         stats.ttest_ind([1.5, 3], [5, 8], equal_var=False).pvalue
     )
 
 
 def test_subjects_in_both_groups_must_be_declared_paired(cohort, table):
-    folder = cohort(length=LENGTHS)
+    folder = cohort(total_length_um=LENGTHS)
     groups = table("scan,group,subject\ns0,a,x\ns1,a,y\ns2,a,z\ns3,b,z\ns4,b,x\ns5,b,y\n")
     with pytest.raises(InputError, match="--paired"):
         compare_groups(folder, groups)
@@ -88,7 +88,7 @@ def test_subjects_in_both_groups_must_be_declared_paired(cohort, table):
 
 def test_three_groups_are_compared_in_pairs(cohort, table):
     comparison = compare_groups(
-        cohort(length=LENGTHS), table("scan,group\ns0,a\ns1,a\ns2,b\ns3,b\ncohort\\S4,c\n")
+        cohort(total_length_um=LENGTHS), table("scan,group\ns0,a\ns1,a\ns2,b\ns3,b\ncohort\\S4,c\n")
     )
     assert [np.isnan(row["p"]) for row in comparison.statistics] == [False, True, True]
     assert "The group c has one scan, so it cannot be tested." in comparison.notes
@@ -110,7 +110,7 @@ def test_three_groups_are_compared_in_pairs(cohort, table):
     ],
 )
 def test_results_made_differently_are_mixed_only_when_told(cohort, table, key, usual, odd, message):
-    folder = cohort(length=LENGTHS, **{key: [usual] * 5 + [odd]})
+    folder = cohort(total_length_um=LENGTHS, **{key: [usual] * 5 + [odd]})
     with pytest.raises(InputError, match=f"{message}.*--allow-mixed"):
         compare_groups(folder, table(TWO_GROUPS))
     assert message in compare_groups(folder, table(TWO_GROUPS), allow_mixed=True).notes[0]
@@ -119,7 +119,9 @@ def test_results_made_differently_are_mixed_only_when_told(cohort, table, key, u
 def test_one_model_set_on_two_devices_is_alike(cohort, table):
     devices = ["cpu", "cuda"] * 3
     folder = cohort(
-        length=LENGTHS, device=devices, models=[{"name": "a", "sha256": {"x": name}} for name in devices]
+        total_length_um=LENGTHS,
+        device=devices,
+        models=[{"name": "a", "sha256": {"x": name}} for name in devices],
     )
     assert compare_groups(folder, table(TWO_GROUPS)).notes == []
 
@@ -131,12 +133,12 @@ def test_one_model_set_on_two_devices_is_alike(cohort, table):
         (TWO_GROUPS + "file 0.tif,b\n", {}, "repeats the scan"),
         (TWO_GROUPS.replace(",b", ",a"), {}, "the table has 1"),
         (TWO_GROUPS, {"paired": True}, "needs a column subject"),
-        (TWO_GROUPS, {"measures": ["threads"]}, "no measure 'threads'. They have length"),
+        (TWO_GROUPS, {"measures": ["threads"]}, "no measure 'threads'. They have total_length_um"),
     ],
 )
 def test_what_cannot_be_compared_is_refused(cohort, table, text, options, message):
     with pytest.raises(InputError, match=message):
-        compare_groups(cohort(length=LENGTHS), table(text), **options)
+        compare_groups(cohort(total_length_um=LENGTHS), table(text), **options)
 
 
 def test_real_results_with_their_corrections(table, tmp_path):

@@ -1,0 +1,16 @@
+"""The kinds of result."""
+
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    """What was analysed. The value is the summary's `kind`."""
+
+    CORTEX = "cortex"
+    RETINA = "retina"
+    EN_FACE = "retina_2d"
+    MASK = "mask"
+
+    @property
+    def is_eye(self) -> bool:
+        return self in (Kind.RETINA, Kind.EN_FACE)

@@ -1,0 +1,65 @@
+"""A result as a folder."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.job import Event, Job
+from octa_rt.io.stacks import write_overlay, write_picture, write_stack
+from octa_rt.output.exports import write_exports
+from octa_rt.output.report.page import write_report
+from octa_rt.output.retina_files import eye_files
+from octa_rt.results import folder as folders
+from octa_rt.results.graph_files import write_graph
+from octa_rt.results.journal import REVIEWED, set_aside_if_stale
+from octa_rt.results.loading import ARRAY_FILES, REPORT
+from octa_rt.results.result import Result, Writer
+from octa_rt.results.summary import write_summary
+
+
+def save_result(
+    result: Result, target: Path, overwrite: bool, exports: Sequence[str], cancel: Event | None
+) -> None:
+    job = Job(result.provenance.threads, cancel=cancel)
+    with folders.writing(target, overwrite, result.inputs) as folder:
+        files = _files(result, job)
+        for name in files:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        tasks: list[Callable[[], object]] = [partial(write, folder / name) for name, write in files.items()]
+        tasks += [partial(write_graph, result.graph, folder), partial(write_summary, result.summary, folder)]
+        job.map(lambda task: task(), tasks)
+        write_exports(result, exports, folder)
+        job.check()
+    if (target / REVIEWED).exists():
+        set_aside_if_stale(target, result.graph)
+
+
+def _files(result: Result, job: Job) -> dict[str, Writer]:
+    """By name, the slowest first, since they are written side by side."""
+    made = result.provenance
+    files: dict[str, Writer] = {
+        REPORT: partial(write_report, result),
+        **(eye_files(result.eye) if result.eye else {}),
+    }
+    for field, name in ARRAY_FILES.items():
+        if (array := getattr(result, field)) is not None:
+            files[name] = partial(_write_array, array, made.spacing_um, job)
+    if geometry := result.geometry:
+        start = [first for first, _ in made.roi or [(0, 0)] * 3]
+        overlay = partial(
+            write_overlay, result.mask, start, made.input["shape"], made.input["axes"], geometry
+        )
+        files[geometry.file_name] = overlay
+    return {**files, **result.more_files}
+
+
+def _write_array(array: Array, spacing_um: Spacing, job: Job, path: Path) -> None:
+    if path.suffix == ".tif":
+        write_stack(array, spacing_um, path, job)
+    elif path.suffix == ".png":
+        write_picture(array, path)
+    else:
+        np.save(path, array)

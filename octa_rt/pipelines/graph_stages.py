@@ -1,0 +1,100 @@
+"""From a mask to measured vessels: the stages that every pipeline ends with."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job
+from octa_rt.core.settings import Settings
+from octa_rt.filters.components import fill_cavities
+from octa_rt.graph.bridging import bridge_gaps
+from octa_rt.graph.centrelines import Centrelines
+from octa_rt.graph.centring import centre_lines
+from octa_rt.graph.lumen import Lumen
+from octa_rt.graph.pruning import prune_short, prune_unseen, prune_wall
+from octa_rt.graph.voxels import trace_skeleton, voxels_of, with_bridge_voxels
+from octa_rt.measure.network import tabulate
+from octa_rt.measure.segments import measure_image, measure_sections
+from octa_rt.measure.tissue import Tissue
+from octa_rt.measure.vasculature import MaskStatistics, Vasculature
+from octa_rt.skeleton.bits import draw_voxels
+from octa_rt.skeleton.orientation import Mirror
+from octa_rt.skeleton.recentring import recentre
+from octa_rt.skeleton.thinning import face_anchors, thin
+
+T = TypeVar("T")
+
+
+def build_graph(
+    mask: Array, tissue: Tissue, image: Array | None, settings: Settings, job: Job
+) -> tuple[Array, Vasculature]:
+    """The skeleton and the measured graph of a (z, y, x) bool mask. `image` is a grey volume on its grid."""
+    spacing_um = tissue.spacing_um
+    with job.stage("thinning"):
+        mirror = Mirror.picked_by(mask)
+        turned = mirror.copied(mask, job)
+        lumen = Lumen(turned, spacing_um, job, fill_cavities(turned, job))
+        with _meanwhile(partial(MaskStatistics.of, mask, tissue), job) as measure_mask:
+            voxels = thin(lumen.filled, spacing_um, job, face_anchors(lumen.filled, spacing_um, job))
+        image = None if image is None else mirror.volume(np.ascontiguousarray(image, np.float32))
+    lines, specks, voxels = _measured_lines(voxels, lumen, image, settings)
+    del lumen, turned, image
+    with job.stage("measuring"):
+        lines = replace(lines, points=mirror.points(lines.points, np.array(spacing_um)))
+        specks = mirror.points(specks, np.array(spacing_um))
+        graph = tabulate(lines, tissue, settings, specks=specks)
+        vessels = Vasculature.of(graph, tissue, measure_mask(), settings.depth_bin_um, job)
+        return draw_voxels(mirror.points(voxels), mask.shape), vessels
+
+
+@contextmanager
+def _meanwhile(task: Callable[[Job], T], job: Job) -> Iterator[Callable[[], T]]:
+    """Do `task` on the threads that a serial block leaves idle, or else when its result is asked for."""
+    if job.threads == 1:
+        yield partial(task, job)
+        return
+    others = copy(job)
+    others.threads -= 1
+    with ThreadPoolExecutor(1, thread_name_prefix="octa_rt") as pool:
+        yield pool.submit(task, others).result
+
+
+def _measured_lines(
+    voxels: Array, lumen: Lumen, image: Array | None, settings: Settings
+) -> tuple[Centrelines, Array, Array]:
+    """From a thinned mask's voxels: the centrelines, the places of single voxels, and the skeleton that is left."""
+    job = lumen.job
+    with job.stage("tracing"):
+        traced, specks = trace_skeleton(voxels, lumen, settings.prune_radii)
+    with job.stage("centrelines"):
+        # Each point remembers its traced line, so that the voxels of a pruned one can leave the skeleton.
+        first = centre_lines(traced.with_values(source=traced.line), lumen, from_voxels=True)
+        # Only now do the spurs and loops of a wide vessel come to lie along its axis.
+        lines = prune_wall(first.merged(), lumen, settings.prune_radii)
+        gone = np.setdiff1d(first.values["source"], lines.values["source"])
+        lines = centre_lines(lines, lumen, from_voxels=False).merged()
+        lines = measure_sections(lines, lumen).with_values(bridged=np.zeros(len(lines.points), bool))
+    with job.stage("fitting"):
+        lines = fitted = measure_image(lines, lumen, image)
+    with job.stage("pruning"):
+        if image is not None and settings.prune_by_fit:
+            lines = prune_unseen(lines, lumen.pitch)
+        lines = prune_short(lines, lumen, settings.min_branch_um)
+        gone = np.union1d(gone, np.setdiff1d(fitted.values["source"], lines.values["source"]))
+        voxels = voxels_of(traced.without(gone), specks, lumen)
+    if image is not None:
+        # Last, since a path along the ridge of a wide or saturated vessel wanders, and the lengths would with it.
+        with job.stage("recentring"):
+            voxels = recentre(voxels, lumen.filled, image, job)
+    if settings.bridge_gap_um:
+        with job.stage("bridging"):
+            lines = bridge_gaps(lines, lumen, image, settings.bridge_gap_um)
+            voxels = with_bridge_voxels(voxels, lines, lumen)
+    return lines, specks, voxels

@@ -1,0 +1,110 @@
+"""From a result folder back to the result."""
+
+import os
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.kind import Kind
+from octa_rt.io.read import read_image
+from octa_rt.io.stacks import read_stack
+from octa_rt.measure.checks import Caveat
+from octa_rt.measure.retina.crossings import Crossing, from_picture
+from octa_rt.measure.retina.eye import Eye
+from octa_rt.measure.retina.faz import Faz
+from octa_rt.results import folder as folders
+from octa_rt.results.graph_files import read_graph
+from octa_rt.results.provenance import Provenance
+from octa_rt.results.result import Result
+from octa_rt.results.summary import read_summary
+from octa_rt.segment.retina.layers import PLEXUSES, EnFace, Layers
+
+ARRAY_FILES = {
+    "enhanced": "enhanced.tif",
+    "preview": "scan_preview.tif",
+    "mask": "mask.tif",
+    "skeleton": "skeleton.tif",
+    "tissue": "tissue.npy",
+    "layers": "layers.npy",
+    "enface_mask": "enface_mask.png",
+}
+"""The file of each of a result's arrays."""
+
+REPORT = "report.html"
+
+
+def load_result(directory: str | os.PathLike[str]) -> Result:
+    """Open a saved result. Saving it again carries along the folder's further files, such as exports."""
+    folder = Path(directory).absolute()
+    folders.recover(folder)
+    summary = read_summary(folder)
+    # A copy of a result may lack its list of contents.
+    names = folders.our_files(folder) or [name for name in ARRAY_FILES.values() if (folder / name).exists()]
+    further = set(names) - {*folders.ALWAYS_WRITTEN, *ARRAY_FILES.values()} | {REPORT}
+    try:
+        fields = _fields_of(summary)
+        for field, name in ARRAY_FILES.items():
+            if name in (*names, *folders.ALWAYS_WRITTEN):
+                fields[field] = _read_array(folder / name, fields["provenance"].shape, field)
+        # Read now, since the folder may be gone or replaced when the result is saved again.
+        carried = {
+            name: (folder / name).read_bytes() for name in sorted(further) if (folder / name).is_file()
+        }
+        writers = {name: partial(Path.write_bytes, data=content) for name, content in carried.items()}
+        result = Result(graph=read_graph(folder), more_files=writers, **fields)
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, msgspec.ValidationError) as error:
+        raise InputError(f"The result in {folder} is damaged or incomplete: {error}") from error
+    with suppress(InputError):  # Only a review needs all of an eye's pictures.
+        return replace(result, eye=_read_eye(folder, result)) if result.kind.is_eye else result
+    return result
+
+
+def _fields_of(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse of `Result.summary`. Entries that a later release has added stay among the measures."""
+    rest = {key: value for key, value in summary.items() if key != "format_version"}
+    withheld = rest.pop("withheld")
+    made = {key: rest.pop(key) for key in Provenance.__struct_fields__ if key in rest}
+    caveats = tuple(
+        Caveat(
+            each["code"], each["message"], tuple(name for name in withheld if withheld[name] == each["code"])
+        )
+        for each in rest.pop("warnings")
+    )
+    fields = {"kind": Kind(rest.pop("kind")), "quality": rest.pop("quality"), "caveats": caveats}
+    return fields | {"provenance": msgspec.convert(made, Provenance), "measures": rest}
+
+
+def _read_array(path: Path, shape: tuple[int, ...], field: str) -> Array:
+    if path.suffix == ".tif":
+        return read_stack(path, shape, is_mask=field not in ("enhanced", "preview"))
+    return np.asarray(read_image(path) > 0 if path.suffix == ".png" else np.load(path, allow_pickle=False))
+
+
+def _read_eye(folder: Path, result: Result) -> Eye:
+    def picture(name: str, channel: int | None = None) -> Array:
+        return read_image(folder / f"{name}.png", channel=channel)
+
+    def view(name: str) -> EnFace:
+        return EnFace((picture(name) + 0.5) / 255, picture(f"{name}_mask") > 0)
+
+    measures, made, enface = result.measures, result.provenance, {"inner": view("enface")}
+    layers = faz = crossings = None
+    if (depths := result.layers) is not None and made.layers:
+        layers = Layers(depths, depths[2] > depths[0], made.layers["source"])
+        enface |= {plexus: view(plexus) for plexus in PLEXUSES}
+    if measures["faz_area_mm2"] is not None:
+        sizes = measures["faz_area_mm2"], measures["faz_perimeter_mm"]
+        faz = Faz(picture("faz_mask") > 0, measures["fovea"]["centre_um"], *sizes)
+    if listed := measures.get("crossings"):
+        labels = np.stack([picture("artery_vein_corrected", channel) > 0 for channel in (0, 2)])
+        crossings = from_picture([Crossing(**each) for each in listed["list"]], labels, listed["labels"])
+    return Eye(result.mask, enface, made.spacing_um, made.eye or None, faz, layers, crossings)
