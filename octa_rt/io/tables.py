@@ -23,7 +23,9 @@ def read_text(path: Path) -> str:
     """A table that was typed, or saved by a spreadsheet."""
     from charset_normalizer import from_bytes
 
-    return str(from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best())
+    readings = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+    # Any bytes pass for Windows-1252, and in a short table they may even look the likelier.
+    return str(min(readings, key=lambda reading: reading.encoding == "cp1252", default=""))
 
 
 def cells_of(table: Table) -> Cells:

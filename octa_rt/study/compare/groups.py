@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from octa_rt.core.errors import InputError
 from octa_rt.core.words import listed
+from octa_rt.io.tables import read_text
 
 # In order of preference.
 _HEADINGS = {
@@ -19,6 +18,19 @@ _HEADINGS = {
     "group": ("group", "condition", "treatment", "genotype", "diagnosis", "cohort"),
     "subject": ("subject", "animal", "mouse", "rat", "patient", "participant"),
 }
+_HEADING_ENDINGS = ("", "s", "id", "ids", "name", "names", "no", "nr", "number")
+_SPELLINGS = {
+    heading + ending: heading
+    for names in _HEADINGS.values()
+    for heading in names
+    for ending in _HEADING_ENDINGS
+} | {"diagnoses": "diagnosis", "directories": "directory", "mice": "mouse"}
+# What does not make two names differ: a joint between words, closing punctuation, quotes around it, and a plural.
+# Signs and whatever stands between digits do, as in APP+ and APP-, or 1.5 and 15.
+_SLIPS = re.compile(
+    r"""(?<=[^\W\d_])[-_.,/]+(?=[^\W\d_])|(?<=[^\W\d_])[-_](?=\d)|(?<=\d)[-_](?=[^\W\d_])"""
+    r"""|(?<=[^\W\d_])[.,](?= )|(?<!\d)[ _]|[ _](?!\d)|(?:(?<=[a-z]{4})s)?[.,;:!?_ ]*$|^[,;:]+"""
+)
 _MOST_BYTES = 2**24
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\xad\u200b\u200e\u200f\u2060\ufeff]")
 
@@ -73,11 +85,9 @@ def _table(path: Path) -> tuple[list[str], dict[str, int], list[tuple[int, list[
         raise InputError(f"There is no groups table at {path}.")
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path.name} is larger than {_MOST_BYTES >> 20} MiB, so it is no groups table.")
-    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    text = read_text(path)
     for separator in ",;\t|":
-        reader = csv.reader(
-            io.StringIO(str(text or ""), newline=None), delimiter=separator, skipinitialspace=True
-        )
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
         try:
             rows = [(reader.line_num, [tidy(cell) for cell in row]) for row in reader]
         except csv.Error as error:
@@ -90,9 +100,7 @@ def _table(path: Path) -> tuple[list[str], dict[str, int], list[tuple[int, list[
 
 def _columns(row: Sequence[str], path: Path) -> dict[str, int]:
     """Empty unless `row` is the header. "Scan ID", "scan_name" and "Scans" all mean scan."""
-    names = [
-        re.sub(r"(?<=\w)(s|id|name|no|number)$", "", re.sub(r"[\W_]", "", cell.casefold())) for cell in row
-    ]
+    names = [_SPELLINGS.get(re.sub(r"[\W_]", "", cell.casefold())) for cell in row]
     found = {
         role: next((heading for heading in headings if heading in names), None)
         for role, headings in _HEADINGS.items()
@@ -112,12 +120,19 @@ def _columns(row: Sequence[str], path: Path) -> dict[str, int]:
     return {role: names.index(heading) for role, heading in found.items() if heading}
 
 
+def _gist(name: str) -> str:
+    """What is left of a name without the slips of typing."""
+    name = re.sub("[\u2010-\u2015\u2212]", "-", unicodedata.normalize("NFKC", name).casefold())
+    name = re.sub(r"^['\"`‘“„(](.*)['\"`’”“)]$", r"\1", name)
+    return _SLIPS.sub("", re.sub(r"(?<=\d),(?=\d)", ".", name))
+
+
 def _check_spelling(members: Sequence[Member], role: str, path: Path) -> None:
-    """ "WT" and "wt" may be a slip, but the genotypes "Aa" and "aa" are not."""
+    """ "WT" and "wt." may be a slip, but the genotypes "Aa" and "aa" are not, so neither is assumed."""
     first: dict[str, Member] = {}
     for member in members:
         name = getattr(member, role) or ""
-        other = first.setdefault(name.casefold(), member)
+        other = first.setdefault(_gist(name), member)
         if (getattr(other, role) or "") != name:
             raise InputError(
                 f"{path.name} has the {role} {getattr(other, role)!r} on line {other.line} and {name!r} on line "
