@@ -5,7 +5,6 @@ Given a single en-face image, it writes the 2D mask and measures. This is resear
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from octa_rt.cli import options
 from octa_rt.cli.analyze import print_device
@@ -16,20 +15,6 @@ from octa_rt.core.errors import InputError
 
 _FILES = ("oct", "layers", "arteries", "veins")
 _FACTS = ("oct_variable", "eye", "axial_length_mm", "assumed_axial_length_mm", "vessels", "brightness")
-
-
-class _Spacing(argparse.Action):
-    """Two or three numbers. Since their count is open, argparse also hands over an OCTA that follows them."""
-
-    def __call__(
-        self, parser: argparse.ArgumentParser, args: argparse.Namespace, words: Any, _: Any = None
-    ) -> None:
-        if "octa" not in args and (len(words) == 4 or not words[-1].replace(".", "").isdecimal()):
-            *words, args.octa = words
-        try:
-            args.spacing_um = [float(word) for word in words]
-        except ValueError:
-            parser.error(f"--spacing takes Z Y X, or Y X for an en-face image, not {' '.join(words)}")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,14 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--arteries", type=Path, metavar="IMAGE", help="2D labels, to resolve crossings")
     group.add_argument("--veins", type=Path, metavar="IMAGE", help="2D labels, to resolve crossings")
-    add_read_options(
-        parser,
-        action=_Spacing,
-        type=str,
-        nargs="+",
-        metavar="UM",
-        help="Z Y X in µm, or Y X for an en-face image; default: what the file says",
-    )
+    add_read_options(parser, may_be_2d="octa")
     options.add_refractive_index_option(parser)
     options.add_pipeline_options(parser)
     add_graph_options(parser)

@@ -33,8 +33,8 @@ class Layout:
     space: tuple[int, ...]
     channel_axis: int | None
 
-    def view(self, data: Array, channel: int | None, name: str) -> Array:
-        """The spatial axes of `data`, in the stored order."""
+    def view(self, data: Array, channel: int | None, name: str, has_alpha: bool = False) -> Array:
+        """The spatial axes of `data`, in the stored order. `has_alpha` is that of `Stored`."""
         kept = (*self.space, self.channel_axis)
         index: list[int | slice] = [slice(None) if axis in kept else 0 for axis in range(data.ndim)]
         if self.channel_axis is None:
@@ -43,12 +43,13 @@ class Layout:
         for number in range(data.shape[self.channel_axis]):
             index[self.channel_axis] = number
             planes.append(data[tuple(index)])
-        if channel is None and not _is_grey(planes):
+        picture = _as_grey(planes, has_alpha) if channel is None else planes[channel]
+        if picture is None:
             raise InputError(
                 f"Expected one channel but {name} is {shape_text(data.shape)}, with {len(planes)} channels "
                 "that differ. Pick a channel with --channel."
             )
-        return planes[channel or 0]
+        return picture
 
 
 def find_layout(
@@ -83,12 +84,27 @@ def find_layout(
     return Layout(tuple(space), channel_axis)
 
 
-def _is_grey(planes: list[Array]) -> bool:
-    """Whether the channels are one grey image saved as colour, perhaps with an opaque alpha channel."""
-    first, last = planes[0], planes[-1]
-    has_alpha = len(planes) in (2, 4) and last.dtype.kind == "u" and last.min() == np.iinfo(last.dtype).max
-    colours = planes[1 : len(planes) - has_alpha]
-    return all(np.array_equal(first, plane, equal_nan=first.dtype.kind == "f") for plane in colours)
+def _as_grey(planes: list[Array], has_alpha: bool) -> Array | None:
+    """The grey picture that was saved as these colours, as it looks on black. None if they are not one."""
+    grey, last = planes[0], planes[-1]
+    full = np.iinfo(last.dtype).max if last.dtype.kind == "u" else 1
+    is_opaque = len(planes) in (2, 4) and last.min() == last.max() == full
+    has_alpha = is_opaque or len(planes) == 4 or (has_alpha and len(planes) == 2)
+    if not all(
+        np.array_equal(grey, plane, grey.dtype.kind == "f") for plane in planes[1 : len(planes) - has_alpha]
+    ):
+        return None
+    if not has_alpha or is_opaque or np.array_equal(grey, last, grey.dtype.kind == "f"):
+        return grey
+    if grey.min() == grey.max():  # One colour, drawn on a transparent layer.
+        return last
+    return grey if last.min() == last.max() else (grey * (last / np.float32(full))).astype(grey.dtype)
+
+
+def spread_rows(data: Array) -> Array:
+    """A sample of whole rows, spread evenly over a (z, y, x) volume."""
+    planes = data[:: max(1, len(data) // 24)]
+    return planes[:, :: max(1, len(planes) * data.shape[1] // 24**2)]
 
 
 def contiguous(data: Array, dtype: DTypeLike, job: Job, gain: float = 1.0) -> Array:

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
@@ -14,35 +15,49 @@ from octa_rt.core.job import Job
 from octa_rt.io.formats.opening import check_size, format_of, opened
 from octa_rt.io.formats.stored import Stored
 from octa_rt.io.layout import axis_order, contiguous, find_layout, shape_text
-from octa_rt.io.options import ReadOptions, split_keywords
+from octa_rt.io.masks import mask_values
+from octa_rt.io.options import ReadOptions, flipped_axes, split_keywords, vessel_choice
+from octa_rt.io.shading import inverse_if_meant
 from octa_rt.io.volume import Volume
 
 Inspect = Callable[[Volume], Volume]
 """Sees a volume whose data has its shape but no voxels yet, and refuses it or fills in its spacing."""
 
+Expected = Literal["volume", "picture", "either"]
+"""A picture becomes a volume of one slice."""
+
+
+def _accept(volume: Volume) -> Volume:
+    return volume
+
 
 def read_volume(
     path: str | os.PathLike[str], axes: str | None = None, **options: Unpack[ReadOptions]
 ) -> Volume:
-    """Read a file or a folder of slices, with its values and type as they are stored.
+    """Read a file or a folder of slices, with its values as its header means them.
 
-    `axes` names the order of the file's axes, such as "yzx" for a stack of B-scans.
+    `axes` names the order of the file's axes, such as "yzx" for a stack of B-scans. With `label` or `invert`, the
+    data is the bool mask that they pick.
     """
-    job = Job(threads=1)
+    job, choice = Job(threads=1), vessel_choice(options)
     volume = view_file(Path(path), axes, options, job)
-    return replace(volume, data=contiguous(volume.data, volume.data.dtype.newbyteorder("="), job))
+    data = mask_values(volume.data, volume.name, job, **choice)[0] if choice else volume.data
+    return replace(volume, data=contiguous(data, data.dtype.newbyteorder("="), job))
 
 
 def read_image(path: str | os.PathLike[str], **options: Unpack[ReadOptions]) -> Array:
     """Read a single 2D grey picture, as (row, column)."""
-    name, channel = Path(path).name, options.get("channel")
-    with opened(Path(path), options, Job(threads=1)) as stored:
-        layout = find_layout(stored.shape, stored.channel_axis, channel, name, ndim=2)
-        return np.ascontiguousarray(layout.view(stored.read(), channel, name))
+    volume = view_file(Path(path), None, options, Job(threads=1), expected="picture")
+    return np.ascontiguousarray(volume.data[0])
 
 
 def view_file(
-    path: Path, axes: str | None, options: ReadOptions, job: Job, inspect: Inspect = lambda volume: volume
+    path: Path,
+    axes: str | None,
+    options: ReadOptions,
+    job: Job,
+    inspect: Inspect = _accept,
+    expected: Expected = "volume",
 ) -> Volume:
     """The file's volume as a (z, y, x) view of the array that was read, in any memory order."""
     if unknown := split_keywords(options)[1]:
@@ -50,12 +65,17 @@ def view_file(
     path = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its own name, which tells the format.
     with opened(path, options, job) as stored:
         record = {"name": path.name, "format": format_of(path, options), "variable": stored.variable}
-        # The slices of a folder had their channel picked one by one.
-        channel = None if path.is_dir() else options.get("channel")
-        return _view(stored, Volume(np.empty(0), None, record, path, stored.geometry), axes, channel, inspect)
+        volume = Volume(np.empty(0), None, {**record, **stored.facts}, path, stored.geometry)
+        return _view(stored, volume, axes, options, inspect, expected)
 
 
-def view_array(array: Any, axes: str | None, channel: int | None, inspect: Inspect) -> Volume:
+def view_array(
+    array: Any,
+    axes: str | None,
+    options: ReadOptions,
+    inspect: Inspect = _accept,
+    expected: Expected = "volume",
+) -> Volume:
     """The caller's array as a (z, y, x) view."""
     try:
         data = np.asarray(np.ma.filled(array, 0))
@@ -63,37 +83,94 @@ def view_array(array: Any, axes: str | None, channel: int | None, inspect: Inspe
         raise InputError(f"Expected a path or a 3D array: {error}") from error
     stored = Stored(data.shape, data.dtype, lambda: data)
     check_size(stored, "the array")
-    return _view(stored, Volume(data, None, {"format": "array"}), axes, channel, inspect)
+    return _view(stored, Volume(data, None, {"format": "array"}), axes, options, inspect, expected)
 
 
-def _view(stored: Stored, volume: Volume, axes: str | None, channel: int | None, inspect: Inspect) -> Volume:
-    layout = find_layout(stored.shape, stored.channel_axis, channel, volume.name)
+def flipped(volume: Volume, axes: str) -> Volume:
+    """`volume` reversed along the named `axes`. The mask that overlays its file is turned back when it is written."""
+    if not axes:
+        return volume
+    if "z" in axes and len(volume.data) == 1:
+        raise InputError(f"{volume.name} is a single picture, (y, x), so --flip z does not apply.")
+    if geometry := volume.geometry:
+        in_file = tuple(map(volume.record["axes"].index, axes))
+        geometry = replace(geometry, write=partial(_write_flipped, geometry.write, in_file))
+    in_all = "".join(axis for axis in "zyx" if (axis in axes) != (axis in volume.record.get("flip", "")))
+    data = np.flip(volume.data, tuple(map("zyx".index, axes)))
+    return replace(volume, data=data, record={**volume.record, "flip": in_all}, geometry=geometry)
+
+
+def _write_flipped(
+    write: Callable[[Array, Path], None], axes: tuple[int, ...], mask: Array, path: Path
+) -> None:
+    write(np.flip(mask, axes), path)
+
+
+def _view(
+    stored: Stored,
+    volume: Volume,
+    axes: str | None,
+    options: ReadOptions,
+    inspect: Inspect,
+    expected: Expected,
+) -> Volume:
+    flip, choice = flipped_axes(options), vessel_choice(options)
+    channel = None if stored.channel_picked else options.get("channel")
+    has_two_axes = len(stored.shape) - (stored.channel_axis is not None) == 2 or len(str(axes)) == 2
+    ndim = 2 if expected == "picture" or (expected == "either" and has_two_axes) else 3
+    layout = find_layout(stored.shape, stored.channel_axis, channel, volume.name, ndim)
+    assumed = _assumed_axes(stored, axes, ndim, volume.name)
+    sizes = [stored.shape[axis] for axis in layout.space]
+    if len(stored.steps_um) == len(stored.shape):
+        steps = [stored.steps_um[axis] for axis in layout.space]
+    else:  # They may be given for the spatial axes alone.
+        steps = list(stored.steps_um[-ndim:]) if len(stored.steps_um) == 3 else [None] * ndim
+    if ndim == 2:
+        sizes.insert(assumed.index("z"), 1)
+        steps.insert(assumed.index("z"), None)
+    order = axis_order(assumed)
+    shape = tuple(sizes[axis] for axis in order)
+    spacing = _whole([steps[axis] for axis in order], shape)
+
+    record = {**volume.record, "shape": shape, "axes": assumed, "axes_given": axes is not None, **choice}
+    if spacing:
+        record |= {"spacing_source": "file", "file_spacing_um": spacing}
+    if options.get("channel") is not None:
+        record["channel"] = options["channel"]
+    if stored.shading.kind == "colours":
+        record["indexed_colours"] = True
+    volume = inspect(replace(volume, data=np.broadcast_to(0, shape), spacing_um=spacing, record=record))
+
+    data = stored.read()
+    check_size(replace(stored, dtype=data.dtype), volume.name)  # MAT headers do not tell of complex values.
+    data = layout.view(data, channel, volume.name, stored.has_alpha).reshape(sizes).transpose(order)
+    # `label` and `invert` speak of the stored values, which are those that ImageJ shows under the pointer.
+    if not choice and (inverse := inverse_if_meant(data, stored.shading)) is not None:
+        data, volume = inverse, replace(volume, record={**volume.record, "inverted_by_header": True})
+    return flipped(replace(volume, data=data), flip)
+
+
+def _assumed_axes(stored: Stored, axes: str | None, ndim: int, name: str) -> str:
+    """The order of the file's axes. That of a picture gets a z at the slowest end."""
+    if ndim == 2:
+        columns_first = stored.axes == "xyz"
+        plane = ("xy" if columns_first else "yx") if axes is None else str(axes).lower()
+        if plane not in ("yx", "xy", "zyx", "xyz"):
+            raise InputError(f"{name} is a single picture, so --axes takes yx or xy, not {axes!r}.")
+        return plane.strip("z") + "z" if columns_first else "z" + plane.strip("z")
     assumed = stored.axes if axes is None else axes
     if assumed is None:
         raise InputError(
-            f"The slices in {volume.name} ({shape_text(stored.shape)}) may be B-scans or depth slices. "
+            f"The slices in {name} ({shape_text(stored.shape)}) may be B-scans or depth slices. "
             "Say which: --axes yzx for B-scans with depth running down, --axes zyx for depth slices."
         )
-    order = axis_order(assumed)
-    space = [layout.space[axis] for axis in order]
-    steps = stored.steps_um
-    if len(steps) == 3:  # Given for the spatial axes alone.
-        spacing = _whole([steps[axis] for axis in order])
-    else:
-        spacing = _whole([steps[axis] for axis in space]) if len(steps) == len(stored.shape) else None
-    shape = tuple(stored.shape[axis] for axis in space)
-    record = {**volume.record, "shape": shape, "axes": assumed.lower(), "axes_given": axes is not None}
-    if spacing:
-        record |= {"spacing_source": "file", "file_spacing_um": spacing}
-    if channel is not None:
-        record["channel"] = channel
-    volume = inspect(replace(volume, data=np.broadcast_to(0, shape), spacing_um=spacing, record=record))
-    data = stored.read()
-    check_size(replace(stored, dtype=data.dtype), volume.name)  # MAT headers do not tell of complex values.
-    return replace(volume, data=layout.view(data, channel, volume.name).transpose(order))
+    axis_order(assumed)
+    return assumed.lower()
 
 
-def _whole(steps: Sequence[float | None]) -> Spacing | None:
+def _whole(steps: Sequence[float | None], shape: Sequence[int]) -> Spacing | None:
     z, y, x = steps
+    if shape[0] == 1 and z in (None, 1000):
+        z = y
     # ITK, and so Slicer and most converters, state 1 mm where they know no spacing.
     return (z, y, x) if z and y and x and not z == y == x == 1000 else None

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,11 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
-from octa_rt.io.formats.opening import format_of, opened
-from octa_rt.io.layout import find_layout, shape_text
-from octa_rt.io.options import ReadOptions
-from octa_rt.io.read import read_image
+from octa_rt.io.formats.opening import known_ending, opened
+from octa_rt.io.formats.thorlabs import STRUCTURE
+from octa_rt.io.layout import shape_text
+from octa_rt.io.options import ReadOptions, flipped_axes, refuse_mask_options
+from octa_rt.io.read import flipped, read_image, view_array, view_file
 from octa_rt.io.scan import Admit, Source, load_scan
 from octa_rt.io.volume import Volume
 
@@ -22,20 +24,18 @@ Picture = str | os.PathLike[str] | Array
 
 def as_enface(source: Source, reading: ReadOptions) -> Volume | None:
     """`source` as a volume of one slice, or None if it is no single image."""
+    refuse_mask_options(reading)
     if isinstance(source, Volume):
-        return source if len(source.data) == 1 else None
+        return flipped(source, flipped_axes(reading)) if len(source.data) == 1 else None
     if not isinstance(source, str | os.PathLike):
-        shape = getattr(source, "shape", ())
-        return Volume(_picture(source, "the array", reading)[None], None) if _is_flat(shape) else None
-    if (path := Path(source).absolute()).is_dir():
+        is_flat = _is_flat(getattr(source, "shape", ()))
+        return view_array(source, None, reading, expected="picture") if is_flat else None
+    if (path := Path(source)).is_dir():
         return None
-    with opened(path, reading, Job(threads=1)) as stored:
+    with opened(path, reading, job := Job(threads=1)) as stored:
         if not _is_flat(stored.shape):
             return None
-        steps = [step for step, n in zip(stored.steps_um, stored.shape, strict=False) if n > 4 and step]
-    spacing_um = (steps[0], steps[0], steps[1]) if len(steps) == 2 else None
-    record = {"name": path.name, "format": format_of(path, reading), "spacing_source": "file"}
-    return Volume(read_image(path, **reading)[None], spacing_um, record, path)
+    return replace(view_file(path, None, reading, job, expected="picture"), geometry=None)
 
 
 def load_enface(
@@ -69,6 +69,8 @@ def load_oct(source: Source, scan: Volume, axes: str | None, reading: ReadOption
             )
 
     axes = None if isinstance(source, Volume) else axes
+    if isinstance(source, str | os.PathLike) and known_ending(Path(source)) == ("Thorlabs OCT", ".oct"):
+        reading = {**reading, "variable": reading.get("variable") or STRUCTURE}
     return load_scan(
         source,
         spacing_um=scan.spacing_um,
@@ -87,9 +89,7 @@ def load_labels(arteries: Picture | None, veins: Picture | None, shape: tuple[in
         return None
     if arteries is None or veins is None:
         raise InputError("Crossings need both label images: give --arteries and --veins.")
-    labels = [
-        _picture(source, f"the {name} labels", {}) for source, name in ((arteries, "artery"), (veins, "vein"))
-    ]
+    labels = [_picture(arteries), _picture(veins)]
     if labels[0].shape != labels[1].shape or labels[0].shape not in (shape, shape[::-1]):
         raise InputError(
             f"The artery and vein labels are {shape_text(labels[0].shape)} and {shape_text(labels[1].shape)}, but "
@@ -106,8 +106,7 @@ def _is_flat(shape: Sequence[int]) -> bool:
     return len(shape) == 2 or sum(n > 4 for n in shape) == 2
 
 
-def _picture(source: Picture, name: str, reading: ReadOptions) -> Array:
+def _picture(source: Picture) -> Array:
     if isinstance(source, str | os.PathLike):
-        return read_image(source, **reading)
-    data, channel = np.asarray(source), reading.get("channel")
-    return find_layout(data.shape, None, channel, name, ndim=2).view(data, channel, name)
+        return read_image(source)
+    return np.asarray(view_array(source, None, {}, expected="picture").data[0])

@@ -12,10 +12,11 @@ from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
 from octa_rt.io.depth_axis import contradicting_axis
 from octa_rt.io.layout import shape_text
-from octa_rt.io.options import ReadOptions
-from octa_rt.io.read import view_array, view_file
+from octa_rt.io.masks import mask_values
+from octa_rt.io.options import ReadOptions, flipped_axes, refuse_mask_options, vessel_choice
+from octa_rt.io.read import Expected, flipped, view_array, view_file
 from octa_rt.io.spacing import settle_spacing
-from octa_rt.io.values import check_not_constant, mask_values, scan_values
+from octa_rt.io.values import check_not_constant, scan_values
 from octa_rt.io.volume import Volume
 
 Source = str | os.PathLike[str] | Array | Volume
@@ -39,14 +40,24 @@ def load_scan(
 
     Its data is (z, y, x) in C order: bool for a mask, otherwise uint8, uint16 or float32 with 0 for missing
     voxels. It may be the caller's own array, and read-only, so it must not be changed.
-    An "image" accompanies a scan or a mask, and is spared the checks on its content.
+    An "image" accompanies a scan or a mask, and is spared the checks on its content. It and a mask may be 2D,
+    and then come back as one slice.
     """
+    if kind != "mask":
+        refuse_mask_options(options)
+    choice = vessel_choice(options)
+    expected: Expected = "volume" if kind == "scan" else "either"
 
     def inspect(volume: Volume) -> Volume:
         if kind == "scan" and volume.path and 1 in volume.data.shape:
             raise InputError(
                 f"Expected a 3D volume but {volume.name} is {shape_text(volume.data.shape)}, a single 2D "
                 "slice. Give the whole stack, or the folder of its slices."
+            )
+        if kind != "mask" and volume.record.get("indexed_colours"):
+            raise InputError(
+                f"{volume.name} has a palette of unrelated colours, so its values are no brightness. Export it in "
+                "grey, or pick a colour of a PNG or BMP picture with --channel."
             )
         volume = settle_spacing(volume, spacing_um, settings.refractive_index)
         if admit is not None and volume.spacing_um is not None:
@@ -57,14 +68,19 @@ def load_scan(
         if isinstance(source, Volume):
             if axes is not None and str(axes).lower() != "zyx":
                 raise InputError(f"A Volume is (z, y, x) already. Give axes={axes!r} to read_volume instead.")
-            view = view_array(source.data, axes, None, lambda volume: volume)
-            record = {**view.record, **source.record, **({"axes_given": True} if axes else {})}
-            volume = inspect(replace(source, data=view.data, record=record))
+            view = view_array(source.data, axes, {}, expected=expected)
+            record = {**view.record, **source.record, **choice, **({"axes_given": True} if axes else {})}
+            volume = inspect(flipped(replace(source, data=view.data, record=record), flipped_axes(options)))
         elif isinstance(source, str | os.PathLike):
-            volume = view_file(Path(source), axes, options, job, inspect)
+            volume = view_file(Path(source), axes, options, job, inspect, expected)
         else:
-            volume = view_array(source, axes, options.get("channel"), inspect)
-        data, missing = (mask_values if kind == "mask" else scan_values)(volume.data, volume.name, job)
+            volume = view_array(source, axes, options, inspect, expected)
+        if kind == "mask":
+            # `read_volume` may have picked the vessels already, however many they are.
+            picked = {"label": [1]} if "label" in volume.record and volume.data.dtype == bool else {}
+            data, missing = mask_values(volume.data, volume.name, job, **(choice or picked))
+        else:
+            data, missing = scan_values(volume.data, volume.name, job)
         record = {**volume.record, "missing_voxels": missing + volume.record.get("missing_voxels", 0)}
         volume = replace(volume, data=data, record=record)
         if kind == "scan":

@@ -1,9 +1,12 @@
 """Voxel spacings: their units, and which of them are believable."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
+
+import numpy as np
 
 from octa_rt.core.arrays import Spacing
 from octa_rt.core.errors import InputError
@@ -12,22 +15,25 @@ from octa_rt.io.volume import Volume
 # No OCT system or microscope lies outside this range, while the same spacing in mm or nm does.
 SMALLEST_UM, LARGEST_UM = 0.05, 500.0
 
-_UM_PER_UNIT = {
-    unit: factor
-    for factor, units in {
-        1e-3: "nm nanometer nanometre",
-        1.0: r"um µm μm \u00b5m \u03bcm micron micrometer micrometre",
-        1e3: "mm millimeter millimetre",
-        1e4: "cm centimeter centimetre",
-        1e6: "m meter metre",
-    }.items()
-    for unit in units.split()
+_UM_PER_UNIT = {"nm": 1e-3, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_PREFIXES = {"nano": "n", "micro": "u", "milli": "m", "centi": "c", "": ""}
+_SPELLED_OUT = {
+    f"{word}{metre}": f"{letter}m" for word, letter in _PREFIXES.items() for metre in ("meter", "metre")
 }
+# µ is the only prefix outside ASCII, so whatever an encoding or an escape made of it is µ.
+_MICROMETRE = re.compile(r"micron|([^\0-\x7f]+|(\\+[ux][\da-f]+)+|&#?\w+;|\?+)m")
+
+
+def metric_unit(unit: object) -> str | None:
+    """A length's unit in any spelling as "nm", "um", "mm", "cm" or "m"."""
+    name = str(unit).strip().lower().removesuffix("s")
+    name = "um" if _MICROMETRE.fullmatch(name) else _SPELLED_OUT.get(name, name)
+    return name if name in _UM_PER_UNIT else None
 
 
 def to_um(step: float | str | None, unit: str | None) -> float | None:
     """A stored step in µm, or None where the file gives no step or no metric unit."""
-    factor = _UM_PER_UNIT.get(str(unit).strip().lower().removesuffix("s"))
+    factor = _UM_PER_UNIT.get(metric_unit(unit) or "")
     if step is None or factor is None or not 0 < abs(float(step)) < math.inf:
         return None
     # Headers hold float32 or fractions; six digits give back the number that was typed.
@@ -38,16 +44,18 @@ def settle_spacing(
     volume: Volume, spacing_um: Sequence[float] | None, refractive_index: float | None
 ) -> Volume:
     """`volume` with the user's spacing or else its own, checked, and converted from air to tissue."""
-    record = dict(volume.record)
+    record, is_flat = dict(volume.record), len(volume.data) == 1
     if spacing_um is not None:
+        if is_flat and isinstance(spacing_um, list | tuple | np.ndarray) and len(spacing_um) == 2:
+            spacing_um = (spacing_um[0], *spacing_um)  # The one slice is as thick as a pixel.
         stated, record["spacing_source"] = checked_spacing(spacing_um, "The spacing"), "user"
     elif volume.spacing_um is not None:
         stated = checked_spacing(volume.spacing_um, f"The spacing stored in {volume.name}")
         record.setdefault("spacing_source", "user")
     else:
         raise InputError(
-            f"The voxel spacing of {volume.name} is not stored with a unit for all three axes. "
-            "Give it in µm with --spacing Z Y X (spacing_um in Python)."
+            f"The voxel spacing of {volume.name} is not stored with a unit for every axis. "
+            f"Give it in µm with --spacing {'Y X' if is_flat else 'Z Y X'} (spacing_um in Python)."
         )
     if refractive_index is not None and not (
         isinstance(refractive_index, Real) and 1 <= float(refractive_index) <= 2
@@ -55,6 +63,8 @@ def settle_spacing(
         raise InputError(
             f"A refractive index of {refractive_index!r} is not a number between 1 and 2. Tissue has about 1.35."
         )
+    if refractive_index and record["spacing_source"] == "file":  # The user's index replaces the file's.
+        stated = (stated[0] * record.get("file_refractive_index", 1), *stated[1:])
     record |= {"stated_spacing_um": stated, "refractive_index": refractive_index}
     return replace(volume, spacing_um=(stated[0] / (refractive_index or 1), *stated[1:]), record=record)
 

@@ -1,5 +1,8 @@
 """A writer for each way in which people save a (z, y, x) volume."""
 
+import gzip
+import zipfile
+import zlib
 from functools import partial
 
 import h5py
@@ -12,6 +15,7 @@ import pydicom
 import pytest
 import scipy.io
 import tifffile
+from PIL import Image
 from pydicom import uid
 
 SPACING_UM = (3.0, 1.25, 1.5)
@@ -79,7 +83,7 @@ def write_nrrd(path, data):
     nrrd.write(str(path), data.T, header | {"space origin": [5.0, 6.0, 7.0]})
 
 
-def dicom(path, data, b_scans=False, positions=None, codec=None):
+def dicom(path, data, b_scans=False, positions=None, codec=None, **attributes):
     stored = data.transpose(1, 0, 2) if b_scans else data
     between, rows = (0.00125, 0.003) if b_scans else (0.003, 0.00125)
     dataset = pydicom.Dataset()
@@ -103,7 +107,115 @@ def dicom(path, data, b_scans=False, positions=None, codec=None):
         dataset.file_meta.TransferSyntaxUID, encode = codec
         dataset.PixelData = pydicom.encaps.encapsulate([bytes(encode(frame)) for frame in stored])
         dataset["PixelData"].VR = "OB"
+    dataset.update(attributes)
     dataset.save_as(path, enforce_file_format=True)
+
+
+def dicom_in(syntax):
+    def write(path, data):
+        dicom(path, data)
+        dataset = pydicom.dcmread(path)
+        if syntax.is_compressed:
+            dataset.compress(syntax)
+        dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.save_as(path)
+
+    return write
+
+
+def dicom_folder(ending="", by_position=True):
+    """The names are in no order, and the first slice is the one with a 7 in its name."""
+
+    def write(path, data):
+        path.mkdir()
+        for number, plane in enumerate(data):
+            order = {"positions": [number * 0.003]} if by_position else {"InstanceNumber": number + 1}
+            dicom(
+                path / f"IM{(7 + 5 * number) % len(data)}{ending}",
+                plane[None],
+                SeriesInstanceUID="1.2",
+                **order,
+            )
+        dicom(path / "fundus", np.zeros((1, 5, 6), np.uint8), SeriesInstanceUID="1.3")
+        (path / "LOCKFILE").touch()
+
+    return write
+
+
+def nrrd_by_hand(unit, encoding="raw", encode=bytes, more=""):
+    def write(path, data):
+        fields = f"NRRD0005\ntype: uchar\ndimension: 3\nsizes: 17 14 11\nspacings: 1.5 1.25 3\nencoding: {encoding}\n{more}"
+        path.write_bytes(fields.encode() + b"units:" + b' "%b"' % unit * 3 + b"\n\n" + encode(data.tobytes()))
+
+    return write
+
+
+def metaimage(compressed=False, data_file="LOCAL"):
+    def write(path, data):
+        voxels = (zlib.compress if compressed else bytes)(data.astype(">u2").tobytes())
+        path.write_bytes(
+            "ObjectType = Image\r\nNDims = 3\r\nBinaryData = True\r\nBinaryDataByteOrderMSB = True\r\n"
+            f"CompressedData = {compressed}\r\nElementSpacing = 0.0015 0.00125 0.003\r\nDimSize = 17 14 11\r\n"
+            f"ElementType = MET_USHORT\r\nElementDataFile = {data_file}\r\n".encode()
+            + (voxels if data_file == "LOCAL" else b"")
+        )
+        if "%" in data_file:
+            for number, plane in enumerate(data, 1):
+                plane.astype(">u2").tofile(path.with_name(f"{number:02}.raw"))
+        elif data_file != "LOCAL":
+            path.with_name(data_file).write_bytes(voxels)
+
+    return write
+
+
+def thorlabs(path, data, structure=None, index=1.0):
+    arrays = {
+        "Intensity": data // 2 if structure is None else structure,
+        "Variance": data,
+        "Chirp": data[:, :1, :1],
+    }
+    extents = "".join(
+        f"<Size{axis}>{size * step / 1000:.9f}</Size{axis}>"
+        for axis, size, step in zip("ZYX", data.shape, np.multiply(SPACING_UM, (index, 1, 1)), strict=True)
+    )
+    entries = ""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            archive.writestr(f"data/{name}.data", array.transpose(1, 2, 0).astype("<f4").tobytes())
+            sizes = " ".join(f'Size{axis}="{size}"' for axis, size in zip("ZYX", array.shape, strict=True))
+            entries += f'<DataFile Type="Real" {sizes} BytesPerPixel="4">data\\{name}.data</DataFile>'
+        archive.writestr(
+            "Header.xml",
+            f'<Ocity><DataFiles>{entries}</DataFiles><Image><SizeReal Unit="mm">{extents}</SizeReal></Image>'
+            f"<Acquisition><RefractiveIndex>{index}</RefractiveIndex></Acquisition></Ocity>",
+        )
+
+
+def pillow_stack(path, data):
+    """Each page has a palette of its own, and its tags come after its pixels."""
+    pages = []
+    for number, plane in enumerate(data):
+        greys = np.random.default_rng(number).permutation(256).astype(np.uint8)
+        pages.append(Image.fromarray(np.argsort(greys).astype(np.uint8)[plane]))
+        pages[-1].putpalette(greys.repeat(3).tobytes())
+    pages[0].save(path, save_all=True, append_images=pages[1:], compression="tiff_lzw")
+
+
+def ome_channels(path, data):
+    """Without the description, which comes last, the channels would pass for slices."""
+    stack = np.stack([data // 2, data], axis=1)
+    tifffile.imwrite(path, stack, ome=True, compression="zlib", metadata={"axes": "ZCYX"})
+
+
+def two_channels(pattern):
+    def write(path, data):
+        path.mkdir()
+        for number, plane in enumerate(data):
+            for channel, picture in enumerate([plane // 2, plane], 1):
+                name = pattern.format(z=number, c=channel, letter="BA"[channel % 2])
+                tifffile.imwrite(path / name, picture)
+
+    return write
 
 
 def jpeg_lossless(frame):
@@ -146,6 +258,14 @@ FORMATS = {
     "big.tiff": (tiff(bigtiff=True, byteorder=">"), {}, False),
     "lzw.tif": (tiff(compression="lzw", predictor=True), {}, False),
     "tiled.tif": (tiff(compression="zstd", tile=(16, 16)), {}, False),
+    "deflate.tif": (tiff(compression="zlib", rowsperstrip=4), {}, False),
+    "packbits.tif": (tiff(compression="packbits"), {}, False),
+    "lzma.tif": (tiff(compression="lzma"), {}, False),
+    "png.tif": (tiff(compression="png"), {}, False),
+    "jpeg.tif": (tiff(compression="jpeg", compressionargs={"lossless": True}), {}, False),
+    "palettes.tif": (pillow_stack, {}, False),
+    "channels.ome.tif": (ome_channels, {"channel": 1}, False),
+    "white.tif": (lambda path, data: tiff(photometric="miniswhite")(path, 255 - data), {}, False),
     "one header.tif": (tiff(truncate=True), {}, False),
     "pages.tif": (appended({}), {}, False),
     "bare pages.tif": (appended(None), {}, False),
@@ -169,6 +289,25 @@ FORMATS = {
     "scan.nrrd": (write_nrrd, {}, True),
     "rgb.nii": (nifti_rgb, {}, False),
     "bz2.nrrd": (lambda path, data: nrrd.write(str(path), data.T.astype(">u2"), {"encoding": "bzip2"}), {}, False),
+    "utf-8.nrrd": (nrrd_by_hand("µm".encode(), more="byte skip: -1\n"), {}, True),
+    "greek.nrrd": (nrrd_by_hand("μm".encode(), "gz", lambda raw: gzip.compress(b"ab" + raw), "byteskip: 2\n"), {}, True),
+    "latin-1.nrrd": (nrrd_by_hand(b"\xb5m", "ascii", lambda raw: b"".join(b"%d\n" % v for v in raw)), {}, True),
+    "scan.nhdr": (write_nrrd, {}, True),
+    "scan.mha": (metaimage(), {}, True),
+    "packed.MHA": (metaimage(compressed=True), {}, True),
+    "scan.mhd": (metaimage(compressed=True, data_file="ä b.zraw"), {}, True),
+    "numbered.mhd": (metaimage(data_file="%02d.raw 1 11 1"), {}, True),
+    "scan.oct": (thorlabs, {}, True),
+    "rle.dcm": (dicom_in(uid.RLELossless), {}, True),
+    "deflated.dcm": (dicom_in(uid.DeflatedExplicitVRLittleEndian), {}, True),
+    "jpeg-2000.dcm": (partial(dicom, codec=(uid.JPEG2000Lossless, partial(imagecodecs.jpeg2k_encode, codecformat="j2k"))), {}, True),
+    "white.dcm": (lambda path, data: dicom(path, 255 - data, PhotometricInterpretation="MONOCHROME1", PresentationLUTShape="INVERSE"), {}, True),
+    "inverse.dcm": (lambda path, data: dicom(path, 4095 - data.astype("u2"), BitsStored=12, HighBit=11, PresentationLUTShape="INVERSE"), {}, True),
+    "placed": (dicom_folder(), {}, True),
+    "counted": (dicom_folder(".dcm", by_position=False), {}, True),
+    "channels": (two_channels("s_z{z:03}_c{c:03}.tif"), {"axes": "zyx", "channel": 1}, False),
+    "unnamed channels": (two_channels("{c}-{z}.tif"), {"axes": "zyx", "channel": 1}, False),
+    "lettered channels": (two_channels("Chan{letter}_{z}.tif"), {"axes": "zyx", "channel": 1}, False),
     "jpeg.dcm": (partial(dicom, codec=(uid.JPEGLosslessSV1, jpeg_lossless)), {}, True),
     "jpeg-ls.dcm": (partial(dicom, codec=(uid.JPEGLSLossless, imagecodecs.jpegls_encode)), {}, True),
     "scan.dcm": (dicom, {}, True),
@@ -202,3 +341,8 @@ def saved(request, tmp_path, array):
 @pytest.fixture
 def write_dicom():
     return dicom
+
+
+@pytest.fixture
+def write_thorlabs():
+    return thorlabs

@@ -18,8 +18,12 @@ from numpy.testing import assert_array_equal
 
 from octa_rt import Cancelled, InputError, read_volume
 from octa_rt.core.job import Job
+from octa_rt.core.settings import Settings
+from octa_rt.io.files import files_of
 from octa_rt.io.layout import contiguous
 from octa_rt.io.read import read_image, view_file
+from octa_rt.io.retina import load_oct
+from octa_rt.io.scan import load_scan
 
 
 def test_every_format_gives_the_array_and_its_spacing(saved, array):
@@ -32,16 +36,28 @@ def test_every_format_gives_the_array_and_its_spacing(saved, array):
 
 def test_a_truncated_file_is_refused_quietly_or_read_whole(saved, array, capfd, caplog):
     path, keywords, _ = saved
-    victim = sorted(file for file in path.iterdir() if "7" in file.name)[0] if path.is_dir() else path
-    content = victim.read_bytes()
-    for length in np.linspace(0, len(content) - 1, 40).astype(int):
-        victim.write_bytes(content[:length])
-        try:
-            data = read_volume(path, **keywords).data
-        except InputError as error:
-            assert victim.name in str(error) and "\n" not in str(error)
-        else:  # Only padding or trailing metadata may have gone.
-            assert_array_equal(data, array, err_msg=f"cut to {length} of {len(content)} bytes")
+    files = files_of(path)
+    rng, refused = np.random.default_rng(0), 0
+    for victim in files if len(files) <= 2 else [file for file in files if "7" in file.name]:
+        content = victim.read_bytes()
+        near_an_end = np.geomspace(1, len(content), 20).astype(int)
+        for length in {
+            *rng.integers(len(content), size=25),
+            *(near_an_end - 1),
+            *(len(content) - near_an_end),
+        }:
+            victim.write_bytes(content[:length])
+            try:
+                data = read_volume(path, **keywords).data
+            except InputError as error:
+                refused += 1
+                assert (victim.name in str(error) or path.name in str(error)) and "\n" not in str(error)
+            else:  # Only padding, trailing metadata or another channel may have gone.
+                assert_array_equal(
+                    data, array, err_msg=f"{victim.name} cut to {length} of {len(content)} bytes"
+                )
+        victim.write_bytes(content)
+    assert refused
     assert capfd.readouterr() == ("", "")
     assert not [record for record in caplog.records if record.name != "pydicom"]
 
@@ -106,6 +122,46 @@ def test_imagej_units(tmp_path, array, unit, um):
     metadata = {"axes": "ZYX", "spacing": 3 / um, "unit": unit}
     tifffile.imwrite(tmp_path / "a.tif", array, imagej=True, resolution=(um / 1.5, um / 2), metadata=metadata)
     assert read_volume(tmp_path / "a.tif").spacing_um == (3, 2, 1.5)
+
+
+def test_imagej_omits_a_step_of_1(tmp_path, array):
+    description = "ImageJ=1.54f\nimages=11\nslices=11\nunit=\\u00B5m\nloop=false\n"
+    tifffile.imwrite(tmp_path / "a.tif", array, description=description, metadata=None, resolution=(2, 2))
+    assert read_volume(tmp_path / "a.tif").spacing_um == (1, 0.5, 0.5)
+
+
+def test_a_composite_from_imagej_is_channels_and_one_from_tifffile_is_slices(tmp_path, array):
+    for name, software in (("imagej.tif", False), ("python.tif", None)):
+        tifffile.imwrite(
+            tmp_path / name, array[:2], imagej=True, metadata={"mode": "composite"}, software=software
+        )
+        assert_array_equal(read_image(tmp_path / name, channel=1), array[1])
+    assert_array_equal(read_volume(tmp_path / "python.tif").data, array[:2])
+    with pytest.raises(InputError, match="2D"):
+        read_volume(tmp_path / "imagej.tif")
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", ">f8"])
+def test_nrrd_types(tmp_path, array, dtype):
+    nrrd.write(str(tmp_path / "a.nrrd"), array.T.astype(dtype))
+    data = read_volume(tmp_path / "a.nrrd").data
+    assert data.dtype == np.dtype(dtype.strip(">"))
+    assert_array_equal(data, array.astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("line", "spacing_um"),
+    [("ElementSpacing = 1 2 3", None), ("", None), ("ElementSpacing = 1 2 3\nDistanceUnits = um", (3, 2, 1))],
+)
+def test_a_metaimage_s_unit_is_not_guessed(tmp_path, array, line, spacing_um):
+    header = f"NDims = 3\nDimSize = 17 14 11\n{line}\nElementType = MET_UCHAR\nHeaderSize = -1\nElementDataFile = a.raw"
+    (tmp_path / "a.mhd").write_text(header)
+    with pytest.raises(InputError, match=r"a\.raw does not exist"):
+        read_volume(tmp_path / "a.mhd")
+    (tmp_path / "a.raw").write_bytes(b"head" + array.tobytes())
+    volume = read_volume(tmp_path / "a.mhd")
+    assert_array_equal(volume.data, array)
+    assert volume.spacing_um == spacing_um
 
 
 def test_nrrd_spacings_and_a_detached_header(tmp_path, array):
@@ -206,6 +262,86 @@ def test_ambiguous_folders_are_refused(tmp_path, array, names, message):
         imageio.imwrite(tmp_path / name, array[0])
     with pytest.raises(InputError, match=message):
         read_volume(tmp_path, "zyx")
+
+
+def test_a_folder_of_jpeg_b_scans_and_its_previews(tmp_path, array, monkeypatch):
+    for number, plane in enumerate(array):
+        imageio.imwrite(
+            tmp_path / f"{number}.jpg", np.dstack([plane] * 3), quality=100, progressive=number > 5
+        )
+    assert np.abs(read_volume(tmp_path, "zyx").data.astype(int) - array).max() <= 2
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    for victim in (tmp_path / "0.jpg", tmp_path / "10.jpg"):
+        content = victim.read_bytes()
+        for length in range(0, len(content), 37):
+            victim.write_bytes(content[:length])
+            with pytest.raises(InputError, match=victim.name):
+                read_volume(tmp_path, "zyx")
+        victim.write_bytes(content)
+    for number, plane in enumerate(array):
+        imageio.imwrite(tmp_path / f"{number}.png", plane)
+    assert_array_equal(read_volume(tmp_path, "zyx").data, array)
+
+
+def test_a_folder_of_dicoms_must_be_one_whole_series(tmp_path, array, write_dicom):
+    for series, (name, data) in enumerate({"OCT": array // 2, "Flow": array}.items()):
+        for number, plane in enumerate(data):
+            order = {"positions": [-number / 500]} if name == "Flow" else {}
+            described = {
+                "SeriesInstanceUID": f"1.{series}",
+                "SeriesDescription": name,
+                "InstanceNumber": number,
+            }
+            write_dicom(tmp_path / f"{name}{number}.IMA", plane[None], **order, **described)
+    with pytest.raises(InputError, match=r"Flow \(11\), OCT \(11\).*--variable"):
+        read_volume(tmp_path)
+    volume = read_volume(tmp_path, variable="Flow")
+    assert_array_equal(volume.data, array)
+    assert volume.spacing_um == (2, 1.25, 1.5)
+    for name in ("Flow", "OCT"):
+        (tmp_path / f"{name}4.IMA").unlink()
+        with pytest.raises(InputError, match="a slice is missing"):
+            read_volume(tmp_path, variable=name)
+    write_dicom(tmp_path / "whole.dcm", array)
+    with pytest.raises(InputError, match="whole stack"):
+        read_volume(tmp_path)
+
+
+def test_dicom_codecs(tmp_path, array, write_dicom):
+    path, deep, uid = tmp_path / "a.dcm", array * np.uint16(16), pydicom.uid
+    codec = uid.JPEGExtended12Bit, lambda frame: imagecodecs.jpeg8_encode(frame, level=100, bitspersample=12)
+    write_dicom(path, deep, codec=codec, BitsStored=12)
+    assert np.abs(read_volume(path).data.astype(int) - deep).max() <= 2
+    # Older imagecodecs decode the high-throughput form, but write only the plain one.
+    encode = getattr(imagecodecs, "htj2k_encode", imagecodecs.jpeg2k_encode)
+    write_dicom(path, deep, codec=(uid.HTJ2KLossless, lambda frame: encode(frame, reversible=True)))
+    assert_array_equal(read_volume(path).data, deep)
+    write_dicom(
+        path, array, codec=(uid.JPEGBaseline8Bit, lambda frame: imagecodecs.jpeg8_encode(frame)[:-40])
+    )
+    with pytest.raises(InputError, match="breaks off"):
+        read_volume(path)
+    write_dicom(path, array, codec=(uid.MPEG2MPML, bytes))
+    with pytest.raises(InputError, match=r"MPEG2.*no codec"):
+        read_volume(path)
+
+
+def test_a_thorlabs_file_gives_its_angiogram_or_its_structure(tmp_path, array, write_thorlabs):
+    write_thorlabs(path := tmp_path / "a.oct", array, index=1.4)
+    volume = read_volume(path)
+    assert volume.record["variable"] == "Variance" and volume.spacing_um == pytest.approx((3, 1.25, 1.5))
+    assert_array_equal(read_volume(path, variable="intensity").data, array // 2)
+    assert_array_equal(load_oct(path, volume, None, {}, Job(1)).data, array // 2)
+    for index, depth_um in ((None, 3), (1.4, 3), (1.5, 2.8)):
+        loaded = load_scan(path, settings=Settings(refractive_index=index), job=Job(1))
+        assert loaded.spacing_um[0] == pytest.approx(depth_um)
+    write_thorlabs(path, array[:, :1])
+    with pytest.raises(InputError, match="no processed volume"):
+        read_volume(path)
+    array.tofile(path)
+    with pytest.raises(InputError, match="other makers"):
+        read_volume(path)
+    assert_array_equal(read_volume(path, raw_shape=array.shape, raw_dtype="u1").data, array)
 
 
 def test_a_folder_of_whole_scans_is_not_one_scan(tmp_path, array):

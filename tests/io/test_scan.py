@@ -50,6 +50,36 @@ def test_a_few_missing_voxels_are_counted_and_many_refused(array, dtype):
         load(given)
 
 
+@pytest.mark.parametrize("no_data", [-9999, -999.25, -1e30, 3.4e38, 9.969e36, 1e20, 9999, -1.7e308])
+@pytest.mark.parametrize("in_decibels", [False, True])
+def test_a_value_that_stands_for_no_data_is_missing(no_data, in_decibels):
+    scan = np.random.default_rng(0).gamma(2, 20, size=(60, 70, 20))
+    scan = 10 * np.log10(scan) - 15 if in_decibels else scan
+    for where in (np.s_[:3], np.s_[1, 1, 1]):
+        marked, with_nan = scan.copy(), scan.copy()
+        marked[where], with_nan[where] = no_data, np.nan
+        found, expected = load(marked), load(with_nan)
+        assert_array_equal(found.data, expected.data)
+        assert found.record == expected.record
+
+
+def test_far_values_that_are_data_are_kept():
+    rng = np.random.default_rng(0)
+    speckle = rng.exponential(size=(60, 70, 20))
+    vessels = rng.random(speckle.shape) < 0.02
+    for scan in (
+        speckle,
+        speckle - 1,
+        10 * np.log10(speckle),
+        np.maximum(10 * np.log10(speckle), 0) - 20,
+        np.round(10 * np.log10(speckle)).astype(np.int16),
+        np.where(vessels, 1000, speckle),
+        np.where(vessels, speckle + 100, 0.1),
+        np.where(vessels, 1, -1),
+    ):
+        assert load(scan).record["missing_voxels"] == 0
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

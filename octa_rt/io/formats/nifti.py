@@ -18,6 +18,12 @@ from octa_rt.io.options import ReadOptions
 from octa_rt.io.spacing import to_um
 from octa_rt.io.volume import Geometry
 
+# The fields that place the voxels. The others may name the subject.
+_GEOMETRY = (
+    "pixdim", "xyzt_units", "qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y",
+    "qoffset_z", "sform_code", "srow_x", "srow_y", "srow_z",
+)  # fmt: skip
+
 
 @contextmanager
 def open_nifti(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
@@ -53,8 +59,10 @@ def open_nifti(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
 
 
 def _write_mask(kind: Any, source: Any, mask: Array, path: Path) -> None:
-    header = source.copy()
-    header.extensions.clear()
+    header = kind.header_class()
+    header.set_data_shape(mask.shape)
+    for key in _GEOMETRY:
+        header[key] = source[key]
     header.set_data_dtype(np.uint8)
     header.set_slope_inter(1, 0)
     header["cal_min"], header["cal_max"] = 0, 1

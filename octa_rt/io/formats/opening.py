@@ -5,6 +5,7 @@ import math
 import re
 import threading
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -21,7 +22,7 @@ from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions
 
 MOST_VOXELS = 2**31
-_SLICE_ENDINGS = (".tif", ".tiff", ".png", ".bmp")
+PICTURE_ENDINGS = (".tif", ".tiff", ".png", ".bmp", ".jpg", ".jpeg")
 RAW_ENDINGS = (".raw", ".bin", ".dat")
 _READERS_WARNINGS = ("ignore", None, Warning, re.compile(r"(pydicom|PIL|nibabel|nrrd)\b"), 0)
 
@@ -35,8 +36,11 @@ _FORMATS = {
     "NIfTI": ("nifti.open_nifti", (".nii", ".nii.gz")),
     "NRRD": ("nrrd.open_nrrd", (".nrrd", ".nhdr")),
     "DICOM": ("dicom.open_dicom", (".dcm", ".dicom")),
-    "picture": ("slices.open_picture", (".png", ".bmp", ".jpg", ".jpeg")),
+    "MetaImage": ("metaimage.open_metaimage", (".mha", ".mhd")),
+    "Thorlabs OCT": ("thorlabs.open_thorlabs", (".oct",)),
+    "picture": ("pictures.open_picture", (".png", ".bmp", ".jpg", ".jpeg")),
     "raw binary": ("plain.open_raw", RAW_ENDINGS),
+    "TIFF slice": ("tiff.open_tiff_slice", ()),
     "slices": ("slices.open_slices", ()),
 }
 
@@ -54,7 +58,20 @@ def is_hidden(path: Path) -> bool:
 
 
 def is_slice(path: Path) -> bool:
-    return path.suffix.lower() in _SLICE_ENDINGS and not is_hidden(path) and path.is_file()
+    if is_hidden(path) or not path.is_file():
+        return False
+    known = known_ending(path)
+    return path.suffix.lower() in PICTURE_ENDINGS or (
+        known[0] == "DICOM" if known else _starts_as_dicom(path)
+    )
+
+
+def _starts_as_dicom(path: Path) -> bool:
+    """Scanners name these by a number or an identifier, with any ending. One that is cut very short counts too."""
+    with path.open("rb") as file:
+        start = file.read(132)
+    is_numbered = any(map(str.isdigit, path.name)) and not path.suffix.lower().strip(".0123456789ima")
+    return start[128:] == b"DICM" or (is_numbered and (bytes(128) + b"DICM").startswith(start))
 
 
 def format_of(path: Path, options: ReadOptions) -> str:
@@ -64,17 +81,17 @@ def format_of(path: Path, options: ReadOptions) -> str:
         raise InputError(f"The file {path} does not exist.")
     if path.stat().st_size == 0:
         raise InputError(f"{path.name} is empty (0 bytes). Copy or export it again.")
-    if known := known_ending(path):
+    known, is_raw = known_ending(path), options.get("raw_shape") is not None
+    # Optovue's .oct files are raw binary.
+    if known and not (is_raw and known[0] == "Thorlabs OCT" and not zipfile.is_zipfile(path)):
         return known[0]
-    if options.get("raw_shape") is not None:
+    if is_raw:
         return "raw binary"
-    from pydicom.misc import is_dicom
-
-    if is_dicom(path):  # Scanners name these by their identifier, with no ending.
+    if _starts_as_dicom(path):
         return "DICOM"
     raise InputError(
-        f"The format of {path.name} is not known. Give a TIFF, MAT, HDF5, NumPy, NIfTI, NRRD or DICOM file, "
-        "a folder of slices, or raw binary with --raw-shape and --raw-dtype."
+        f"The format of {path.name} is not known. Give a TIFF, MAT, HDF5, NumPy, NIfTI, NRRD, MetaImage, DICOM or "
+        "Thorlabs file, a folder of slices, or raw binary with --raw-shape and --raw-dtype."
     )
 
 
@@ -92,18 +109,25 @@ def check_size(stored: Stored, name: str) -> None:
 
 
 @contextmanager
-def opened(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
+def opened(path: Path, options: ReadOptions, job: Job, as_slice: bool = False) -> Iterator[Stored]:
     """The array in `path`, within the size limits. Its `read` works inside the block."""
-    kind = "a scan"
-    try:
+    with blamed_on(path, "a scan"):
         kind = format_of(path, options)
-        module, function = _FORMATS[kind][0].split(".")
-        reader = getattr(import_module(f"octa_rt.io.formats.{module}"), function)
-        with _unlogged(), reader(path, options, job) as stored:
-            check_size(stored, path.name)
-            needed = math.prod(stored.shape) * (np.dtype(stored.dtype).itemsize + 4)  # With a float32 copy.
-            spare_bytes(needed, None, f"Reading {path.name} ({shape_text(stored.shape)})")
-            yield stored
+    module, function = _FORMATS["TIFF slice" if as_slice and kind == "TIFF" else kind][0].split(".")
+    reader = getattr(import_module(f"octa_rt.io.formats.{module}"), function)
+    with blamed_on(path, kind), reader(path, options, job) as stored:
+        check_size(stored, path.name)
+        needed = math.prod(stored.shape) * (np.dtype(stored.dtype).itemsize + 4)  # With a float32 copy.
+        spare_bytes(needed, None, f"Reading {path.name} ({shape_text(stored.shape)})")
+        yield stored
+
+
+@contextmanager
+def blamed_on(path: Path, kind: str) -> Iterator[None]:
+    """Turn whatever goes wrong in the block into an `InputError` about `path`, a file of the format `kind`."""
+    try:
+        with _unlogged():
+            yield
     except (InputError, Cancelled, ImportError):
         raise
     except PermissionError as error:
@@ -112,6 +136,7 @@ def opened(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
         raise InputError(f"Reading {path.name} needs more memory than there is: {error}") from error
     except Exception as error:  # Each library has exceptions of its own for a damaged file.
         cause = " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
+        cause = f"{cause} is missing or unknown" if isinstance(error, KeyError) else cause
         raise InputError(
             f"{path.name} cannot be read as {kind} ({cause}). It may be truncated or damaged: "
             "copy or export it again."

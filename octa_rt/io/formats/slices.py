@@ -1,91 +1,141 @@
-"""Single pictures, and folders of numbered slices."""
+"""A folder of numbered pictures, or of single-frame DICOM files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-import imagecodecs
-import imageio.v3 as imageio
 import numpy as np
 from natsort import natsorted, ns
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
-from octa_rt.io.formats.opening import is_slice, opened
-from octa_rt.io.formats.stored import Stored, choose_variable
+from octa_rt.io.formats.opening import PICTURE_ENDINGS, is_slice, opened
+from octa_rt.io.formats.stored import Stored, choose_series, whole_stack_error
 from octa_rt.io.layout import find_layout, shape_text
 from octa_rt.io.options import ReadOptions
+from octa_rt.io.shading import Shading
 
 _NUMBER = re.compile(r"\d+")
-
-
-@contextmanager
-def open_picture(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
-    with path.open("rb") as stream, imageio.imopen(stream, "r", plugin="pillow") as file:
-        data = np.asarray(file.read(index=0))
-    if data.ndim == 3 and path.suffix.lower() == ".png":  # Pillow cuts 16-bit colour down to 8 bits.
-        data = imagecodecs.png_decode(path.read_bytes())
-    yield Stored(data.shape, data.dtype, lambda: data, channel_axis=2 if data.ndim == 3 else None)
+_CHANNEL_WORD = re.compile(r"(?<![a-z])(c|ch|chan|channel|w)[ _=-]?$", re.IGNORECASE)
+_MOST_UNNAMED_CHANNELS = 4
 
 
 @contextmanager
 def open_slices(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
-    files = _series(path, options.get("variable"))
+    files = natsorted(filter(is_slice, path.iterdir()), key=lambda file: file.name, alg=ns.IGNORECASE)
+    series = _by_name([file for file in files if file.suffix.lower() in PICTURE_ENDINGS])
+    dicoms = [file for file in files if file.suffix.lower() not in PICTURE_ENDINGS]
+    if len(dicoms) > max(map(len, series.values()), default=0):
+        from octa_rt.io.formats.dicom_series import stored_series
+
+        yield stored_series(dicoms, options, job)
+    else:
+        yield _stored_pictures(path, series, options, job)
+
+
+def _stored_pictures(
+    folder: Path, series: Mapping[str, list[Path]], options: ReadOptions, job: Job
+) -> Stored:
+    channel = options.get("channel")
+    variable, by_channel = choose_series(series, options, folder)
+    files = series[variable]
+    if by_channel and _has_colours(
+        files[0]
+    ):  # Then --channel means the colour, and the series is still open.
+        choose_series(series, {}, folder)
+    if len(channels := _by_channel(files)) > 1:
+        if not isinstance(channel, int) or not 0 <= channel < len(channels):
+            raise InputError(
+                f"The folder {folder.name} holds several series, {len(channels)} channels that begin with "
+                f"{', '.join(own[0].name for own in channels)}. Pick one with --channel, counted from 0."
+            )
+        files, by_channel = channels[channel], True
     _check_numbering(files)
-    first = _read_slice(files[0], options)
+    colour: ReadOptions = {} if by_channel else {"channel": channel}
+    first, shading = _read_slice(files[0], colour)
+
+    def describe(image: Array, shading: Shading) -> str:
+        return f"{shape_text(image.shape)} {image.dtype}{', inverted' * (shading.kind == 'inverted')}"
 
     def read() -> Array:
         out = np.empty((len(files), *first.shape), first.dtype)
 
         def fill(number: int) -> None:
-            image = _read_slice(files[number], options)
-            if (image.shape, image.dtype) != (first.shape, first.dtype):
+            image, own = _read_slice(files[number], colour)
+            if describe(image, own) != describe(first, shading):
                 raise InputError(
-                    f"The slices in {path.name} differ: {files[0].name} is {shape_text(first.shape)} "
-                    f"{first.dtype}, but {files[number].name} is {shape_text(image.shape)} {image.dtype}."
+                    f"The slices in {folder.name} differ: {files[0].name} is {describe(first, shading)}, but "
+                    f"{files[number].name} is {describe(image, own)}."
                 )
             out[number] = image
 
         job.map(fill, range(len(files)))
         return out
 
-    yield Stored((len(files), *first.shape), first.dtype, read, axes=None)
+    stored = Stored(
+        (len(files), *first.shape), first.dtype, read, axes=None, shading=shading, channel_picked=True
+    )
+    return replace(stored, variable=variable) if by_channel or options.get("variable") == variable else stored
 
 
-def _read_slice(path: Path, options: ReadOptions) -> Array:
-    with opened(path, {}, Job(threads=1)) as stored:
+def _has_colours(path: Path) -> bool:
+    with opened(path, {}, Job(threads=1), as_slice=True) as stored:
+        return len(stored.shape) > 2
+
+
+def _read_slice(path: Path, options: ReadOptions) -> tuple[Array, Shading]:
+    with opened(path, options, Job(threads=1), as_slice=True) as stored:
         if sum(size > 4 for size in stored.shape) > 2:
-            raise InputError(
-                f"{path.name} is a whole stack, so the folder {path.parent.name} is not one scan's slices. "
-                f"To analyse each scan in it, give {path.parent / ('*' + path.suffix)}."
-            )
+            raise whole_stack_error(path)
         layout = find_layout(stored.shape, stored.channel_axis, options.get("channel"), path.name, ndim=2)
-        return layout.view(stored.read(), options.get("channel"), path.name)
+        image = layout.view(stored.read(), options.get("channel"), path.name, stored.has_alpha)
+        # An optimiser saves a slice of black and white in one bit, among others in eight.
+        is_white = image.dtype == bool and stored.shading.kind == "plain"
+        return image * np.uint8(255) if is_white else image, stored.shading
 
 
-def _series(folder: Path, wanted: str | None) -> list[Path]:
-    """The pictures whose names differ only in their numbers, in natural order. Others are strays."""
-    groups: dict[str, list[Path]] = {}
-    for path in natsorted(folder.iterdir(), key=lambda path: path.name, alg=ns.IGNORECASE):
-        if is_slice(path):
-            pattern = _NUMBER.sub("#", path.stem) + path.suffix[:4]  # ".tiff" is ".tif".
-            groups.setdefault(pattern.lower(), []).append(path)
-    longest = max(map(len, groups.values()), default=0)
-    if longest < 2:
+def _by_name(files: list[Path]) -> dict[str, list[Path]]:
+    """The pictures whose names differ only in their numbers. JPEG copies of a lossless series are previews."""
+    series: dict[str, list[Path]] = {}
+    for path in files:
+        ending = path.suffix.lower().replace("tiff", "tif").replace("jpeg", "jpg")
+        series.setdefault(_NUMBER.sub("#", path.stem.lower()) + ending, []).append(path)
+    lossless = max((len(own) for name, own in series.items() if not name.endswith(".jpg")), default=0)
+    return {name: own for name, own in series.items() if len(own) > lossless or not name.endswith(".jpg")}
+
+
+def _numbers(files: list[Path]) -> Array:
+    """(file, place): the numbers in each name."""
+    return np.array([[int(text) for text in _NUMBER.findall(path.name)] for path in files], object)
+
+
+def _by_channel(files: list[Path]) -> list[list[Path]]:
+    """The files of each channel, where one number of the names tells the channel and another the slice."""
+    numbers, before = _numbers(files).T, _NUMBER.split(files[0].name)
+    counts = [len(set(column)) for column in numbers]
+    repeating = [place for place, count in enumerate(counts) if 1 < count < len(files)]
+    named = [place for place in repeating if _CHANNEL_WORD.search(before[place])]
+    few = [place for place in repeating if counts[place] <= _MOST_UNNAMED_CHANNELS]
+    # A number that repeats may also be a clock's, but then no other repeats in step with it.
+    places = named or (few if len(few) == 1 and len(repeating) > 1 and max(counts) < len(files) else [])
+    if len(places) != 1:
+        return [files]
+    column = numbers[places[0]]
+    channels = [[files[at] for at in np.flatnonzero(column == value)] for value in sorted(set(column))]
+    if len({len(own) for own in channels}) > 1:
         raise InputError(
-            f"The folder {folder.name} holds no series of numbered TIFF, PNG or BMP slices. "
-            "If it holds whole scans, give those files."
+            f"The channels in the folder {files[0].parent.name} have {', '.join(str(len(own)) for own in channels)} "
+            "slices, so it is missing a slice. Copy or export the scan again."
         )
-    rivals = {key: (len(files),) for key, files in groups.items() if len(files) >= max(2, longest / 2)}
-    return groups[choose_variable(rivals, wanted if len(rivals) > 1 else None, folder.name)]
+    return channels
 
 
 def _check_numbering(files: list[Path]) -> None:
     """Refuse a series with a hole. Names may hold other numbers beside the counter, such as a time."""
-    numbers = np.array([[int(text) for text in _NUMBER.findall(path.name)] for path in files], object)
-    moves, folder = np.diff(numbers, axis=0), files[0].parent.name
+    moves, folder = np.diff(_numbers(files), axis=0), files[0].parent.name
     for at in np.flatnonzero(~moves.astype(bool).any(axis=1))[:1]:
         raise InputError(
             f"The folder {folder} has the same slice twice, as {files[at].name} and {files[at + 1].name}. "
