@@ -1,7 +1,6 @@
 """Serving other programs: JSON lines in, JSON lines out. docs/worker.md describes the messages."""
 
 import json
-import math
 import queue
 import threading
 from collections.abc import Iterable, Mapping
@@ -9,12 +8,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-
-from octa_rt.core.arrays import Array
 from octa_rt.core.errors import Cancelled, InputError
 from octa_rt.core.settings import Settings
-from octa_rt.io.layout import shape_text
+from octa_rt.io.mapped import map_array
 from octa_rt.io.options import ReadOptions
 from octa_rt.output.exports import EXPORTS
 from octa_rt.pipelines.cortex import Pipeline
@@ -113,7 +109,7 @@ class Worker:
                 self._send({"type": "progress", "id": job["id"], "stage": stage, "fraction": fraction})
 
         keywords = {key: _frozen(value) for key, value in job.items() if key in _KEYWORDS}
-        source = path if "input" in job else _mapped(path, job["array"])
+        source = path if "input" in job else map_array(job["array"])
         result = self._pipeline.run(source, progress=progress, cancel=cancel, **keywords)
         if output is not None:
             progress("write", 0.0)
@@ -158,20 +154,3 @@ def _check_fields(job: Message) -> None:
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
-
-
-def _mapped(path: Path, array: Message) -> Array:
-    """The host's array, without a copy. Pages are private once written, so the file never changes."""
-    try:
-        shape, dtype, offset = tuple(array["shape"]), np.dtype(array["dtype"]), array.get("offset", 0)
-        if dtype.kind not in "buif":
-            raise TypeError(f"{dtype} is not a type of real numbers")
-        needed, size = offset + math.prod(shape) * dtype.itemsize, path.stat().st_size
-        if size < needed:
-            raise ValueError(f"{shape_text(shape)} of {dtype} takes {needed:,} bytes, but it has {size:,}")
-        return np.memmap(path, dtype, "c", offset, shape)
-    except (KeyError, TypeError, ValueError, OverflowError, OSError) as error:
-        raise InputError(
-            f'The array in {path} cannot be mapped: {error}. "array" takes "path", "shape", "dtype" and, '
-            'if the voxels start later in the file, "offset".'
-        ) from error

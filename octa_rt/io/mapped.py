@@ -28,9 +28,13 @@ def map_array(description: Mapping[str, Any]) -> Array:
         dtype, offset = np.dtype(array.dtype), array.offset or 0
         if dtype.kind not in "buif":
             raise TypeError(f"{dtype} is not a type of real numbers")
-        needed, size = offset + math.prod(array.shape) * dtype.itemsize, Path(array.path).stat().st_size
-        # A wrong shape shears the volume, and the file's size is the only sign of it.
-        if size < needed or (size > needed and not array.file_is_longer):
+        voxel_bytes = math.prod(array.shape) * dtype.itemsize
+        needed, size = offset + voxel_bytes, Path(array.path).stat().st_size
+        # A wrong shape shears the volume, and the file's size is the only sign of it. An offset says that the file
+        # holds more than the array, so then a tail is suspect only if it is whole planes, and no further slots.
+        is_planes = any((size - needed) % (voxel_bytes // length) == 0 for length in array.shape)
+        may_go_on = array.file_is_longer or (offset > 0 and (not is_planes or offset % voxel_bytes == 0))
+        if size < needed or (size > needed and not may_go_on):
             raise ValueError(
                 f"{shape_text(array.shape)} of {dtype} takes {needed:,} bytes, but it has {size:,}"
             )

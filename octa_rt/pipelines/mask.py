@@ -82,7 +82,7 @@ class MaskPipeline(BasePipeline):
                 settings=Settings(),
                 job=job,
                 kind="image",
-                **(image_options or {}),
+                **({"flip": reading.get("flip")} | (image_options or {})),
             )
             if scan.data.shape != volume.data.shape:
                 raise InputError(

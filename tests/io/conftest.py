@@ -144,7 +144,8 @@ def dicom_folder(ending="", by_position=True):
 
 def nrrd_by_hand(unit, encoding="raw", encode=bytes, more=""):
     def write(path, data):
-        fields = f"NRRD0005\ntype: uchar\ndimension: 3\nsizes: 17 14 11\nspacings: 1.5 1.25 3\nencoding: {encoding}\n{more}"
+        fields = "NRRD0005\ntype: uchar\ndimension: 3\nsizes: 17 14 11\nspacings: 1.5 1.25 3\n"
+        fields += f"encoding: {encoding}\n{more}"
         path.write_bytes(fields.encode() + b"units:" + b' "%b"' % unit * 3 + b"\n\n" + encode(data.tobytes()))
 
     return write
@@ -222,6 +223,15 @@ def jpeg_lossless(frame):
     return imagecodecs.jpeg8_encode(frame, lossless=True)
 
 
+def jpeg_2000(frame):
+    return imagecodecs.jpeg2k_encode(frame, codecformat="j2k")
+
+
+def negative_dicom(path, data, bits, **attributes):
+    white = np.min_scalar_type(2**bits - 1).type(2**bits - 1)
+    dicom(path, white - data, BitsStored=bits, HighBit=bits - 1, PresentationLUTShape="INVERSE", **attributes)
+
+
 def nifti_rgb(path, data):
     colours = np.stack([data.T] * 3, axis=-1).copy().view([("R", "u1"), ("G", "u1"), ("B", "u1")])[..., 0]
     image = nibabel.Nifti1Image(colours, np.eye(4))
@@ -290,7 +300,7 @@ FORMATS = {
     "rgb.nii": (nifti_rgb, {}, False),
     "bz2.nrrd": (lambda path, data: nrrd.write(str(path), data.T.astype(">u2"), {"encoding": "bzip2"}), {}, False),
     "utf-8.nrrd": (nrrd_by_hand("µm".encode(), more="byte skip: -1\n"), {}, True),
-    "greek.nrrd": (nrrd_by_hand("μm".encode(), "gz", lambda raw: gzip.compress(b"ab" + raw), "byteskip: 2\n"), {}, True),
+    "greek.nrrd": (nrrd_by_hand("μm".encode(), "gz", lambda raw: gzip.compress(b"a" + raw), "byteskip: 1\n"), {}, True),
     "latin-1.nrrd": (nrrd_by_hand(b"\xb5m", "ascii", lambda raw: b"".join(b"%d\n" % v for v in raw)), {}, True),
     "scan.nhdr": (write_nrrd, {}, True),
     "scan.mha": (metaimage(), {}, True),
@@ -300,9 +310,9 @@ FORMATS = {
     "scan.oct": (thorlabs, {}, True),
     "rle.dcm": (dicom_in(uid.RLELossless), {}, True),
     "deflated.dcm": (dicom_in(uid.DeflatedExplicitVRLittleEndian), {}, True),
-    "jpeg-2000.dcm": (partial(dicom, codec=(uid.JPEG2000Lossless, partial(imagecodecs.jpeg2k_encode, codecformat="j2k"))), {}, True),
-    "white.dcm": (lambda path, data: dicom(path, 255 - data, PhotometricInterpretation="MONOCHROME1", PresentationLUTShape="INVERSE"), {}, True),
-    "inverse.dcm": (lambda path, data: dicom(path, 4095 - data.astype("u2"), BitsStored=12, HighBit=11, PresentationLUTShape="INVERSE"), {}, True),
+    "jpeg-2000.dcm": (partial(dicom, codec=(uid.JPEG2000Lossless, jpeg_2000)), {}, True),
+    "white.dcm": (partial(negative_dicom, bits=8, PhotometricInterpretation="MONOCHROME1"), {}, True),
+    "inverse.dcm": (partial(negative_dicom, bits=12), {}, True),
     "placed": (dicom_folder(), {}, True),
     "counted": (dicom_folder(".dcm", by_position=False), {}, True),
     "channels": (two_channels("s_z{z:03}_c{c:03}.tif"), {"axes": "zyx", "channel": 1}, False),

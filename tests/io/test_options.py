@@ -184,7 +184,9 @@ def test_a_shared_array_must_fill_its_file(tmp_path, array):
     described = {"path": str(tmp_path / "a.bin"), "shape": [11, 14, 17], "dtype": "uint8"}
     assert_array_equal(map_array(described), array)
     assert_array_equal(map_array(described | {"shape": [9, 14, 17], "file_is_longer": True}), array[:9])
+    assert_array_equal(map_array(described | {"shape": [2, 14, 17], "offset": 2 * 14 * 17}), array[2:4])
     for change, message in [
+        ({"shape": [8, 14, 17], "offset": 14 * 17}, "file_is_longer"),
         ({"shape": [11, 14, 16]}, "takes 2,464 bytes, but it has 2,618"),
         ({"shape": [12, 14, 17], "file_is_longer": True}, "takes 2,856 bytes"),
         ({"shape": [-11, -14, 17]}, "shape"),

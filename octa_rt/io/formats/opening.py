@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import re
 import threading
 import warnings
@@ -68,7 +69,8 @@ def is_slice(path: Path) -> bool:
 
 def _starts_as_dicom(path: Path) -> bool:
     """Scanners name these by a number or an identifier, with any ending. One that is cut very short counts too."""
-    with path.open("rb") as file:
+    start = b""
+    with suppress(PermissionError), path.open("rb") as file:  # A locked log beside the slices is no fault.
         start = file.read(132)
     is_numbered = any(map(str.isdigit, path.name)) and not path.suffix.lower().strip(".0123456789ima")
     return start[128:] == b"DICM" or (is_numbered and (bytes(128) + b"DICM").startswith(start))
@@ -87,7 +89,7 @@ def format_of(path: Path, options: ReadOptions) -> str:
         return known[0]
     if is_raw:
         return "raw binary"
-    if _starts_as_dicom(path):
+    if _starts_as_dicom(path) or not os.access(path, os.R_OK):  # The reader says that it cannot be opened.
         return "DICOM"
     raise InputError(
         f"The format of {path.name} is not known. Give a TIFF, MAT, HDF5, NumPy, NIfTI, NRRD, MetaImage, DICOM or "

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Progress
 from octa_rt.inference.model_set import MANIFEST, load_model_set
-from octa_rt.io.formats.opening import is_slice, known_ending
+from octa_rt.io.files import files_of
+from octa_rt.io.formats.opening import known_ending
 from octa_rt.results import folder as folders
 from octa_rt.results.result import Result
 from octa_rt.results.summary import plain
@@ -96,18 +97,6 @@ def plan(sources: Sequence[Path], output: Path) -> list[Task]:
             )
             names[path] = "_".join((*path.parts[1:-1][::-1][:depth][::-1], own))
     raise InputError(f"The results of {' and '.join(map(str, namesakes))} would share a folder. Rename one.")
-
-
-def files_of(source: Path) -> list[Path]:
-    """The files that hold a scan's voxels."""
-    if source.is_dir():
-        return sorted(filter(is_slice, source.iterdir()))
-    if source.suffix.lower() == ".nhdr":
-        import nrrd
-
-        header = nrrd.read_header(str(source))
-        return [source, source.parent / header.get("data file", header.get("datafile", source.name))]
-    return [source]
 
 
 def stamp(source: Path) -> list[int]:

@@ -19,6 +19,7 @@ import psutil
 from natsort import natsorted
 
 from octa_rt.core.errors import InputError
+from octa_rt.io.files import files_of
 from octa_rt.io.formats.opening import is_hidden, is_slice, known_ending
 from octa_rt.pipelines.cortex import Pipeline
 from octa_rt.results import folder as folders
@@ -135,7 +136,7 @@ def _is_being_written(source: Path) -> bool:
         kernel = ctypes.WinDLL("kernel32", use_last_error=True)
         kernel.CreateFileW.restype = ctypes.c_ssize_t
         with suppress(OSError):
-            for path in tasks.files_of(source):
+            for path in files_of(source):
                 handle = kernel.CreateFileW(
                     str(path), ctypes.c_uint32(reading), share_reading, None, existing, 0, None
                 )
