@@ -54,7 +54,7 @@ def fitted_sections(result: Result) -> Array:
     """The very cross-sections that our run fitted."""
     assert result.enhanced is not None
     spacing = result.summary["spacing_um"]
-    lines = centrelines_of(result.graph, Tissue(result.mask.shape, spacing))
+    lines = centrelines_of(result.graph, Tissue(result.region, spacing))
     at = lines.values["measured"]
     places = lines.points[at], lines.tangents[at], lines.values["radius_um"][at]
     return sample_sections(result.enhanced, np.array(spacing), *places)[0]

@@ -58,11 +58,22 @@ def add_scan_options(parser: argparse.ArgumentParser) -> None:
         help="analyse these voxels only; ends may be left open",
     )
     add_refractive_index_option(parser)
+    add_region_options(parser)
+
+
+def add_region_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("measured region")
+    kind = "a mask of the scan, or a picture of it from above"
+    group.add_argument(
+        "--region", type=Path, metavar="FILE", help=f"measure only where this is not 0: {kind}"
+    )
+    group.add_argument("--exclude", type=Path, metavar="FILE", help=f"leave out where this is not 0: {kind}")
 
 
 def settings_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    """Every option that was given and is named like a field of `Settings`."""
-    values = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Settings)}
+    """The options that were given of those that say what to measure and how: the settings and the region's files."""
+    names = (*(field.name for field in dataclasses.fields(Settings)), "region", "exclude")
+    values = {name: getattr(args, name, None) for name in names}
     return {name: value for name, value in values.items() if value is not None}
 
 

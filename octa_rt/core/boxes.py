@@ -48,6 +48,20 @@ def pasted(part: Array, box: Box, outer: Box) -> Array:
     return array
 
 
+def between(bounds: Array | None, shape: Sequence[int]) -> Array:
+    """(z, y, x) True from each A-line's first depth in the (2, y, x) `bounds` up to its second. None is everywhere.
+
+    Where that is every voxel, the array is read-only and takes no memory.
+    """
+    if bounds is None or (bounds[0].max() <= 0 and bounds[1].min() >= shape[0]):
+        return np.broadcast_to(True, shape)
+    inside = np.zeros(shape, bool)
+    first, stop = bounds.clip(0, shape[0]).astype(np.min_scalar_type(shape[0]))
+    for z in range(first.min(), stop.max()):
+        np.logical_and(first <= z, z < stop, out=inside[z])
+    return inside
+
+
 def roi_box(roi: Roi | Box | None, shape: Sequence[int]) -> Box:
     """The voxels that a region of interest names, given as (start, stop) pairs or slices."""
     if roi is None:

@@ -55,6 +55,13 @@ def mask_values(
     return mask, missing
 
 
+def marked_voxels(data: Array, name: str, job: Job) -> Array:
+    """The non-zero voxels of a (z, y, x) mask of something else than vessels, of which there may be any share."""
+    sample = spread_rows(data)
+    _check_not_grey(sample, np.unique(sample[_is_present(sample)]), name)
+    return contiguous(np.where(_is_present(data), data, 0) if data.dtype.kind == "f" else data, bool, job)
+
+
 def is_mostly_vessel(mask: Array) -> bool:
     """Whether a (z, y, x) bool mask looks like the background of one.
 

@@ -32,8 +32,8 @@ def vessel_distances(mask: Array, tissue: Tissue, job: Job) -> Array:
 
     job.map_slabs(slab, mask.shape)
     squares = np.array(job.map(lambda plane: _nearest(plane, z, dz), in_slice))
-    first, stop = tissue.inside[:, y[None, :], x[:, None], None]
-    return np.asarray(np.sqrt(squares[(z >= first) & (z < stop) & (squares > 0) & np.isfinite(squares)]))
+    measured = tissue.region[np.ix_(z, y, x)].T
+    return np.asarray(np.sqrt(squares[measured & (squares > 0) & np.isfinite(squares)]))
 
 
 @kernel

@@ -35,7 +35,7 @@ class MaskStatistics:
 
     @classmethod
     def of(cls, mask: Array, tissue: Tissue, job: Job) -> Self:
-        has_tissue, distances = tissue.inside[1] > tissue.inside[0], vessel_distances(mask, tissue, job)
+        has_tissue, distances = tissue.region.any(axis=0), vessel_distances(mask, tissue, job)
         return cls(
             *tissue.voxels_by_depth(mask, job),
             np.count_nonzero(mask.any(axis=0) & has_tissue) / max(has_tissue.sum(), 1),

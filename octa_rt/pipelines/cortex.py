@@ -18,11 +18,13 @@ from octa_rt.core.settings import Settings
 from octa_rt.filters.resample import source_box
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.io.layout import shape_text
+from octa_rt.io.regions import Drawing
 from octa_rt.io.scan import Source, load_scan
 from octa_rt.measure.checks import scan_caveats
 from octa_rt.measure.tissue import Tissue
 from octa_rt.pipelines.graph_stages import build_graph
 from octa_rt.pipelines.networks import NetworkPipeline
+from octa_rt.pipelines.regions import RegionChoice
 from octa_rt.results.assembly import measured_fields, origin_fields
 from octa_rt.results.result import Result
 from octa_rt.segment import cortex as segmentation
@@ -55,11 +57,18 @@ class Pipeline(NetworkPipeline):
         spacing_um: Sequence[float] | None = None,
         *,
         axes: str | None = None,
+        region: Drawing | None = None,
+        exclude: Drawing | None = None,
         progress: Progress | None = None,
         cancel: Event | None = None,
         **options: Any,
     ) -> Result:
-        """Analyse a file or an array. `options` are the fields of `Settings` and the keywords of `read_volume`."""
+        """Analyse a file or an array.
+
+        region   a mask of what to measure, in place of the region that is found; (z, y, x), or (y, x) from above
+        exclude  such a mask of what to leave out
+        options  the fields of `Settings` and the keywords of `read_volume`
+        """
         engine, job = self._open_engine(), Job(self.threads, progress, cancel)
         reading, settings = self._split(options, Settings)
         workspace = 0.0
@@ -74,35 +83,40 @@ class Pipeline(NetworkPipeline):
         )
         spacing = volume.spacing_um
         assert spacing is not None
+        choice = RegionChoice.load(region, exclude, volume, job)
         with job.stage("preprocess"):
             scan, prepared = prepare(volume.data, spacing, settings, self.models, job, lasting=source)
         volume = replace(volume, data=np.empty(0))  # Each large array is freed once it has served.
 
         part, roi, shape = prepared.part, prepared.roi, boxes.extent(prepared.content)
-        region, runner = boxes.within(part, prepared.content), engine.runner(scan.shape, workspace, job)
-        needed = source_box(region, shape, scan.shape)
+        wanted, runner = boxes.within(part, prepared.content), engine.runner(scan.shape, workspace, job)
+        needed = source_box(wanted, shape, scan.shape)
         enhanced, mask = segmentation.segment(scan, needed, self.models, runner, job)
         del scan
-        enhanced, mask = segmentation.map_back(enhanced, mask, region, shape, job)
+        enhanced, mask = segmentation.map_back(enhanced, mask, wanted, shape, job)
 
-        skeleton, vessels = build_graph(
-            mask, Tissue.of(part, spacing, prepared.tissue), enhanced, settings, job
-        )
+        with job.stage("region"):
+            measured = choice.apply(boxes.between(prepared.tissue, mask.shape), part)
+            mask &= measured
+        tissue = Tissue.of(part, spacing, prepared.tissue, measured)
+        skeleton, vessels = build_graph(mask, tissue, enhanced, settings, job, cut_by_region=True)
         with job.stage("preview"):
             preview = boxes.pasted(prepared.preview(), part, roi)
         enhanced, mask, skeleton = (boxes.pasted(array, part, roi) for array in (enhanced, mask, skeleton))
         facts: dict[str, Any] = {
             "measured_box": boxes.ranges(boxes.within(part, roi)),
+            "region": choice.record("found"),
             "preprocessing": prepared.facts,
         }
         return Result(
             mask=mask,
             skeleton=skeleton,
+            region=boxes.pasted(measured, part, roi),
             enhanced=enhanced,
             preview=preview,
             tissue=prepared.tissue,
             **measured_fields(Kind.CORTEX, vessels, scan_caveats(volume, roi, preview, mask)),
-            **origin_fields(volume, roi, settings, job, **facts, **engine.describe()),
+            **origin_fields(volume, roi, settings, job, inputs=choice.paths, **facts, **engine.describe()),
         )
 
     def run_network(self, name: str, array: Array) -> Array:

@@ -33,9 +33,18 @@ T = TypeVar("T")
 
 
 def build_graph(
-    mask: Array, tissue: Tissue, image: Array | None, settings: Settings, job: Job
+    mask: Array,
+    tissue: Tissue,
+    image: Array | None,
+    settings: Settings,
+    job: Job,
+    *,
+    cut_by_region: bool = False,
 ) -> tuple[Array, Vasculature]:
-    """The skeleton and the measured graph of a (z, y, x) bool mask. `image` is a grey volume on its grid."""
+    """The skeleton and the measured graph of a (z, y, x) bool mask. `image` is a grey volume on its grid.
+
+    With `cut_by_region`, a vessel that ends at the edge of the region leaves it, as it would through a face.
+    """
     spacing_um = tissue.spacing_um
     with job.stage("thinning"):
         mirror = Mirror.picked_by(mask)
@@ -49,9 +58,21 @@ def build_graph(
     with job.stage("measuring"):
         lines = replace(lines, points=mirror.points(lines.points, np.array(spacing_um)))
         specks = mirror.points(specks, np.array(spacing_um))
+        if cut_by_region:
+            lines = _with_ends_at_the_edge(lines, tissue)
         graph = tabulate(lines, tissue, settings, specks=specks)
         vessels = Vasculature.of(graph, tissue, measure_mask(), settings.depth_bin_um, job)
         return draw_voxels(mirror.points(voxels), mask.shape), vessels
+
+
+def _with_ends_at_the_edge(lines: Centrelines, tissue: Tissue) -> Centrelines:
+    """Flag as `at_face` the free ends that have unmeasured voxels within their radius and two voxels."""
+    tips, at_face = lines.tips[lines.degrees == 1], lines.values["at_face"].copy()
+    reach = np.nan_to_num(lines.values["radius_um"][tips])[:, None] + 2 * np.array(tissue.spacing_um)
+    for step in np.ndindex(3, 3, 3):
+        if norm := np.linalg.norm(direction := np.subtract(step, 1)):
+            at_face[tips] |= ~tissue.contains(lines.points[tips] + reach * direction / norm)
+    return lines.with_values(at_face=at_face)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,16 @@ from octa_rt.filters.morphology import close
 from octa_rt.filters.preview import make_preview
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions
+from octa_rt.io.regions import Drawing
 from octa_rt.io.scan import Source, load_scan
+from octa_rt.io.volume import Volume
 from octa_rt.measure.checks import scan_caveats
 from octa_rt.measure.tissue import Tissue
 from octa_rt.pipelines.base import BasePipeline
 from octa_rt.pipelines.graph_stages import build_graph
+from octa_rt.pipelines.regions import RegionChoice, result_folder_of
 from octa_rt.results.assembly import measured_fields, origin_fields
+from octa_rt.results.loading import Frame, load_frame
 from octa_rt.results.result import Result
 
 _BYTES_PER_VOXEL, _BYTES_PER_VOXEL_WITH_IMAGE = 5, 12
@@ -49,6 +54,8 @@ class MaskPipeline(BasePipeline):
         axes: str | None = None,
         image: Source | None = None,
         image_options: ReadOptions | None = None,
+        region: Drawing | None = None,
+        exclude: Drawing | None = None,
         progress: Progress | None = None,
         cancel: Event | None = None,
         **options: Any,
@@ -89,20 +96,54 @@ class MaskPipeline(BasePipeline):
                     f"The image is {shape_text(scan.data.shape)} but the mask is {shape_text(volume.data.shape)}. "
                     "Give the scan that the mask was made from, with its axes in the same order."
                 )
-        brightness = scan.data[box] if scan else None
-        # The result must not change when the caller reuses the array.
-        voxels = np.array(
-            _cleaned(volume.data, settings, job)[box], copy=None if volume.path else True, order="C"
+        choice = RegionChoice.load(region, exclude, volume, job)
+        part, bounds, found, origin_um = box, None, boxes.between(None, boxes.extent(box)), np.zeros(3)
+        if frame := _inherited_frame(volume, source, image, region):
+            if spacing_um is None and not settings.refractive_index:
+                spacing = frame.provenance.spacing_um  # The file holds it to six digits only.
+            measured_box = boxes.roi_box(frame.provenance.measured_box, volume.data.shape)
+            part, origin_um = boxes.overlap(box, measured_box), np.array(frame.provenance.origin_um)
+            if min(boxes.extent(part)) <= 0:
+                raise InputError("The ROI lies outside the part of the scan that its result measured.")
+            z, y, x = boxes.within(part, measured_box)
+            bounds, found = (
+                None if frame.tissue is None else frame.tissue[:, y, x] - z.start,
+                frame.region[part],
+            )
+        measured, brightness = choice.apply(found, part), scan.data[box] if scan else None
+        voxels = np.logical_and(_cleaned(volume.data, settings, job)[part], measured, order="C")
+        tissue = Tissue.of(part, spacing, bounds, measured, origin_um)
+        skeleton, vessels = build_graph(
+            voxels, tissue, scan.data[part] if scan else None, settings, job, cut_by_region=True
         )
-        tissue = Tissue.of(box, spacing)
-        skeleton, vessels = build_graph(voxels, tissue, brightness, settings, job)
+        voxels, skeleton, measured = (
+            boxes.pasted(array, part, box) for array in (voxels, skeleton, measured)
+        )
         preview = None if brightness is None else make_preview(brightness, "log", job)
+        facts: dict[str, Any] = {
+            "region": choice.record("result" if frame else "whole"),
+            "measured_box": None if bounds is None else boxes.ranges(boxes.within(part, box)),
+            "origin_um": origin_um + np.multiply(boxes.corner(box), spacing),
+        }
         return Result(
             mask=voxels,
             skeleton=skeleton,
+            region=measured,
+            tissue=bounds,
             preview=preview,
-            **measured_fields(Kind.MASK, vessels, scan_caveats(volume, box, preview, voxels)),
-            **origin_fields(volume, box, settings, job, {"image": scan}),
+            quality=frame.quality if frame else {},
+            **measured_fields(
+                Kind.MASK, vessels, frame.caveats if frame else scan_caveats(volume, box, preview, voxels)
+            ),
+            **origin_fields(
+                replace(volume, spacing_um=spacing),
+                box,
+                settings,
+                job,
+                {"image": scan},
+                choice.paths,
+                **facts,
+            ),
         )
 
 
@@ -119,9 +160,17 @@ def extract_graph(
 
     The mask is used as it is, unless `close_mask` or `min_component_voxels` ask otherwise. `image` is a scan on the
     same grid, on which the skeleton is recentred and `fwhm_um` is fitted. `options` are those of `Pipeline.run`,
-    and `image_options`, which holds the keywords of `read_volume` for the image's file.
+    and `image_options`, which holds the keywords of `read_volume` for the image's file. A mask from a result folder
+    is measured in that result's region.
     """
     return MaskPipeline(threads=threads, memory_gib=memory_gib).run(mask, spacing_um, image=image, **options)
+
+
+def _inherited_frame(mask: Volume, *sources: object) -> Frame | None:
+    """That of the first result which one of the `sources` belongs to, if the mask is on its grid."""
+    folder = next(filter(None, map(result_folder_of, sources)), None)
+    frame = load_frame(folder) if folder else None
+    return frame if frame and frame.provenance.shape == mask.data.shape else None
 
 
 def _cleaned(mask: Array, settings: Settings, job: Job) -> Array:

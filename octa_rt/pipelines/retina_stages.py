@@ -103,9 +103,8 @@ class RetinaRun:
     ) -> Result:
         """The graph is traced in the `part` of the scan that holds the inner retina's `slab`."""
         whole, settings, job = boxes.whole(eye.mask.shape), self._settings, self._job
-        skeleton, vessels = build_graph(
-            eye.mask[part], Tissue.of(part, self._spacing, slab), None, settings, job
-        )
+        tissue = Tissue.of(part, self._spacing, slab)
+        skeleton, vessels = build_graph(eye.mask[part], tissue, None, settings, job)
         caveats = [*eye_caveats(eye), *scan_caveats(scan, whole, preview, eye.mask)]
         facts |= {
             "eye": self._eye,
@@ -115,6 +114,7 @@ class RetinaRun:
         return Result(
             mask=eye.mask,
             skeleton=boxes.pasted(skeleton, part, whole),
+            region=boxes.pasted(tissue.region, part, whole),
             preview=preview,
             tissue=slab,
             **measured_fields(kind, replace(vessels, findings=eye), caveats),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -46,11 +47,13 @@ def origin_fields(
     settings: Settings,
     job: Job,
     companions: Mapping[str, Volume | None] | None = None,
+    inputs: Iterable[Path] = (),
     **facts: Any,
 ) -> dict[str, Any]:
     """The fields of a `Result` that say where it came from. Its arrays cover `box` of the loaded `volume`.
 
-    `companions` are the other inputs and `facts` all else, both by their names in `Provenance`.
+    `companions` are the other scans and `facts` all else, both by their names in `Provenance`. `inputs` are any
+    further files that were read.
     """
     assert volume.spacing_um is not None
     record, others = dict(volume.record), {name: other for name, other in (companions or {}).items() if other}
@@ -75,5 +78,5 @@ def origin_fields(
     return {
         "provenance": msgspec.convert(plain(made | facts), Provenance),
         "geometry": volume.geometry,
-        "inputs": tuple(source.path for source in (volume, *others.values()) if source.path),
+        "inputs": (*(source.path for source in (volume, *others.values()) if source.path), *inputs),
     }

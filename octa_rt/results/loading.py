@@ -4,7 +4,7 @@ import os
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from octa_rt.core import boxes
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.kind import Kind
 from octa_rt.io.read import read_image
 from octa_rt.io.stacks import read_stack
-from octa_rt.measure.checks import Caveat
+from octa_rt.measure.checks import OF_THE_GRAPH, Caveat
 from octa_rt.measure.retina.crossings import Crossing, from_picture
 from octa_rt.measure.retina.eye import Eye
 from octa_rt.measure.retina.faz import Faz
@@ -33,6 +34,7 @@ ARRAY_FILES = {
     "preview": "scan_preview.tif",
     "mask": "mask.tif",
     "skeleton": "skeleton.tif",
+    "region": "region.tif",
     "tissue": "tissue.npy",
     "layers": "layers.npy",
     "enface_mask": "enface_mask.png",
@@ -55,6 +57,8 @@ def load_result(directory: str | os.PathLike[str]) -> Result:
         for field, name in ARRAY_FILES.items():
             if name in (*names, *folders.ALWAYS_WRITTEN):
                 fields[field] = _read_array(folder / name, fields["provenance"].shape, field)
+        if "region" not in fields:
+            fields["region"] = _region_between(fields.get("tissue"), fields["provenance"])
         # Read now, since the folder may be gone or replaced when the result is saved again.
         carried = {
             name: (folder / name).read_bytes() for name in sorted(further) if (folder / name).is_file()
@@ -66,6 +70,42 @@ def load_result(directory: str | os.PathLike[str]) -> Result:
     with suppress(InputError):  # Only a review needs all of an eye's pictures.
         return replace(result, eye=_read_eye(folder, result)) if result.kind.is_eye else result
     return result
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What a result knows of its scan beside the vessels. It still holds when the mask is traced again."""
+
+    provenance: Provenance
+    caveats: tuple[Caveat, ...]
+    quality: Mapping[str, Any]
+    tissue: Array | None
+    region: Array
+
+
+def load_frame(folder: Path) -> Frame:
+    try:
+        fields = _fields_of(read_summary(folder))
+        made: Provenance = fields["provenance"]
+        tissue = (
+            _read_array(folder / ARRAY_FILES["tissue"], made.shape, "tissue") if made.measured_box else None
+        )
+        if made.region:
+            region = _read_array(folder / ARRAY_FILES["region"], made.shape, "region")
+        else:
+            region = _region_between(tissue, made)
+    except (OSError, ValueError, KeyError, EOFError, msgspec.ValidationError) as error:
+        raise InputError(
+            f"The measured region in {folder} cannot be read: {error} Restore it, or move the mask to another folder."
+        ) from error
+    of_scan = tuple(caveat for caveat in fields["caveats"] if caveat.code not in OF_THE_GRAPH)
+    return Frame(made, of_scan, fields["quality"], tissue, region)
+
+
+def _region_between(bounds: Array | None, made: Provenance) -> Array:
+    """Release 0.2 stored no region, and measured between the tissue's bounds."""
+    box = boxes.roi_box(made.measured_box, made.shape)
+    return boxes.pasted(boxes.between(bounds, boxes.extent(box)), box, boxes.whole(made.shape))
 
 
 def _fields_of(summary: Mapping[str, Any]) -> dict[str, Any]:

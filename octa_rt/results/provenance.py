@@ -31,6 +31,9 @@ class Provenance(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     measured_box: Ranges | None = None
     """The part of the result's arrays that the graph was traced in."""
 
+    region: Facts | None = None
+    """Where the measured region came from, and the names of the files that set or trimmed it."""
+
     missing_voxels: int
     input: Facts
     image: Facts | None = None

@@ -35,6 +35,9 @@ class Result:
     skeleton: Array
     """True on the vessels' centrelines."""
 
+    region: Array
+    """True in the voxels that were measured. `tissue_volume_mm3` is their volume."""
+
     graph: VesselGraph
     """The tables of nodes, segments and centreline points."""
 
@@ -55,7 +58,7 @@ class Result:
     """The scan in 8 bits, for the report and the review page."""
 
     tissue: Array | None = None
-    """(2, y, x): each A-line's first tissue voxel and one past its last. None where all is tissue."""
+    """(2, y, x): each A-line's surface and the end of its tissue, in voxels of the provenance's `measured_box`."""
 
     enface_mask: Array | None = None
     """A retina's (y, x) vessels, segmented in its en-face image."""

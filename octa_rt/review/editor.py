@@ -31,6 +31,9 @@ from octa_rt.review.remake import remake
 from octa_rt.review.routes import Route, drawn_route, join_route
 from octa_rt.review.volumes import Volumes
 
+_LEAST_IN_REGION = 0.8
+"""The share of a new centreline that must be measured. The rest allows for one that grazes the region's edge."""
+
 Places = Sequence[Sequence[float]] | Array
 
 
@@ -196,6 +199,14 @@ class Review:
             )
 
     def _add(self, kind: str, route: Route) -> list[int]:
+        if (
+            self.automatic.provenance.region
+            and self.volumes.tissue.contains(route.points).mean() < _LEAST_IN_REGION
+        ):
+            raise InputError(
+                "That vessel runs outside the measured region, where no length is counted. Draw only its part inside, "
+                "or analyse the scan again with a wider --region."
+            )
         points = (route.points + self.volumes.origin).round(4).tolist()
         return self._edit({"edit": kind, "attached": list(route.attached), "points_um": points})
 

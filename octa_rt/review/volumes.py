@@ -20,11 +20,11 @@ class Volumes:
     def __init__(self, result: Result, job: Job) -> None:
         made, self.result, self.job = result.provenance, result, job
         self.box = boxes.roi_box(made.measured_box, result.mask.shape)
-        self.origin = np.add(made.origin_um, np.multiply(boxes.corner(self.box), made.spacing_um))
-        self.lumen = Lumen(result.mask[self.box], made.spacing_um, job)
-        self.tissue = Tissue(
-            self.lumen.mask.shape, made.spacing_um, result.tissue, tuple(self.origin.tolist())
+        self.tissue = Tissue.of(
+            self.box, made.spacing_um, result.tissue, result.region[self.box], made.origin_um
         )
+        self.origin = np.array(self.tissue.origin_um)
+        self.lumen = Lumen(result.mask[self.box], made.spacing_um, job)
         self.enhanced = None
         if result.enhanced is not None:
             self.enhanced = np.ascontiguousarray(result.enhanced[self.box], np.float32)

@@ -4,6 +4,7 @@ import pytest
 from scipy import ndimage
 
 from octa_rt import InputError, extract_graph
+from octa_rt.core.boxes import whole
 from octa_rt.core.job import Job
 from octa_rt.core.kind import Kind
 from octa_rt.core.settings import Settings
@@ -85,7 +86,7 @@ def test_densities_overall_and_by_depth(tree):
 def test_depths_and_densities_refer_to_the_tissue(tree):
     first = np.broadcast_to(np.arange(100) // 25 - 1, (60, 100))
     bounds = np.stack([first, np.full((60, 100), 95)])
-    _, vessels = build_graph(tree, Tissue(SHAPE, SPACING, bounds), None, Settings(), Job(1))
+    _, vessels = build_graph(tree, Tissue.of(whole(SHAPE), SPACING, bounds), None, Settings(), Job(1))
     graph, measures = vessels.graph, measure_all(Kind.MASK, vessels)
     depth = np.arange(100)[:, None, None]
     inside = (depth >= first) & (depth < 95)
@@ -96,7 +97,7 @@ def test_depths_and_densities_refer_to_the_tissue(tree):
 
 
 def test_the_tables_can_be_remade_from_the_points(tree):
-    graph, tissue = extract_graph(tree, SPACING).graph, Tissue(SHAPE, SPACING)
+    graph, tissue = extract_graph(tree, SPACING).graph, Tissue.of(whole(SHAPE), SPACING)
     np.testing.assert_equal(
         tabulate(centrelines_of(graph, tissue), tissue, Settings()).segments, graph.segments
     )
@@ -113,7 +114,7 @@ def test_distances_are_those_of_the_full_transform(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(distance, "_MOST_SAMPLES", mask.size // 20)
         expected = expected[tuple(slice((size - 1) % 3 // 2, None, 3) for size in mask.shape)]
-    found = distance.vessel_distances(mask, Tissue(mask.shape, spacing), Job(2))
+    found = distance.vessel_distances(mask, Tissue.of(whole(mask.shape), spacing), Job(2))
     assert np.sort(found) == pytest.approx(np.sort(expected[expected > 0]))
 
 

@@ -47,6 +47,7 @@ def result_of(source, part=np.s_[:, :, :], graph=GRAPH, **keywords):
         kind=Kind.MASK,
         mask=mask,
         skeleton=mask & False,
+        region=~np.roll(mask, 1),
         graph=graph,
         measures=measures | {"n_segments": len(graph.segments["segment_id"])},
         enhanced=mask * np.float32(0.3),
@@ -63,7 +64,7 @@ def test_a_result_loads_back_exactly(tmp_path, part):
     result.save(str(tmp_path / "数据 ä" / "out"))
     loaded = load_result(tmp_path / "数据 ä" / "out")
     assert loaded.summary == result.summary
-    for name in ("mask", "skeleton", "enhanced", "preview", "tissue"):
+    for name in ("mask", "skeleton", "region", "enhanced", "preview", "tissue"):
         assert_array_equal(getattr(loaded, name), getattr(result, name), strict=True)
     for name in ("nodes", "segments", "points"):
         ours, theirs = getattr(loaded.graph, name), getattr(GRAPH, name)

@@ -19,6 +19,16 @@ _REFERENCES = {
     "Risser, Plouraboué and Descombes, 2008": "L. Risser, F. Plouraboué and X. Descombes. Gap filling of 3-D "
     "microvascular networks by tensor voting. IEEE Transactions on Medical Imaging 27, 674 (2008).",
 }
+_REGIONS = {
+    "found": [
+        "Vessels were measured in the tissue in which a capillary would be seen, which was found from the background "
+        "signal, without regard to the vessels. All densities refer to that region."
+    ],
+    "user": ["Vessels were measured in a region drawn by the user, to which all densities refer."],
+    "result": [
+        "Vessels were measured in the region of the analysis that made the mask, to which all densities refer."
+    ],
+}
 _EDITS = {"delete": "deletion", "join": "join", "draw": "drawn vessel", "penetrating": "marking"}
 
 
@@ -36,7 +46,11 @@ def _input(kind: Kind, made: Provenance) -> Iterator[str]:
     if index := made.refractive_index:
         yield f"The depth spacing, stated in air, had been divided by a refractive index of {index:g}."
     if made.roi:
-        yield f"The analysis was limited to a region of {times(made.shape)} voxels."
+        yield f"The analysis was limited to a box of {times(made.shape)} voxels."
+    if region := made.region:
+        yield from _REGIONS.get(region["source"], ())
+        if region["exclude"]:
+            yield "Further parts, marked by the user, were left out."
 
 
 def _of_given_mask(made: Provenance) -> Iterator[str]:

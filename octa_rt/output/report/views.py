@@ -19,6 +19,7 @@ _THINNEST_SLAB_UM = 60
 _MOST_SLABS = 4
 _B_SCAN_UM = 24  # Thick enough to catch several vessels, thin enough to keep their tails apart.
 _MOST_PIXELS = 768
+_LEFT_OUT = np.array([110, 20, 20], np.uint8)
 
 
 def ramp(steps: int) -> Array:
@@ -41,6 +42,8 @@ def volume_panels(result: Result) -> list[Panel]:
     panels = [_en_face(result, window)]
     if len(result.mask) > 1:
         panels.append(_b_scans(result, window))
+    if not (result.kind.is_eye or result.region.all()):
+        panels.insert(0, _region(result))
     return panels
 
 
@@ -52,9 +55,47 @@ def scale_bar(picture: Picture) -> tuple[float, str]:
     return length, f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
 
 
+def _region(result: Result) -> Panel:
+    """From above, and in the sections through the middle of the region."""
+    (dz, dy, dx), region = result.provenance.spacing_um, result.region
+    scan = result.mask.view(np.uint8) if result.preview is None else result.preview
+    covered = np.asarray(region.any(axis=0))
+    y, x = (int(np.median(at)) if len(at) else 0 for at in np.nonzero(covered))
+
+    def tinted(title: str, values: Array, measured: Array, pixel_um: Sequence[float]) -> Picture:
+        grey = to_grey(values, *grey_range(values))[..., None]
+        return _picture(title, np.where(measured[..., None], grey, grey // 2 + _LEFT_OUT), pixel_um)
+
+    row = [
+        tinted(
+            "From above",
+            np.where(covered, _projection(scan, region, slice(None)), scan.max(0)),
+            covered,
+            (dy, dx),
+        ),
+        tinted(f"B-scan {y}", scan[:, y], region[:, y], (dz, dx)),
+        tinted(f"Across the B-scans, at A-line {x}", scan[..., x], region[..., x], (dz, dy)),
+    ]
+    share = np.count_nonzero(region) / region.size
+    text = f"What is tinted red was left out. Every density refers to the rest, which is {share:.0%} of the scan."
+    return Panel("Measured region", {"": row}, text)
+
+
+def _projection(volume: Array, region: Array, slab: slice) -> Array:
+    """The maximum along the beam of the measured voxels, so that a cover glass does not hide the vessels."""
+    brightest = np.zeros(volume.shape[1:], volume.dtype)
+    for plane, measured in zip(volume[slab], region[slab], strict=True):
+        if measured.any():
+            np.maximum(brightest, plane if measured.all() else plane * measured, out=brightest)
+    return brightest
+
+
 def _en_face(result: Result, window: tuple[float, float]) -> Panel:
     slabs = depth_slabs(result.provenance)
-    greys = {title: [data[slab].max(0) for slab in slabs.values()] for title, data in _greys(result).items()}
+    greys = {
+        title: [_projection(data, result.region, slab) for slab in slabs.values()]
+        for title, data in _greys(result).items()
+    }
     tops = [_first_vessel(result.mask, slab) for slab in slabs.values()]
     if len(slabs) > 1:
         slabs["All depths"] = slice(0, len(result.mask))
@@ -71,7 +112,11 @@ def _en_face(result: Result, window: tuple[float, float]) -> Panel:
         ]
     if result.kind.is_eye:  # It is curved, so a level slab shows only a part of it.
         rows = dict([rows.popitem()])
-    return Panel("En face", rows, "Maximum projections along the beam, with x to the right and y downwards.")
+    return Panel(
+        "En face",
+        rows,
+        "Maximum projections of the measured region along the beam, with x to the right and y downwards.",
+    )
 
 
 def _b_scans(result: Result, window: tuple[float, float]) -> Panel:
