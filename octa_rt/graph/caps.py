@@ -29,10 +29,11 @@ def fit_caps(
     """
     frames = np.stack([directions, *section_axes(directions)], axis=1)
     back = np.einsum("nij,nj->ni", frames, behind - points)
+    areas = lumen.section_area(radii)
     found, last = np.empty((len(points), 2, 4)), np.zeros((len(points), 2))
 
     def piece(start: int, stop: int) -> None:
-        ends = (array[start:stop] for array in (points, frames, back, radii, search, found, last))
+        ends = (array[start:stop] for array in (points, frames, back, radii, areas, search, found, last))
         _fit_ends(lumen.filled, lumen.spacing, lumen.pitch, *ends)
 
     lumen.job.map_range(piece, len(points), 128)
@@ -43,7 +44,7 @@ def fit_caps(
     # A bar along an axis, whose last layer is whole, ends on that layer's centres like a line of single voxels.
     along = np.abs(directions)
     layer = lumen.spacing[along.argmax(axis=1)]
-    bar = (along.max(axis=1) > 0.995) & (last[:, 1] * lumen.pitch**3 / layer > 0.9 * np.pi * radii**2)
+    bar = (along.max(axis=1) > 0.995) & (last[:, 1] * lumen.pitch**3 / layer > 0.9 * areas)
     place[bar, 0] = last[bar, 0]
     return np.asarray(points + np.einsum("ni,nij->nj", place, frames))
 
@@ -57,6 +58,7 @@ def _fit_ends(
     frames: Array,
     back: Array,
     radii: Array,
+    areas: Array,
     search: Array,
     found: Array,
     last: Array,
@@ -71,7 +73,7 @@ def _fit_ends(
         guess[2], guess[5], guess[_RADIUS] = bend * back[i, 1], bend * back[i, 2], radius
         window = (min(back[i, 0], -radius), search[i])
         wall, ahead = _wall_voxels(mask, spacing, points[i], frames[i], guess, scale, window)
-        guess[_STOP] = min(ahead * pitch**3 / (math.pi * radius**2), search[i]) - _DOME_LENGTH * radius
+        guess[_STOP] = min(ahead * pitch**3 / areas[i], search[i]) - _DOME_LENGTH * radius
         for n in range(len(wall)):
             last[i, 0] = max(last[i, 0], wall[n, 0] * (wall[n, 3] > 0))
         for n in range(len(wall)):

@@ -18,8 +18,11 @@ from octa_rt.graph.centrelines import Centrelines, norms, unit
 _RAYS_PER_SECTION = 12
 _RING = np.arange(16) * np.pi / 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
+_CHORD_OFFSETS = (-0.375, -0.125, 0.125, 0.375)  # In pixels along the vessel, to even out its staircase.
 _POINTS_PER_PIECE = 4096
-_ALL_ROUND = unit(np.array([d for d in product((-1.0, 0.0, 1.0), repeat=3) if np.count_nonzero(d) in (1, 3)]))
+_SPHERE_DIRECTIONS = unit(
+    np.array([d for d in product((-1.0, 0.0, 1.0), repeat=3) if np.count_nonzero(d) in (1, 3)])
+)
 
 
 def section_axes(tangents: Array) -> tuple[Array, Array]:
@@ -48,12 +51,19 @@ class Sections:
 
 
 class Lumen:
-    """A bool mask with its spacing. The vessels' outline is that of `filled`, the mask without closed cavities."""
+    """A bool mask with its spacing. The vessels' outline is that of `filled`, the mask without closed cavities.
+
+    A mask of one slice is a picture of round vessels, so everything is measured within its plane.
+    """
 
     def __init__(self, mask: Array, spacing_um: Spacing, job: Job, filled: Array | None = None) -> None:
         self.mask = read_only(mask)
         self.filled = self.mask if filled is None else read_only(filled)
         self.spacing = np.array(spacing_um, float)
+        self.flat_axis = mask.shape.index(1) if 1 in mask.shape else None
+        """The axis across a mask of one slice. Its thickness says nothing, and is replaced by the pixels' size."""
+        if self.flat_axis is not None:
+            self.spacing[self.flat_axis] = math.sqrt(np.delete(self.spacing, self.flat_axis).prod())
         self.pitch = float(np.cbrt(self.spacing.prod()))
         """The edge of a cube as large as a voxel."""
         self.single_voxel_radius = 0.66 * float(self.spacing.min())
@@ -61,6 +71,10 @@ class Lumen:
         self.corner = (np.array(mask.shape) - 1) * self.spacing
         """The centre of the last voxel."""
         self.job = job
+
+    def section_area(self, radius: Array) -> Array:
+        """The area in µm² of the voxels across a vessel of this `radius`."""
+        return np.asarray(np.pi * radius**2 if self.flat_axis is None else 2 * radius * self.pitch)
 
     def contains(self, points: Array) -> Array:
         voxels = np.rint(points / self.spacing).astype(np.int64)
@@ -96,28 +110,34 @@ class Lumen:
 
         Unlike the distance to the wall, this is not upset by a pinhole or by a point off the axis.
         """
-        middle = len(_ALL_ROUND) // 2
+        middle = len(_SPHERE_DIRECTIONS) // 2
         median = self._sorted_reach(points)[:, middle - 1 : middle + 1].mean(axis=1)
-        return np.asarray(median * math.sin(math.pi / 3))  # Half of all rays leave an axis at 60° or more.
+        # Half of all rays leave an axis at 60° or more, and half of those in a plane at 45° or more.
+        return np.asarray(median * math.sin(math.pi / (3 if self.flat_axis is None else 4)))
 
     def clearance(self, points: Array) -> Array:
         """About how far each point is from the wall: the mean of the shorter half of the rays."""
-        return np.asarray(self._sorted_reach(points)[:, : len(_ALL_ROUND) // 2].mean(axis=1))
+        return np.asarray(self._sorted_reach(points)[:, : len(_SPHERE_DIRECTIONS) // 2].mean(axis=1))
 
     def _sorted_reach(self, points: Array) -> Array:
+        rays = _SPHERE_DIRECTIONS
+        if self.flat_axis is not None:
+            turn = np.linspace(0, 2 * np.pi, len(rays), endpoint=False)
+            rays = np.insert(np.stack([np.cos(turn), np.sin(turn)], axis=1), self.flat_axis, 0, axis=1)
+
         def piece(start: int, stop: int) -> Array:
-            origins = np.repeat(points[start:stop], len(_ALL_ROUND), axis=0)
-            reach, _ = self.reach(
-                origins, np.tile(_ALL_ROUND, (stop - start, 1)), np.full(len(origins), np.inf)
-            )
+            origins = np.repeat(points[start:stop], len(_SPHERE_DIRECTIONS), axis=0)
+            reach, _ = self.reach(origins, np.tile(rays, (stop - start, 1)), np.full(len(origins), np.inf))
             return np.sort(reach.reshape(stop - start, -1))
 
         pieces = self.job.map_range(piece, len(points), _POINTS_PER_PIECE // 4)
-        return np.concatenate([np.empty((0, len(_ALL_ROUND))), *pieces])
+        return np.concatenate([np.empty((0, len(_SPHERE_DIRECTIONS))), *pieces])
 
     def sections(self, lines: Centrelines, radius: Array) -> Sections:
         """The sections at all points of `lines`, each line being of about that `radius`."""
         limits = 6 * radius[lines.line] + 2 * self.spacing.max()
+        if self.flat_axis is not None:
+            return self._chords(lines, np.eye(3)[self.flat_axis], limits)
         # Each section's rays are turned against those before, so that their errors cancel along a vessel.
         turns = (lines.place + 1) * _GOLDEN % 1
         points, tangents = lines.points, lines.tangents
@@ -130,6 +150,18 @@ class Lumen:
 
         self.job.map_range(piece, len(points), _POINTS_PER_PIECE)
         return Sections(np.sqrt(found[:, 0] / np.pi), found[:, 1], found[:, 3:], found[:, 2] > 0)
+
+    def _chords(self, lines: Centrelines, normal: Array, limits: Array) -> Sections:
+        """The sections within one slice, each the mean of a few parallel chords that span a pixel between them."""
+        across = unit(np.cross(normal, lines.tangents))
+        reach, cut = np.zeros((2, len(across))), np.zeros(len(across), bool)
+        for offset, side in product(_CHORD_OFFSETS, range(2)):
+            origins = np.clip(lines.points + offset * self.pitch * lines.tangents, 0, self.corner)
+            length, face = self.reach(origins, (1 - 2 * side) * across, limits)
+            reach[side] += length / len(_CHORD_OFFSETS)
+            cut |= face >= 0
+        width = reach.sum(axis=0)
+        return Sections(width / 2, width, lines.points + across * (reach[0] - reach[1])[:, None] / 2, cut)
 
 
 @inline

@@ -66,7 +66,7 @@ def place_free_ends(stubs: Stubs, lumen: Lumen) -> tuple[Array, Array, Array]:
     length = reach - np.minimum(0.5 / voxels_per_um[np.arange(len(face)), face], reach)
     ends = stubs.point + length[:, None] * direction
 
-    single_file = np.pi * radius**2 < 1.1 * lumen.spacing.prod() * voxels_per_um.max(axis=1)
+    single_file = lumen.section_area(radius) < 1.1 * lumen.spacing.prod() * voxels_per_um.max(axis=1)
     single_file |= radius < lumen.single_voxel_radius
     capped = ~(single_file | cut | on_face)
     search = np.maximum(reach, to_tip + radius) + 1.5 * lumen.spacing.max()

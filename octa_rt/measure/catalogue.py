@@ -60,7 +60,7 @@ _OF_ANY_NETWORK = (
     Measure("mean_length_um", "Mean length", "µm", "The mean length of a segment.",
             lambda v: ratio(v.lengths_um.sum(), len(v.lengths_um))),
     Measure("mean_diameter_um", "Mean diameter, weighted by length", "µm", "The mean of the segments' `diameter_um`.",
-            lambda v: v.mean_by_length("diameter_um"), _VOLUMES),
+            lambda v: v.mean_by_length("diameter_um")),
     Measure("mean_fwhm_um", "Mean FWHM, weighted by length", "µm", "The mean of the segments' `fwhm_um`.",
             lambda v: v.mean_by_length("fwhm_um"), _VOLUMES),
     Measure("mean_tortuosity", "Mean tortuosity", "",

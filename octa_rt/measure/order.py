@@ -47,8 +47,8 @@ def _surface_vessels(segments: dict[str, Array], surface_depth_um: float | None)
 def find_penetrating(lines: Centrelines, segments: dict[str, Array]) -> Array:
     """Which segments belong to a run of steep, wide ones that dives 100 µm, or half the network's depth if less."""
     diameter, known = segments["diameter_um"], np.isfinite(segments["diameter_um"])
-    if not known.any():
-        return known
+    if not known.any() or not np.ptp(lines.points[:, 0]):  # Nothing dives in a single slice.
+        return np.zeros_like(known)
     capillary = np.quantile(diameter[known], 0.3, weights=lines.lengths[known] + 1e-9, method="inverted_cdf")
     wide = diameter >= _WIDER_THAN_CAPILLARIES * capillary
     # A piece no longer than it is wide has no direction to speak of, and must not break the run.

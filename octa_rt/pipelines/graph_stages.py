@@ -50,8 +50,9 @@ def build_graph(
         mirror = Mirror.picked_by(mask)
         turned = mirror.copied(mask, job)
         lumen = Lumen(turned, spacing_um, job, fill_cavities(turned, job))
+        voxel_um = tuple(lumen.spacing)
         with _meanwhile(partial(MaskStatistics.of, mask, tissue), job) as measure_mask:
-            voxels = thin(lumen.filled, spacing_um, job, face_anchors(lumen.filled, spacing_um, job))
+            voxels = thin(lumen.filled, voxel_um, job, face_anchors(lumen.filled, voxel_um, job))
         image = None if image is None else mirror.volume(np.ascontiguousarray(image, np.float32))
     lines, specks, voxels = _measured_lines(voxels, lumen, image, settings)
     del lumen, turned, image
