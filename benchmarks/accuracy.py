@@ -25,6 +25,7 @@ from benchmarks import accuracy_peers as peers
 from benchmarks.accuracy_scans import HELD_OUT_GRAPH, SCANNERS, Case, cases
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.job import Job
+from octa_rt.filters.levels import canonical
 from octa_rt.filters.median import median3
 from octa_rt.pipelines.cortex import Pipeline
 from octa_rt.segment.preparation import preprocess
@@ -69,7 +70,7 @@ class Bench:
 
 
 def network_outputs(pipeline: Pipeline, scan: Array) -> dict[str, Array]:
-    images = {"scan": preprocess(scan, PAPER_SPACING, "linear", pipeline.models, Job())[0]}
+    images = {"scan": preprocess(canonical(scan, "linear", Job()), PAPER_SPACING, pipeline.models, Job())[0]}
     for name, output in (("enhvess", "enhanced"), ("segvess", "probability")):
         channels = [images[channel] for channel in pipeline.models.networks[name].inputs]
         images[output] = pipeline.run_network(name, np.stack(channels))

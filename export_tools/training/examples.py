@@ -10,6 +10,7 @@ from export_tools.training.gaps import with_plasma_gaps
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.job import Job
 from octa_rt.filters.contrast import tissue_contrast
+from octa_rt.filters.levels import canonical
 from octa_rt.filters.resample import resample
 from octa_rt.filters.tissue import find_tissue
 from octa_rt.simulate import (
@@ -184,6 +185,7 @@ class Simulator:
             scan = _mishandled(render_scan(shown, optics, rng, surface), rng)
         # Now and then a linear scan passes for a logarithmic one.
         scale = "log" if optics.encoding in ("decibels", "log8") or rng.random() < 0.08 else "linear"
+        scan = canonical(scan, scale, Job(1)).values
         tissue = find_tissue(scan, spacing, Job(1))
         scan = resample(tissue_contrast(scan, tissue, spacing, scale, Job(1))[0], SHAPE, Job(1), average=True)
         if shape != SHAPE:

@@ -12,6 +12,7 @@ from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
+from octa_rt.filters.levels import canonical
 from octa_rt.filters.resample import resample
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.io.scan import load_scan
@@ -42,7 +43,7 @@ def load_labelled(
         raise InputError(
             f"The mask {mask_path} marks {mask.mean():.0%} of the volume. Vessels must be nonzero and the rest zero."
         )
-    scan, _, facts = preprocess(volume.data, spacing, scale, models, job)
+    scan, _, facts = preprocess(canonical(volume.data, scale, job), spacing, models, job)
     mask = resample(mask, scan.shape, job, average=True) > 0.5
     centrelines = octa_rt.skeletonize(mask)
     return Example(

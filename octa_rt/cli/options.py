@@ -52,6 +52,13 @@ def add_scan_options(parser: argparse.ArgumentParser) -> None:
     """The settings that concern an angiogram; `settings_keywords` collects them."""
     parser.add_argument("--scale", choices=("linear", "log"), help="default: told from the scan's speckle")
     parser.add_argument(
+        "--no-orientation-check",
+        dest="check_orientation",
+        action="store_const",
+        const=False,
+        help="analyse the scan as it was read, even if its tails point upwards or sideways",
+    )
+    parser.add_argument(
         "--roi",
         type=_roi,
         metavar="Z0:Z1,Y0:Y1,X0:X1",

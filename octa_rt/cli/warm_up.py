@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from octa_rt.core.job import Job
+from octa_rt.filters.levels import canonical
 from octa_rt.filters.median import median3
 from octa_rt.filters.morphology import smooth
 from octa_rt.filters.resample import resample
@@ -46,9 +47,9 @@ def _cortex() -> None:
             scan = (simulated.scan * (255 / simulated.scan.max())).astype(dtype)
             pipeline.run(scan, spacing, axes="zyx")
             pipeline.run(scan[:16, :24, :24], (3.0, 1.0, 1.5), axes="zyx")
-            median3(scan, job)
             resample(scan, (8, 8, 8), job)
             extract_graph(simulated.mask, spacing, scan, bridge_gap_um=10.0, close_mask=True)
+        median3(canonical(simulated.scan.clip(max=1), None, job).values, job)
         pipeline.run_network("enhvess", simulated.scan[:4, :4, :4])
     smooth(simulated.mask, 1.0, 0.3, job)
     skeletonize(simulated.mask)

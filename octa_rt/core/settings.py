@@ -17,6 +17,9 @@ class Settings:
     scale: Literal["linear", "log"] | None = None
     """Whether the scan's values are linear or already logarithmic. None tells it from the values."""
 
+    check_orientation: bool = True
+    """Refuse a cortex scan whose tails show that it is upside down, or that depth is on another axis."""
+
     refractive_index: float | None = None
     """Divides the depth spacing, for scanners that state it in air."""
 
@@ -56,6 +59,7 @@ class Settings:
     def __post_init__(self) -> None:
         self._check_choice("scale", None, "linear", "log")
         self._check_choice("order_from", "surface", "penetrating")
+        self._check_choice("check_orientation", False, True)
         self._check_choice("close_mask", False, True)
         self._check_choice("prune_by_fit", False, True)
         self._check_number("min_component_voxels", 0, math.inf)

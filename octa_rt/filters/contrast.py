@@ -1,7 +1,7 @@
 """The bundled networks' preprocessing, which has nothing to tune.
 
 Each voxel becomes its logarithmic contrast to the tissue's background at its depth, in units of the contrast
-of the brightest 1% of the tissue. A gain, a power or a change to decibels therefore changes nothing.
+of the brightest 1% of the tissue. A gain or an offset therefore changes nothing, and a change to decibels little.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.jit import vector_kernel
 from octa_rt.core.job import Job
-from octa_rt.filters.normalise import is_zero_a_level
+from octa_rt.filters.levels import pedestal
 from octa_rt.filters.tissue import sample_lines
 
 _LINES = 64
@@ -20,6 +20,10 @@ _BACKGROUND_QUANTILE = 0.4
 _BACKGROUND_SMOOTHING_UM = 30.0
 _WIDEST_CONTRAST = math.log(100)
 """Without a limit, the faintest skirt of a vessel in a scan with no noise would look bright."""
+_ZERO_BELOW = 0.6
+"""See `pedestal`. This suits smoother speckle too, and the networks bear too low a zero better than too high a one."""
+_LEAST_PRESENT = 0.7
+"""Where less of the tissue is above zero, as in a drawn or thresholded scan, zero is its background."""
 _CEILING = 3.0
 _TINY = np.finfo(np.float32).tiny
 
@@ -27,7 +31,7 @@ _TINY = np.finfo(np.float32).tiny
 def tissue_contrast(
     volume: Array, tissue: Array, spacing_um: Spacing, scale: str, job: Job
 ) -> tuple[Array, dict[str, Any]]:
-    """A float32 volume: 0 for missing data, about 0.25 for the background and 1 for vessels, at most 3.
+    """Overwrite a canonical scan: 0 for missing data, about 0.25 for the background and 1 for vessels, at most 3.
 
     `tissue` is what `find_tissue` gives for the volume.
     """
@@ -36,17 +40,20 @@ def tissue_contrast(
     depths = np.arange(len(volume))[:, None]
     in_tissue = (depths >= first) & (depths < last)
     sample = sample_lines(volume, counts).reshape(len(volume), -1).astype(np.float32)
-    missing = _missing_value(sample, scale)
-    present = sample > 0 if scale == "linear" else sample != missing
+    present = sample > 0
     facts: dict[str, Any] = {"contrast": 0.0}
     if not (present & in_tissue).any():
-        return np.zeros(volume.shape, np.float32), facts
+        volume[:] = 0
+        return volume, facts
 
-    if scale == "linear":
-        sample = np.log(np.maximum(sample, _TINY))
+    linear = scale == "linear"
+    zero_is_missing = not linear or bool(present[in_tissue].mean() > _LEAST_PRESENT)
+    added = np.float32(pedestal(sample[in_tissue], _ZERO_BELOW) if linear else 0)
+    if linear:
+        sample = np.log(np.maximum(sample + added, _TINY))
     lowest, bright = np.quantile(sample[present & in_tissue], [0, 0.999])
-    if scale == "linear":
-        sample = np.maximum(sample, max(lowest - math.log(2), bright - _WIDEST_CONTRAST))
+    if linear:
+        sample = np.maximum(sample, bright - _WIDEST_CONTRAST)
     else:
         sample[~present] = lowest - (0.02 * (bright - lowest) or 1)
     background = _background(sample, in_tissue, spacing_um[0])
@@ -55,26 +62,21 @@ def tissue_contrast(
     if contrast < 1e-3 * excess.max() and np.quantile(excess, 0.9) - np.quantile(excess, 0.1) < 1e-5:
         contrast = float(excess.max())  # A flat background, with vessels in under 1% of it.
     if contrast < 1e-5:
-        return np.zeros(volume.shape, np.float32), facts
+        volume[:] = 0
+        return volume, facts
 
     def convert(z0: int, z1: int) -> None:
+        logs = np.empty(volume[0].size, np.float32)
         for z in range(z0, z1):
-            if scale == "linear":
-                np.log(np.maximum(volume[z], _TINY, out=out[z]), out=out[z])
+            plane = volume[z].reshape(-1)
+            if linear:
+                np.log(np.maximum(np.add(plane, added, out=logs), _TINY, out=logs), out=logs)
             else:
-                out[z] = volume[z]
-            _soften(out[z].reshape(-1), missing, background[z], np.float32(1 / contrast))
+                logs[:] = plane
+            _soften(plane, logs, zero_is_missing, background[z], np.float32(1 / contrast))
 
-    out = np.empty(volume.shape, np.float32)
     job.map_slabs(convert, volume.shape)
-    return out, facts | {"contrast": contrast}
-
-
-def _missing_value(sample: Array, scale: str) -> np.float32:
-    """What a zero has become after any logarithm, or a value that never occurs where zero is a level."""
-    if scale == "linear":
-        return np.float32(np.log(_TINY))
-    return np.finfo(np.float32).min if is_zero_a_level(sample) else np.float32(0)
+    return volume, facts | {"contrast": contrast}
 
 
 def _background(sample: Array, in_tissue: Array, step_um: float) -> Array:
@@ -93,9 +95,12 @@ def _background(sample: Array, in_tissue: Array, step_um: float) -> Array:
 
 
 @vector_kernel
-def _soften(values: Array, missing: np.float32, background: np.float32, gain: np.float32) -> None:
-    """A smooth ramp, which flattens the deep dark spots that a logarithm makes of speckle."""
+def _soften(
+    values: Array, logs: Array, zero_is_missing: bool, background: np.float32, gain: np.float32
+) -> None:
+    """Replace the (n,) `values` by a smooth ramp of their `logs`, which flattens the dark spots of speckle."""
+    missing = np.float32(0 if zero_is_missing else -1)
     for i in range(len(values)):
-        t = min(max((values[i] - background) * gain, np.float32(-30)), np.float32(_CEILING))
+        t = min(max((logs[i] - background) * gain, np.float32(-30)), np.float32(_CEILING))
         ramp = np.float32(0.5) * (t + np.sqrt(t * t + np.float32(0.25)))
         values[i] = np.float32(0) if values[i] == missing else min(ramp, np.float32(_CEILING))

@@ -1,25 +1,39 @@
-"""The zeros that registration or export put around a scan."""
+"""The constant that registration or export puts around a scan, whatever its value."""
 
 import numpy as np
 
 from octa_rt.core.arrays import Array, Box
 from octa_rt.core.boxes import whole
 
+_FLAT_VOXELS = 3
+"""Noise seldom repeats a value this often along an A-line."""
+_LEAST_PADDING = 5e-4
+"""A smaller share of a scan may be flat by chance."""
+_LEAST_CONTENT = 0.2
+"""Where the darkest value leaves a smaller share of the scan, it is the background of a drawn or thresholded one."""
+_ORDINARY_QUANTILE = 0.8
+"""Padding borders on any kind of voxel, but a saturated vessel only on voxels brighter than this."""
+
 
 def unpadded_box(volume: Array) -> Box:
-    """The volume without its outer planes of zeros, on the sides where the data begin abruptly.
+    """The volume without its outer planes of one value, on the sides where the data begin abruptly.
 
-    Where they fade in instead, as in a thresholded scan, the zeros are dark tissue and stay.
+    Where they fade in instead, as in a thresholded scan, the planes are dark tissue and stay.
     """
     box = list(whole(volume.shape))
+    fills = {}
     for axis in range(3):
         planes = np.moveaxis(volume[tuple(box)], axis, 0)
-        first, last = (next((i for i, p in enumerate(side) if p.any()), 0) for side in (planes, planes[::-1]))
+        first, last = (
+            next((i for i, plane in enumerate(side) if plane.size < 2 or (plane != plane.flat[0]).any()), 0)
+            for side in (planes, planes[::-1])
+        )
         box[axis] = slice(first, len(planes) - last)
+        fills[axis, 0], fills[axis, -1] = planes[max(first - 1, 0)].flat[0], planes[-last].flat[0]
 
     def abrupt(axis: int, end: int) -> bool:
         plane = np.moveaxis(volume[tuple(box)], axis, 0)[end]
-        return bool(np.count_nonzero(plane) > plane.size / 2)
+        return bool(np.count_nonzero(plane != fills[axis, end]) > plane.size / 2)
 
     return tuple(
         slice(
@@ -28,3 +42,43 @@ def unpadded_box(volume: Array) -> Box:
         )
         for axis, (side, n) in enumerate(zip(box, volume.shape, strict=True))
     )
+
+
+def end_runs(lines: Array, value: float) -> Array:
+    """Where the (z, ...) A-lines hold nothing but `value` from their top or from their bottom on."""
+    runs = np.zeros(lines.shape, bool)
+    for depths in (range(len(lines)), reversed(range(len(lines)))):
+        running = ~runs[-1]
+        for z in depths:
+            running &= lines[z] == value
+            if not running.any():
+                break
+            runs[z] |= running
+    return runs
+
+
+def padding_value(lines: Array) -> float | None:
+    """The value that pads the ends of the (z, line) A-lines, or whole ones: a wedge, a rim or a ragged edge."""
+    if len(lines) < 2 * _FLAT_VOXELS:
+        return None
+    windows = np.lib.stride_tricks.sliding_window_view(lines, _FLAT_VOXELS, axis=0)
+    flat = np.all([windows[..., k] == windows[..., 0] for k in range(1, _FLAT_VOXELS)], axis=0)
+    values, counts = np.unique(windows[[0, -1], :, 0][flat[[0, -1]]], return_counts=True)
+    for value in values[np.argsort(-counts)[:2]]:  # The commonest may be a black or a saturated level.
+        runs = end_runs(lines, value)
+        content = np.sort(lines[~runs][::7])
+        if not len(content) or (value <= content[0] and runs.mean() > 1 - _LEAST_CONTENT):
+            continue
+        if value > content[0] == content[len(content) // 2]:  # Without noise, a drawn vessel is flat too.
+            continue
+        at_ends = runs[: len(flat)] & flat
+        if value >= content[-1]:
+            beside = ~runs & (np.roll(runs, 1, 0) | np.roll(runs, -1, 0))
+            beside[[0, -1]] = False
+            ordinary = beside & (lines <= content[int(_ORDINARY_QUANTILE * len(content))])
+            at_ends &= ordinary.any(0) | runs.all(0)
+        # In a dark part of a scan of whole numbers, the levels on either side are flat as well.
+        elsewhere = flat & ~at_ends & np.isin(windows[..., 0], (value - 1, value, value + 1))
+        if at_ends.mean() > max(elsewhere.mean(), _LEAST_PADDING):
+            return float(value)
+    return None

@@ -1,102 +1,112 @@
-"""Telling the depth axis from the data.
+"""Telling from the data which axis is depth, and which way is down.
 
-Two things set depth apart in an angiogram. Brightness changes along it (air, layers, attenuation) while it
-is level across the field. And it has a direction: the signal rises sharply into a vessel and fades slowly in
-the tail below, whereas left and right look alike. One of the two must be clear, and the other not against it.
+Along the beam, an angiogram's signal rises sharply into a vessel and fades slowly in the tail below, so its steps are
+skewed. Left and right look alike, and so do up and down in a scan without tails. Only the order of the values counts.
 """
 
-from itertools import product
-
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from octa_rt.core.arrays import Array
 
-# In a smaller volume, a single large vessel outweighs both signs.
-_SMALLEST_SIDE, _SMALLEST_FIELD = 40, 64
-_WIDEST_VESSEL = 40
-_SAMPLES = 48
-_BLOCK = 20
-_OTHER_AXES = ((1, 2), (0, 2), (0, 1))
+_LEAST_SIDE, _LEAST_LENGTH = 16, 24
+"""In voxels across and along an axis. Less holds too few vessels to judge."""
+_TILE, _MOST_TILES = 24, 5
+"""An axis is judged on columns this many voxels wide, of which at most so many lie along each of the other axes."""
+_CELL = 2
+"""The width, in bins of two voxels, of the bundles of lines whose scatter gives the standard error."""
+_LAG = 2
+"""The length of a step in bins, about that of a vessel's upper wall."""
+_BRIGHTEST_SHARE = 0.02
+"""Voxels brighter than all but this share count alike, so that one bright vessel cannot decide."""
+_SHEET = 0.5
+"""Where a column's mean step holds this share of its steps' power, it meets a sheet: glass, a surface or a stripe."""
+_LEAST_SCORE = 4.0
+"""In standard errors. Axes without tails reached 3.9 in 1,500 simulated trials."""
+_LEAST_EVIDENCE = 1.0
+"""The score times the asymmetry, so that a large scan's slight lean does not count. Tails have an asymmetry of 0.15
+to 0.8, and uneven light one of under 0.1."""
+_LAYER_SAMPLES, _LEAST_EYE_SIDE = 48, 40
+_LEAST_LAYERING, _LAYERING_LEAD = 0.08, 15.0
+"""The share of the variance that lies between a retina's depths, and how many times that along the other axes."""
 
 
-def contradicting_axis(data: Array) -> int | None:
-    """1 or 2 if that axis of the (z, y, x) `data` is clearly depth. None if it is z, or cannot be told."""
-    if min(data.shape) < _SMALLEST_SIDE:
-        return None
-    sample = data[np.ix_(*(np.linspace(0, size - 1, _SAMPLES).astype(int) for size in data.shape))]
-    trend, sharpness = _brightness_trends(sample)
-    tails = _tail_scores(data)
-    for axis, other in ((1, 2), (2, 1)):
-        if min(data.shape[0], data.shape[other]) < _SMALLEST_FIELD:
-            continue
-        lead = trend[axis] / max(trend[0], trend[other], 1e-4)
-        tails_elsewhere = max(tails[0], tails[other], 1)
-        # Uneven illumination gives a trend too, but a smooth and moderate one.
-        layered = trend[axis] > 0.12 and lead > 15 and (sharpness[axis] > 0.3 or lead > 30)
-        by_trend = layered and tails[0] < max(2.5, tails[axis] / 2)
-        by_tails = tails[axis] > max(5, 2.5 * tails_elsewhere) and trend[0] < max(0.08, 3 * trend[axis])
-        by_both = trend[axis] > 0.08 and lead > 5 and tails[axis] > 3.5 * tails_elsewhere
-        if by_tails or ((by_trend or by_both) and not _may_be_a_vessel(sample, axis, data.shape[axis])):
-            return axis
-    return None
-
-
-def _may_be_a_vessel(sample: Array, axis: int, length: int) -> bool:
-    """A surface vessel along a scan axis, with its tail, is a bright sheet like a layer. But it is narrow, or
-    it fades along z."""
-    planes = np.moveaxis(_ranks(sample), axis, 0)
-    profile = planes.sum((1, 2)) / np.maximum(np.count_nonzero(planes, (1, 2)), 1)
-    bright = profile > (profile.max() + profile[profile > 0].min()) / 2
-    down = _ranks(np.compress(bright, sample, axis)).mean((1, 2))
-    return bool(bright.mean() < 0.6 and (bright.mean() * length < _WIDEST_VESSEL or 12 * down.var() > 0.1))
-
-
-def _ranks(sample: Array) -> Array:
-    """From 0 to 1. Zeros and planes of one value are padding, say nothing of the tissue, and get exactly 0."""
-    known = sample != 0
-    for others in _OTHER_AXES:
-        known &= sample.max(others, keepdims=True) > sample.min(others, keepdims=True)
-    _, level, counts = np.unique(sample[known], return_inverse=True, return_counts=True)
-    ranks = np.zeros(sample.shape)
-    if len(counts) >= 8:
-        ranks[known] = (np.cumsum(counts) - counts / 2)[level] / counts.sum()
-    return ranks
-
-
-def _brightness_trends(sample: Array) -> tuple[Array, Array]:
-    """For each axis, the share of the voxels' variance in rank that lies between its planes, and the
-    steepest change over three sampled planes as a share of the whole."""
-    ranks = _ranks(sample)
-    trend, sharpness = np.zeros(3), np.zeros(3)
-    for axis, others in enumerate(_OTHER_AXES):
-        filled = np.count_nonzero(ranks, others)
-        profile = ranks.sum(others)[filled > 50] / filled[filled > 50]
-        if len(profile) < 12:
-            return np.zeros(3), np.zeros(3)
-        smooth = np.median(sliding_window_view(profile, 5), axis=1)  # Without motion stripes.
-        trend[axis] = 12 * smooth.var()
-        sharpness[axis] = np.abs(smooth[2:] - smooth[:-2]).max() / max(np.ptp(smooth), 1e-9)
-    return trend, sharpness
-
-
-def _tail_scores(data: Array) -> Array:
-    """For each axis, by how many standard errors the steps along it are skewed towards sharp rises."""
-    starts = (np.linspace(0, size - _BLOCK, min(6, size // _BLOCK)).astype(int) for size in data.shape)
-    blocks = np.stack([data[z : z + _BLOCK, y : y + _BLOCK, x : x + _BLOCK] for z, y, x in product(*starts)])
-    blocks = blocks[(blocks.max(axis=1) > blocks.min(axis=1)).min(axis=(1, 2))].astype(
-        np.float64
-    )  # The edge of padding is a step.
-    for _ in range(3):  # Bins of 2×2×2 voxels calm the speckle.
-        blocks = np.moveaxis(blocks[:, ::2] + blocks[:, 1::2], 1, 3)
-    scores = np.zeros(3)
+def depth_by_tails(data: Array) -> tuple[int, bool] | None:
+    """The axis of `data` that is depth and whether it is reversed, or None if no tails show."""
+    axes = []
     for axis in range(3):
-        steps = np.diff(blocks, axis=axis + 1).reshape(-1, (_BLOCK // 2) ** 2 * (_BLOCK // 2 - 1))
-        steps = steps[np.ptp(steps, axis=1) > 0]
-        if len(steps) < 12:
-            return np.zeros(3)
-        steps -= steps.mean(axis=1, keepdims=True)
-        skews = np.mean(steps * steps * steps, axis=1) / np.mean(steps * steps, axis=1) ** 1.5
-        # The floor keeps a regular pattern, whose blocks all agree, from passing on a slight skew.
-        scores[axis] = skews.mean() / max(skews.std() / np.sqrt(len(skews)), 0.02)
-    return scores
+        asymmetry, score = _tails(np.moveaxis(data, axis, 0))
+        is_clear = abs(score) >= _LEAST_SCORE and asymmetry * score >= _LEAST_EVIDENCE
+        if is_clear and axis == 0 and score > 0:
+            return 0, False
+        axes.append((asymmetry * score, is_clear, axis, score < 0))
+    _, is_clear, axis, is_reversed = max(axes)
+    return (axis, is_reversed) if is_clear else None
+
+
+def depth_by_layers(data: Array) -> int | None:
+    """The axis along which a retina's layers change the brightness far more than along the others, if there is one."""
+    if min(data.shape) < _LEAST_EYE_SIDE:
+        return None
+    sample = data[np.ix_(*(np.linspace(0, size - 1, _LAYER_SAMPLES).astype(int) for size in data.shape))]
+    ranks = _ranks(sample, sample)
+    shares = np.array([ranks.mean(others).var() for others in ((1, 2), (0, 2), (0, 1))]) / (ranks.var() or 1)
+    _, second, first = np.sort(shares)
+    return int(shares.argmax()) if first > max(_LEAST_LAYERING, _LAYERING_LEAD * second) else None
+
+
+def _tails(data: Array) -> tuple[float, float]:
+    """How far the steps along the first axis lean towards sharp rises: from -1 to 1, and in standard errors."""
+    if len(data) < _LEAST_LENGTH or min(data.shape[1:]) < _LEAST_SIDE:
+        return 0.0, 0.0
+    bins = _binned_columns(data)
+    # Padding repeats a line's first or last value, and its edge is no step of the scan.
+    inside = (
+        ~np.logical_and.accumulate(bins == bins[0]) & ~np.logical_and.accumulate(bins[::-1] == bins[-1])[::-1]
+    )
+    for axis in (0, 2, 3):  # Bins beside it may hold some of it.
+        side = np.moveaxis(inside, axis, 0)
+        side[1:] &= side[:-1]
+        side[:-1] &= side[1:]
+    if not inside.any():
+        return 0.0, 0.0
+    levels = -np.log(1 + _BRIGHTEST_SHARE - _ranks(bins, bins[inside]))
+    steps, known = levels[_LAG:] - levels[:-_LAG], inside[_LAG:] & inside[:-_LAG]
+    for _ in range(2):  # Neighbouring lines are summed to calm the speckle.
+        steps = (steps[..., 1:] + steps[..., :-1]).swapaxes(2, 3)
+        known = (known[..., 1:] & known[..., :-1]).swapaxes(2, 3)
+    steps *= known
+    count = known.sum((2, 3), np.float32, keepdims=True).clip(1)
+    mean = steps.sum((2, 3), keepdims=True) / count
+    sheet = mean * mean * count > _SHEET * (steps * steps).sum((2, 3), keepdims=True)
+    steps -= mean
+    steps *= known & ~(sheet | np.roll(sheet, 1, 0) | np.roll(sheet, -1, 0))
+    cubes = steps * steps * steps
+    cells = cubes.sum(0, np.float64)
+    for axis in (1, 2):
+        cells = np.add.reduceat(cells, range(0, cells.shape[axis], _CELL), axis)
+    if not cells.any():
+        return 0.0, 0.0
+    return float(cells.sum() / np.abs(cubes).sum()), float(cells.sum() / np.linalg.norm(cells))
+
+
+def _binned_columns(data: Array) -> Array:
+    """Sums of 2×2×2 voxels as (length, column, width, width), in columns spread evenly over the other axes."""
+    sides = []
+    for size in data.shape[1:]:
+        count = max(round(size / _TILE), 1)
+        width, count = size // count // 2 * 2, min(count, _MOST_TILES)
+        centres = (np.arange(count) * 2 + 1) * size // (2 * count)
+        sides.append([slice(centre - width // 2, centre + width // 2) for centre in centres])
+    bins = np.stack(
+        [data[: len(data) // 2 * 2, rows, columns] for rows in sides[0] for columns in sides[1]], 1
+    )
+    bins = np.add(bins[::2], bins[1::2], dtype=np.float32)
+    bins = bins[:, :, ::2] + bins[:, :, 1::2]
+    return np.asarray(bins[..., ::2] + bins[..., 1::2])
+
+
+def _ranks(values: Array, among: Array) -> Array:
+    """The share of `among` that is darker than each value, as float32."""
+    ordered = np.sort(among.ravel()[:: among.size // 5000 + 1])
+    knots = ordered[:: len(ordered) // 200 + 1]
+    return np.asarray(np.interp(values, knots, np.linspace(0, 1, len(knots))), np.float32)

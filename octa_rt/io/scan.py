@@ -10,7 +10,6 @@ from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
-from octa_rt.io.depth_axis import contradicting_axis
 from octa_rt.io.layout import shape_text
 from octa_rt.io.masks import mask_values
 from octa_rt.io.options import ReadOptions, flipped_axes, refuse_mask_options, vessel_choice
@@ -86,7 +85,6 @@ def load_scan(
         if kind == "scan":
             check_not_constant(data, volume.name, job)
             _check_not_a_picture(volume)
-            _check_depth_axis(volume)
     return volume
 
 
@@ -97,17 +95,3 @@ def _check_not_a_picture(volume: Volume) -> None:
             f"Expected a 3D volume but {volume.name} is {shape_text(data.shape)}, a single grey picture saved "
             "as RGB. Give the whole stack, or the folder of its slices."
         )
-
-
-def _check_depth_axis(volume: Volume) -> None:
-    if volume.record["axes_given"] or (axis := contradicting_axis(volume.data)) is None:
-        return
-    assumed = volume.record["axes"]
-    depth = assumed.index("zyx"[axis])
-    likely = list(assumed.replace("z", ""))
-    likely.insert(depth, "z")
-    raise InputError(
-        f"The axes of {volume.name} were taken as {assumed}, but depth seems to run along its "
-        f"{('first', 'second', 'third')[depth]} axis. Give --axes {''.join(likely)} if so, or "
-        f"--axes {assumed} if the order is right (axes= in Python)."
-    )

@@ -18,6 +18,7 @@ from octa_rt.core.settings import Settings
 from octa_rt.filters.resample import source_box
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.io.layout import shape_text
+from octa_rt.io.orientation import NOT_CHECKED, check_cortex_orientation
 from octa_rt.io.regions import Drawing
 from octa_rt.io.scan import Source, load_scan
 from octa_rt.measure.checks import scan_caveats
@@ -85,7 +86,8 @@ class Pipeline(NetworkPipeline):
         assert spacing is not None
         choice = RegionChoice.load(region, exclude, volume, job)
         with job.stage("preprocess"):
-            scan, prepared = prepare(volume.data, spacing, settings, self.models, job, lasting=source)
+            orientation = check_cortex_orientation(volume) if settings.check_orientation else NOT_CHECKED
+            scan, prepared = prepare(volume.data, spacing, settings, self.models, job)
         volume = replace(volume, data=np.empty(0))  # Each large array is freed once it has served.
 
         part, roi, shape = prepared.part, prepared.roi, boxes.extent(prepared.content)
@@ -101,12 +103,12 @@ class Pipeline(NetworkPipeline):
         tissue = Tissue.of(part, spacing, prepared.tissue, measured)
         skeleton, vessels = build_graph(mask, tissue, enhanced, settings, job, cut_by_region=True)
         with job.stage("preview"):
-            preview = boxes.pasted(prepared.preview(), part, roi)
+            preview = boxes.pasted(prepared.preview, part, roi)
         enhanced, mask, skeleton = (boxes.pasted(array, part, roi) for array in (enhanced, mask, skeleton))
         facts: dict[str, Any] = {
             "measured_box": boxes.ranges(boxes.within(part, roi)),
             "region": choice.record("found"),
-            "preprocessing": prepared.facts,
+            "preprocessing": prepared.facts | {"orientation": orientation},
         }
         return Result(
             mask=mask,

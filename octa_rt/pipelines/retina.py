@@ -11,6 +11,7 @@ from octa_rt.core.job import Event, Job, Progress
 from octa_rt.core.retina_settings import RetinaSettings
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.io import retina as inputs
+from octa_rt.io.orientation import check_retina_axes
 from octa_rt.io.scan import Source, load_scan
 from octa_rt.pipelines.networks import NetworkPipeline
 from octa_rt.pipelines.retina_stages import RetinaRun
@@ -78,6 +79,8 @@ class RetinaPipeline(NetworkPipeline):
             admit=analysis.admit,
             **reading,
         )
+        if settings.check_orientation:
+            check_retina_axes(scan)
         labels = inputs.load_labels(arteries, veins, scan.data.shape[1:])
         structure = (
             None

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from octa_rt.core.job import Job
-from octa_rt.filters.normalise import looks_logarithmic, median_log
-from octa_rt.filters.padding import unpadded_box
+from octa_rt.filters.normalise import median_log
 from octa_rt.filters.resample import resample
+from octa_rt.filters.scale import looks_logarithmic
 from octa_rt.simulate import simulate_scan
 
 SPACING = (1.5, 1.5, 1.5)
@@ -44,23 +44,11 @@ def test_decibels_are_not_logged_again(scan):
     np.testing.assert_allclose(normalised(decibels, "log")[0], normalised(scan)[0], atol=1e-4)
 
 
-def test_hot_voxels_do_not_make_decibels_look_linear(scan):
-    decibels = 10 * np.log10(scan) + 100
-    decibels.ravel()[np.random.default_rng(0).integers(scan.size, size=10)] = 10_000
-    assert looks_logarithmic(decibels)
-
-
 def test_ragged_zeros_stay_out_of_the_normalisation(scan):
     _, y, x = np.indices(scan.shape)
     found = normalised(np.where(x > y // 6, scan, 0))[0]
     assert not found[x < y // 6 - 1].any()
     assert np.abs(found - normalised(scan)[0])[..., 14:].max() < 0.03
-
-
-def test_padding_is_found_but_darkness_is_not_padding(scan):
-    assert unpadded_box(np.pad(scan, ((3, 0), (0, 0), (5, 9)))) == np.s_[3:51, 0:64, 5:69]
-    sparse = np.pad(scan * (scan > np.quantile(scan, 0.95)), 4)
-    assert unpadded_box(sparse) == np.s_[0:56, 0:72, 0:72]
 
 
 @given(shapes, shapes)

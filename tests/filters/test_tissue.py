@@ -8,6 +8,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from octa_rt.core.job import Job
 from octa_rt.filters.contrast import tissue_contrast
+from octa_rt.filters.levels import canonical
 from octa_rt.filters.tissue import find_tissue
 from octa_rt.simulate import Optics, simulate_scan
 
@@ -21,6 +22,7 @@ def scene(air_um=0.0, tilt=(0, 0), **optics):
 
 
 def contrast(volume, scale="linear"):
+    volume = canonical(volume, scale, Job(2)).values
     return tissue_contrast(volume, find_tissue(volume, SPACING, Job(2)), SPACING, scale, Job(2))[0]
 
 
@@ -61,15 +63,15 @@ def test_the_zeros_around_a_drawn_vessel_are_tissue():
     assert (last - first == 96).all()
     prepared = contrast(mask.astype(np.uint8))
     assert prepared[mask].min() > 0.9
-    assert not prepared[~mask].any()
+    assert (prepared[~mask] == 0.25).all()
 
 
-def test_gain_power_and_decibels_change_nothing(scan):
+def test_gain_and_offset_change_nothing_and_power_and_decibels_little(scan):
     plain = contrast(scan)
     assert np.median(plain) == pytest.approx(0.28, abs=0.05)
-    np.testing.assert_allclose(contrast(1000 * scan), plain, atol=1e-4)
-    assert np.abs(contrast(scan**1.3) - plain).max() < 0.01
-    assert np.abs(contrast(20 * np.log10(scan) + 7, "log") - plain).mean() < 1e-4
+    np.testing.assert_allclose(contrast(1000 * scan + 100), plain, atol=1e-4)
+    assert np.abs(contrast(scan**1.3) - plain).max() < 0.02
+    assert np.abs(contrast(20 * np.log10(scan) + 7, "log") - plain).mean() < 0.01
 
 
 def test_hot_voxels_and_air_hardly_change_the_rest(scan):
@@ -99,4 +101,4 @@ def test_any_volume_gives_bounded_values_and_is_left_alone(volume, scale):
     assert ((first >= 0) & (first <= last) & (last <= len(volume))).all()
     prepared = contrast(volume, scale)
     assert ((prepared >= 0) & (prepared <= 3)).all()
-    assert not prepared[volume == 0].any()
+    assert (prepared[volume == 0] <= 0.25).all()

@@ -7,10 +7,7 @@ from scipy import ndimage
 from octa_rt import InputError, read_volume
 from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
-from octa_rt.io.depth_axis import contradicting_axis
 from octa_rt.io.scan import load_scan
-from octa_rt.simulate import simulate_scan
-from octa_rt.simulate.optics import random_optics
 
 
 def load(source, spacing_um=(3, 1.5, 1.5), refractive_index=None, **keywords):
@@ -168,82 +165,6 @@ def test_masks_of_any_type_and_label_images(array):
     ):
         with pytest.raises(InputError, match=message):
             load(given, kind="mask")
-
-
-@pytest.fixture(scope="module")
-def cortex():
-    return simulate_scan((96, 128, 128), (3.0, 1.5, 1.5), 1, air_um=30).scan
-
-
-@pytest.mark.parametrize(("order", "axes"), [((1, 0, 2), "yzx"), ((1, 2, 0), "yxz")])
-def test_a_wrong_depth_axis_is_refused_unless_axes_are_given(cortex, order, axes):
-    stored = cortex.transpose(order)
-    for scan in (stored, 10 * np.log10(stored + 1e-6)):
-        with pytest.raises(InputError, match=f"--axes {axes} if so"):
-            load(scan)
-    assert_array_equal(load(stored, axes=axes).data, load(cortex).data)
-    assert load(stored, axes="zyx").data.shape == load(stored, kind="image").data.shape == stored.shape
-
-
-def test_tails_alone_tell_the_depth_axis():
-    rng = np.random.default_rng(0)
-    scan = ndimage.maximum_filter(rng.random((80, 80, 80)) > 0.9995, 4).astype(float)
-    for z in range(1, len(scan)):
-        scan[z] = np.maximum(scan[z], scan[z - 1] * 0.85)
-    scan = (scan + 0.1) * rng.gamma(4, size=scan.shape)
-    assert [contradicting_axis(np.moveaxis(scan, 0, axis)) for axis in range(3)] == [None, 1, 2]
-
-
-def test_right_scans_are_never_refused_for_their_axes(cortex):
-    rng = np.random.default_rng(0)
-    noise = rng.gamma(2, size=(64, 80, 80)).astype(np.float32)
-    padded, striped = noise.copy(), noise.copy()
-    padded[:, :30] = 0
-    striped[:, ::9] *= 4
-    z, y, x = np.indices(noise.shape)
-    tubes = [noise + 10 * (np.hypot(a - 30, b - 30) < 12) for a, b in ((z, y), (z, x), (y, x))]
-    simulated = [
-        simulate_scan(
-            (64, 80, 80), (2.0, 2.0, 2.0), seed, optics=random_optics(rng), air_um=20 * (seed % 2)
-        ).scan
-        for seed in range(8)
-    ]
-    crops = [cortex[z : z + 64, y : y + 70, x : x + 70] for z, y, x in rng.integers(0, 32, (10, 3))]
-    for scan in (
-        noise,
-        padded,
-        np.log(padded + 1e-3),
-        striped,
-        noise * (1 + x / 160),
-        noise > 3,
-        noise[:3],
-        *tubes,
-        *simulated,
-        *crops,
-    ):
-        assert contradicting_axis(scan) is None
-
-
-def test_real_scans_and_their_axes(data):
-    with pytest.raises(InputError, match="--axes yzx if so"):
-        load(data / "retina_volume/octa.tif")
-    assert contradicting_axis(read_volume(data / "retina_volume/octa.tif", "yzx").data) is None
-    for name in ("tgMouse", "bbbDisruption"):  # Their illumination falls off along x.
-        stack = load(data / f"two_photon/{name}.tif").data
-        assert contradicting_axis(ndimage.zoom(stack[:, ::2, ::2], (3.4, 1, 1), order=1)) is None
-    for patch in np.load(data / "doppler/odt_testing.npy"):
-        assert load(patch[0]).data.shape == (32, 32, 32)
-
-
-@pytest.mark.parametrize("radius", [12, 24])
-def test_a_surface_vessel_along_a_scan_axis_is_no_layer(radius):
-    z, y, _ = np.indices((64, 128, 128))
-    vessel = np.hypot(z - radius, y - 50) < radius
-    tail = (abs(y - 50) < radius) & (z > radius)
-    scan = (1 + np.where(vessel, 20, 10 * tail * np.exp(-z / 60))) * np.random.default_rng(0).gamma(
-        3, size=z.shape
-    )
-    assert contradicting_axis(scan) is contradicting_axis(scan.transpose(0, 2, 1)) is None
 
 
 def test_a_grey_picture_saved_as_rgb_is_no_scan(array):

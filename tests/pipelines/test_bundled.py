@@ -65,12 +65,12 @@ def test_one_short_capillary_is_not_taken_for_noise(pipeline):
 
 @pytest.mark.parametrize(
     ("blur", "background", "noise"),
-    [(0, 0, 0), (0, 0.1, 0), (1, 0.1, 0), (1, 0.1, 0.03), pytest.param(1, 0, 0, marks=KNOWN_LIMIT)],
+    [(0, 0, 0), (0, 0.1, 0), (1, 0.1, 0), (1, 0.1, 0.03), (1, 0, 0)],
 )
 def test_a_drawn_phantom_comes_out_at_its_own_size(pipeline, truth, blur, background, noise):
     scan = ndimage.gaussian_filter(truth.mask.astype(np.float32), blur) + background
     scan = np.abs(scan + noise * np.random.default_rng(0).normal(size=scan.shape))
-    mask = pipeline.run(scan, SPACING, axes="zyx", scale="linear").mask
+    mask = pipeline.run(scan, SPACING).mask
     assert dice(mask, truth.mask) > 0.85
     assert mask.sum() == pytest.approx(truth.mask.sum(), rel=0.2)
 

@@ -12,7 +12,7 @@ from octa_rt.segment.retina.layer_search import find_layers
 from octa_rt.segment.retina.layers import Layers, given_layers
 from octa_rt.segment.retina.projections import remove_projections
 from octa_rt.segment.retina.slices import Slices
-from octa_rt.segment.retina.surfaces import _both_ways
+from octa_rt.segment.retina.surfaces import _path_scores
 
 JOB = Job(2)
 
@@ -28,7 +28,7 @@ def test_path_sums_are_those_of_trying_every_path(seed, steps):
     for path in itertools.product(range(3), repeat=steps):
         at = np.arange(steps), path
         best[at] = np.maximum(best[at], scores[(*at, 0)].sum() - 0.3 * np.abs(np.diff(path)).sum())
-    np.testing.assert_allclose(_both_ways(scores, np.float32(0.3))[..., 0], best, atol=1e-5)
+    np.testing.assert_allclose(_path_scores(scores, np.float32(0.3))[..., 0], best, atol=1e-5)
 
 
 @pytest.mark.parametrize("with_oct", [True, False])

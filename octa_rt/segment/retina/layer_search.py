@@ -12,6 +12,7 @@ from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.filters.components import remove_small
 from octa_rt.filters.resample import resample
+from octa_rt.filters.scale import looks_logarithmic
 from octa_rt.filters.tissue import interpolate_cells
 from octa_rt.segment.retina.layers import MOST_LEFT_OUT, Layers, band_mean
 from octa_rt.segment.retina.surfaces import best_surface
@@ -62,7 +63,7 @@ def find_layers(flow: Array, oct: Array | None, spacing_um: Spacing, job: Job) -
     """The layers of a (z, y, x) angiogram, from its OCT if there is one. Refuses if too few A-lines show them."""
     volume, is_oct = (flow, False) if oct is None else (oct, True)
     cells, jumps = _cells(volume, spacing_um, job)
-    if is_oct and (usual := np.median(cells)) > 0 and np.quantile(cells, 0.99) > 8 * usual:
+    if is_oct and (usual := np.median(cells)) > 0 and not looks_logarithmic(volume):
         cells = np.log1p(cells.clip(0) / usual)  # Linear intensities, in which the OPL hardly shows.
     step_um = spacing_um[0] * len(volume) / cells.shape[2]
     surfaces = _search(_Profiles(_levels(cells, step_um), step_um), job)

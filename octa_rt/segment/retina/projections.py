@@ -12,6 +12,7 @@ import numpy as np
 from octa_rt.core.arrays import Array
 from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
+from octa_rt.filters.scale import looks_logarithmic
 
 MARGIN = 0.1
 """The share by which a peak must exceed the vessels above it, so that speckle in a tail is no vessel."""
@@ -50,12 +51,6 @@ def remove_projections(
     }
 
 
-def _is_linear(reflectance: Array) -> bool:
-    """Linear speckle has a long bright tail, which a logarithm turns into a dark one."""
-    low, middle, high = np.quantile(reflectance, (0.01, 0.5, 0.99))
-    return bool(low > 0 and high - middle > 2.5 * (middle - low))
-
-
 def _divided(flow: Array, reflectance: Array) -> Array:
     """The flow over the log reflectance, whose offset and gain are arbitrary: it is taken as 1 to 2."""
     sample = reflectance[:, ::4, ::4]
@@ -63,7 +58,7 @@ def _divided(flow: Array, reflectance: Array) -> Array:
         return flow
     low, high = np.quantile(sample[sample != 0], (0.01, 0.99)).astype(np.float32)
     level = reflectance.clip(low, high)
-    if _is_linear(sample[sample != 0]):
+    if low > 0 and not looks_logarithmic(reflectance):
         level, low, high = np.log(level, out=level), np.log(low), np.log(high)
     level -= low
     level /= high - low or np.float32(1)
