@@ -9,8 +9,10 @@ from octa_rt.core.arrays import Array
 from octa_rt.io.layout import spread_rows
 from octa_rt.io.masks import is_mostly_vessel
 
-# Vessels stretch a histogram towards the bright end: past the median, by at least this multiple of the dark side.
-_CLEAR_SKEW = 2.0
+# Vessels stretch a histogram's bright side, to 1.3 times the dark side or more even in decibels. To count, it must pass
+# the first figure by the second over the root of the sample's size, which chance hardly does.
+_CLEAR_SKEW, _SKEW_BY_CHANCE = 1.1, 10.0
+_SPECKLE_PIXELS = 5
 # A colour map such as "Fire" has many colours, and hardly ever moves by more than this share of white at once.
 _FEWEST_MAP_COLOURS, _LARGEST_MAP_STEP = 64, 0.1
 
@@ -61,16 +63,25 @@ def inverse_if_meant(data: Array, shading: Shading) -> Array | None:
         return None
     if data.dtype == bool:
         return ~data if is_mostly_vessel(data) else None
-    sample = spread_rows(data)
-    sample = sample[np.isfinite(sample)].astype(float)
+    sample = spread_rows(data).astype(float)
     low, high = np.fmin.reduce(data, axis=None), np.fmax.reduce(data, axis=None)
-    between = sample[(sample > low) & (sample < high)]
-    if low == 0 and not between.size:
+    between = np.where((sample > low) & (sample < high), sample, np.nan)  # Without padding and saturation.
+    if low == 0 and np.isnan(between).all():
         return np.asarray(high - data) if is_mostly_vessel(data != 0) else None
-    if shading.kind == "reordered" or 2 * np.count_nonzero(sample == low) >= sample.size:
+    if shading.kind == "reordered" or np.mean(sample == low) >= 0.5:
         return None
-    if between.size and 2 * np.count_nonzero(sample == high) < sample.size:
-        dark, middle, bright = np.quantile(between, [0.01, 0.5, 0.99])
-        if bright - middle > _CLEAR_SKEW * (middle - dark):
-            return None
+    if np.mean(sample == high) < 0.5 and _has_bright_vessels(between.reshape(-1, between.shape[2])):
+        return None
     return np.asarray(data.dtype.type(low + high if shading.white is None else shading.white) - data)
+
+
+def _has_bright_vessels(rows: Array) -> bool:
+    """Whether what stands out from its row is bright, once speckle is averaged away. NaN is left out."""
+    runs = rows.shape[1] // _SPECKLE_PIXELS
+    means = rows[:, : runs * _SPECKLE_PIXELS].reshape(len(rows), runs, _SPECKLE_PIXELS).mean(axis=2)
+    means = means[~np.isnan(means).all(axis=1)]
+    if not means.size:
+        return False
+    offsets = means - np.nanmedian(means, axis=1, keepdims=True)
+    dark, bright = np.nanquantile(offsets, [0.01, 0.99])
+    return bool(bright > -dark * (_CLEAR_SKEW + _SKEW_BY_CHANCE / np.isfinite(offsets).sum() ** 0.5))

@@ -13,6 +13,7 @@ from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
 from octa_rt.io.read import read_image
 from octa_rt.io.scan import load_scan
+from octa_rt.simulate import simulate_scan
 
 RNG = np.random.default_rng(0)
 MASK = RNG.random((6, 30, 40)) < 0.02
@@ -159,3 +160,15 @@ def test_a_cut_picture_is_refused_though_the_host_lets_pillow_fill_it(tmp_path, 
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match="truncated"):
         read_image(path)
+
+
+def test_a_header_that_inverts_gives_bright_vessels_in_decibels_and_is_followed_in_noise(tmp_path):
+    decibels = 10 * np.log10(simulate_scan((48, 64, 64), (3, 1.5, 1.5), 0).scan + 1e-9)
+    scan = np.interp(decibels, np.quantile(decibels, [0.001, 1]), [0, 255]).astype(np.uint8)
+    scan[:, :, :12] = 0
+    noises = [
+        np.random.default_rng(size).integers(0, 256, (6, size, size), np.uint8) for size in range(5, 60, 3)
+    ]
+    for stored, meant in [(scan, scan), (255 - scan, scan), *((255 - noise, noise) for noise in noises)]:
+        tifffile.imwrite(tmp_path / "a.tif", stored, photometric="miniswhite")
+        assert_array_equal(read_volume(tmp_path / "a.tif").data, meant)
