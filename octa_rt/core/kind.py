@@ -9,8 +9,9 @@ class Kind(StrEnum):
     CORTEX = "cortex"
     RETINA = "retina"
     EN_FACE = "retina_2d"
+    CHORIOCAPILLARIS = "choriocapillaris"
     MASK = "mask"
 
     @property
     def is_eye(self) -> bool:
-        return self in (Kind.RETINA, Kind.EN_FACE)
+        return self in (Kind.RETINA, Kind.EN_FACE, Kind.CHORIOCAPILLARIS)

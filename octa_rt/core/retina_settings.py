@@ -44,7 +44,32 @@ def lateral_scale(axial_length_mm: float | None, assumed_mm: float) -> float:
     return (axial_length_mm - _PRINCIPAL_POINT_MM) / (assumed_mm - _PRINCIPAL_POINT_MM)
 
 
-def checked_eye(eye: str | None) -> str | None:
-    if eye is not None and str(eye).lower() not in ("od", "os"):
-        raise InputError(f"The eye must be od (right) or os (left), not {eye!r}.")
-    return eye and eye.lower()
+SLABS = ("inner", "superficial", "deep", "choriocapillaris")
+"""What a single en-face image can show."""
+
+
+@dataclass(frozen=True)
+class EyeFacts:
+    """What the user knows of one scan. Unlike the settings, it differs within a study."""
+
+    eye: str | None = None
+    axial_length_mm: float | None = None
+    slab: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices, hint in (
+            ("eye", ("od", "os"), "od (right) or os (left)"),
+            ("slab", SLABS, " or ".join(SLABS)),
+        ):
+            if (value := getattr(self, name)) is not None:
+                if str(value).lower() not in choices:
+                    raise InputError(f"The {name} must be {hint}, not {value!r}.")
+                object.__setattr__(self, name, value.lower())
+
+    def side(self, laterality: str | None, name: str) -> str | None:
+        """The eye, where the file `name` states the `laterality` or none."""
+        if self.eye and laterality and self.eye != laterality:
+            raise InputError(
+                f"{name} is of the eye {laterality} by its header, but {self.eye} was given. Correct or omit that."
+            )
+        return self.eye or laterality

@@ -17,6 +17,7 @@ from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions, flipped_axes, refuse_mask_options
 from octa_rt.io.read import flipped, read_image, view_array, view_file
 from octa_rt.io.scan import Admit, Source, load_scan
+from octa_rt.io.spacing import FieldWidth
 from octa_rt.io.volume import Volume
 
 Picture = str | os.PathLike[str] | Array
@@ -38,18 +39,31 @@ def as_enface(source: Source, reading: ReadOptions) -> Volume | None:
     return replace(view_file(path, None, reading, job, expected="picture"), geometry=None)
 
 
+def spacing_or_field(
+    spacing_um: Sequence[float] | None, field_mm: float | None
+) -> Sequence[float] | FieldWidth | None:
+    """Beside the field's width, a spacing can only be a volume's along depth."""
+    if field_mm is None:
+        return spacing_um
+    if spacing_um is not None and np.size(spacing_um) != 1:
+        raise InputError(
+            "Give --field-mm or --spacing, not both. Beside --field-mm, --spacing takes Z alone."
+        )
+    return FieldWidth(field_mm, None if spacing_um is None else float(np.ravel(spacing_um)[0]))
+
+
 def load_enface(
-    image: Volume, spacing_um: Sequence[float] | None, axes: str | None, job: Job, admit: Admit
+    image: Volume, spacing_um: Sequence[float] | FieldWidth | None, axes: str | None, job: Job, admit: Admit
 ) -> Volume:
     """The one slice gets the thickness of a pixel, and a depth spacing that was given is ignored."""
     if axes is not None and str(axes).lower() not in ("yx", "zyx"):
         raise InputError(f"{image.name} is a single en-face image, (y, x), so --axes {axes} does not apply.")
     if spacing_um is None and image.spacing_um is None:
         raise InputError(
-            f"The pixel size of {image.name} is not stored. Give it in µm with --spacing Y X (spacing_um in "
-            "Python): the field's width over its pixels, such as 15 15 for 6 mm in 400 pixels."
+            f"The pixel size of {image.name} is not stored. Give the image's width with --field-mm, or the pixel size "
+            "in µm with --spacing Y X (field_mm or spacing_um in Python)."
         )
-    if spacing_um is not None:
+    if spacing_um is not None and not isinstance(spacing_um, FieldWidth):
         if np.shape(spacing_um) not in ((2,), (3,)):
             raise InputError(
                 f"The spacing of an en-face image must be two numbers, Y X in µm, not {spacing_um!r}."

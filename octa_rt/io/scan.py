@@ -14,7 +14,7 @@ from octa_rt.io.layout import shape_text
 from octa_rt.io.masks import mask_values
 from octa_rt.io.options import ReadOptions, flipped_axes, refuse_mask_options, vessel_choice
 from octa_rt.io.read import Expected, flipped, view_array, view_file
-from octa_rt.io.spacing import settle_spacing
+from octa_rt.io.spacing import FieldWidth, settle_spacing
 from octa_rt.io.values import check_not_constant, scan_values
 from octa_rt.io.volume import Volume
 
@@ -27,7 +27,7 @@ Admit = Callable[[tuple[int, ...], Spacing], object]
 def load_scan(
     source: Source,
     *,
-    spacing_um: Sequence[float] | None = None,
+    spacing_um: Sequence[float] | FieldWidth | None = None,
     axes: str | None = None,
     settings: Settings,
     job: Job,

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -14,6 +14,7 @@ from octa_rt.io.volume import Volume
 
 # No OCT system or microscope lies outside this range, while the same spacing in mm or nm does.
 SMALLEST_UM, LARGEST_UM = 0.05, 500.0
+_FIELDS_MM = (0.5, 30)
 
 _UM_PER_UNIT = {"nm": 1e-3, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _PREFIXES = {"nano": "n", "micro": "u", "milli": "m", "centi": "c", "": ""}
@@ -40,11 +41,35 @@ def to_um(step: float | str | None, unit: str | None) -> float | None:
     return float(f"{abs(float(step)) * factor:.6g}")
 
 
+@dataclass(frozen=True)
+class FieldWidth:
+    """A spacing as eye clinics state it. An image has square pixels, and a volume a square field."""
+
+    width_mm: float
+    depth_um: float | None = None
+
+    def spacing_of(self, volume: Volume) -> Spacing:
+        if not (isinstance(self.width_mm, Real) and _FIELDS_MM[0] <= self.width_mm <= _FIELDS_MM[1]):
+            raise InputError(
+                f"--field-mm is the image's width, from {_FIELDS_MM[0]} to {_FIELDS_MM[1]} mm, not {self.width_mm!r}."
+            )
+        (depths, rows, columns), width_um = volume.data.shape, 1000 * float(self.width_mm)
+        if depths == 1:
+            return width_um / columns, width_um / columns, width_um / columns
+        if not (depth_um := self.depth_um or (volume.spacing_um and volume.spacing_um[0])):
+            raise InputError(
+                f"The depth spacing of {volume.name} is not stored. Give it in µm beside --field-mm, as --spacing Z."
+            )
+        return depth_um, width_um / rows, width_um / columns
+
+
 def settle_spacing(
-    volume: Volume, spacing_um: Sequence[float] | None, refractive_index: float | None
+    volume: Volume, spacing_um: Sequence[float] | FieldWidth | None, refractive_index: float | None
 ) -> Volume:
     """`volume` with the user's spacing or else its own, checked, and converted from air to tissue."""
     record, is_flat = dict(volume.record), len(volume.data) == 1
+    if isinstance(spacing_um, FieldWidth):
+        record["field_mm"], spacing_um = spacing_um.width_mm, spacing_um.spacing_of(volume)
     if spacing_um is not None:
         if is_flat and isinstance(spacing_um, list | tuple | np.ndarray) and len(spacing_um) == 2:
             spacing_um = (spacing_um[0], *spacing_um)  # The one slice is as thick as a pixel.

@@ -93,11 +93,11 @@ def scan_caveats(volume: Volume, box: Box, preview: Array | None, mask: Array) -
         )
 
 
-def eye_caveats(eye: Eye) -> Iterator[Caveat]:
+def eye_caveats(kind: Kind, eye: Eye) -> Iterator[Caveat]:
     if left_out := np.count_nonzero(~eye.analysed):
         text = f"{left_out:,} A-lines ({left_out / eye.analysed.size:.1%}) have no layers."
         yield Caveat("no_layers", f"{text} They are left out of the masks and of every measure.")
-    if eye.faz is None:
+    if eye.faz is None and kind is not Kind.CHORIOCAPILLARIS:
         text = "No closed FAZ was found near the scan's centre, so the ETDRS grid is centred on the scan."
         yield Caveat("no_faz", text)
 

@@ -97,6 +97,10 @@ class Vasculature:
         known = np.isfinite(values := self.graph.segments[column])
         return float(ratio((values * self.lengths_um)[known].sum(), self.lengths_um[known].sum()))
 
+    def median(self, column: str) -> float:
+        known = self.graph.segments[column][np.isfinite(self.graph.segments[column])]
+        return float(np.median(known)) if len(known) else np.nan
+
     def mean_tortuosity(self) -> float:
         """A ratio of sums, so that one nearly closed segment does not rule it."""
         is_open = np.isfinite(tortuosity := self.graph.segments["tortuosity"])

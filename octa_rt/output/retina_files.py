@@ -2,22 +2,28 @@
 
 from dataclasses import fields
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
+from octa_rt.core.kind import Kind
 from octa_rt.io.stacks import write_picture
 from octa_rt.io.tables import write_csv
 from octa_rt.measure.retina.crossings import Crossing
 from octa_rt.measure.retina.eye import Eye
+from octa_rt.measure.retina.slab import PER_PIXEL
 from octa_rt.output.exports.geometry import write_mesh
 from octa_rt.output.retina_pictures import COLOURS, arteries_and_veins, grey, in_colours
 from octa_rt.results.result import Writer
 from octa_rt.segment.retina.layers import PLEXUSES, Layers
 
 
-def eye_files(eye: Eye) -> dict[str, Writer]:
+def eye_files(eye: Eye, kind: Kind) -> dict[str, Writer]:
     etdrs = {name: np.array([eye.density(name, sector) for sector in eye.sectors]) for name in eye.counts}
+    for slab, name in product(eye.slabs, PER_PIXEL) if kind is not Kind.CHORIOCAPILLARIS else ():
+        column = name if slab == "inner" else f"{slab}_{name}"
+        etdrs[column] = np.array([eye.per_pixel(name, slab, sector) for sector in eye.sectors])
     tables = {"etdrs.csv": {"sector": np.array(list(eye.sectors)), **etdrs}}
     pictures = {"enface.png": grey(eye.enface["inner"].image)}
     files: dict[str, Writer] = {}

@@ -15,7 +15,7 @@ from octa_rt.io.regions import Drawing, load_drawing
 from octa_rt.io.volume import Volume
 from octa_rt.results.summary import read_summary
 
-_OUR_VOLUMES = ("mask", "enhanced", "region")
+_OUR_VOLUMES = ("mask", "enhanced", "region", "enface", "faz")
 """A file in a result folder whose name begins with one of these is that result's, or an edited copy of it."""
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Event, Job, Progress
-from octa_rt.core.retina_settings import RetinaSettings
+from octa_rt.core.retina_settings import EyeFacts, RetinaSettings
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.io import retina as inputs
 from octa_rt.io.orientation import check_retina_axes
+from octa_rt.io.regions import Drawing
 from octa_rt.io.scan import Source, load_scan
 from octa_rt.pipelines.networks import NetworkPipeline
 from octa_rt.pipelines.retina_stages import RetinaRun
@@ -43,6 +44,10 @@ class RetinaPipeline(NetworkPipeline):
         layers: inputs.Picture | None = None,
         eye: str | None = None,
         axial_length_mm: float | None = None,
+        field_mm: float | None = None,
+        slab: str | None = None,
+        enface_mask: Drawing | None = None,
+        faz: Drawing | None = None,
         arteries: inputs.Picture | None = None,
         veins: inputs.Picture | None = None,
         oct_variable: str | None = None,
@@ -54,13 +59,18 @@ class RetinaPipeline(NetworkPipeline):
 
         oct              the structural volume, with the angiogram's shape and axes
         layers           (surface, y, x) depths in voxels, as in OCTA-500; default: found in the scan
-        eye              "od" or "os", for the nasal and temporal sectors
+        eye              "od" or "os", for the nasal and temporal sectors; default: a DICOM's laterality
         axial_length_mm  corrects the lateral spacing
+        field_mm         the image's width, in place of the lateral spacing
+        slab             what a single image shows: "inner", "superficial", "deep" or "choriocapillaris"
+        enface_mask, faz corrected (y, x) masks of the vessels and of the FAZ, in place of those that are found
         arteries, veins  (y, x) labels, whose crossings are then resolved
         options          the fields of `RetinaSettings` and the keywords of `read_volume`
         """
         (reading, settings), job = self._split(options, RetinaSettings), Job(self.threads, progress, cancel)
-        analysis = RetinaRun(self._open_engine(), self.memory_gib, settings, job, eye, axial_length_mm)
+        facts, corrections = EyeFacts(eye, axial_length_mm, slab), {"enface_mask": enface_mask, "faz": faz}
+        analysis = RetinaRun(self._open_engine(), self.memory_gib, settings, job, facts, corrections)
+        spacing = inputs.spacing_or_field(spacing_um, field_mm)
         further = (oct, layers, arteries, veins)
         if image := inputs.as_enface(source, reading):
             if any(each is not None for each in further):
@@ -68,11 +78,15 @@ class RetinaPipeline(NetworkPipeline):
                     f"{image.name} is a single en-face image, but an OCT volume, layers and crossings need the "
                     "3D angiogram. Give that, or leave them out."
                 )
-            return analysis.of_image(inputs.load_enface(image, spacing_um, axes, job, analysis.admit))
+            return analysis.of_image(inputs.load_enface(image, spacing, axes, job, analysis.admit))
 
+        if facts.slab not in (None, "inner"):
+            raise InputError(
+                "A volume gives all its slabs, so --slab is for single en-face images. Leave it out."
+            )
         scan = load_scan(
             source,
-            spacing_um=spacing_um,
+            spacing_um=spacing,
             axes=axes,
             settings=settings,
             job=job,

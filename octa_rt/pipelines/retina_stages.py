@@ -1,32 +1,39 @@
 """The stages from a loaded eye to its result, in order."""
 
 import math
+import os
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from octa_rt.core import boxes
 from octa_rt.core.arrays import Array, Box, Spacing
+from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.core.kind import Kind
 from octa_rt.core.memory import spare_bytes
-from octa_rt.core.retina_settings import RetinaSettings, checked_eye, lateral_scale
+from octa_rt.core.retina_settings import EyeFacts, RetinaSettings, lateral_scale
 from octa_rt.filters.preview import make_preview
 from octa_rt.inference.engine import Engine
 from octa_rt.io.layout import shape_text
+from octa_rt.io.regions import Drawing, load_drawing
 from octa_rt.io.volume import Volume
 from octa_rt.measure.checks import eye_caveats, scan_caveats
 from octa_rt.measure.retina.crossings import find_crossings
 from octa_rt.measure.retina.eye import Eye
-from octa_rt.measure.retina.faz import find_faz
+from octa_rt.measure.retina.faz import Faz, find_faz
 from octa_rt.measure.tissue import Tissue
 from octa_rt.pipelines.graph_stages import build_graph
+from octa_rt.pipelines.regions import result_folder_of
 from octa_rt.results.assembly import measured_fields, origin_fields
 from octa_rt.results.result import Result
 from octa_rt.segment.retina import vessels as segmentation
 from octa_rt.segment.retina.brightness import normalised
-from octa_rt.segment.retina.layers import Layers
+from octa_rt.segment.retina.choriocapillaris import find_flow
+from octa_rt.segment.retina.layers import EnFace, Layers
 
 _BYTES_PER_VOXEL, _BYTES_PER_A_LINE, _BYTES_PER_PIXEL, _FIXED_BYTES = 10, 1500, 400, 160 * 2**20
 
@@ -40,12 +47,15 @@ class RetinaRun:
         memory_gib: float | None,
         settings: RetinaSettings,
         job: Job,
-        eye: str | None,
-        axial_length_mm: float | None,
+        facts: EyeFacts,
+        corrections: Mapping[str, Drawing | None],
     ) -> None:
         self._engine, self._memory_gib, self._settings, self._job = engine, memory_gib, settings, job
-        self._eye, self._axial_length_mm = checked_eye(eye), axial_length_mm
-        self._scale = lateral_scale(axial_length_mm, settings.assumed_axial_length_mm)
+        self._facts, self._corrections = (
+            facts,
+            {name: each for name, each in corrections.items() if each is not None},
+        )
+        self._scale = lateral_scale(facts.axial_length_mm, settings.assumed_axial_length_mm)
 
     def admit(self, shape: tuple[int, ...], spacing: Spacing) -> None:
         """Refuse what cannot be analysed. The masks go by the stated spacing, and the measures by the true one."""
@@ -61,11 +71,18 @@ class RetinaRun:
 
     def of_image(self, scan: Volume) -> Result:
         image, job, whole = normalised(scan.data[0]), self._job, boxes.whole(scan.data.shape)
-        view, capillaries = segmentation.segment_enface(image, self._settings.vessels, self._segment, True)
+        kind, everywhere = Kind.EN_FACE, np.ones(image.shape, bool)
+        if self._facts.slab == "choriocapillaris":
+            kind, capillaries = Kind.CHORIOCAPILLARIS, None
+            view = EnFace(image, find_flow(image, everywhere, self._stated[1:]))
+        else:
+            view, capillaries = segmentation.segment_enface(
+                image, self._settings.vessels, self._segment, True
+            )
         with job.stage("densities"):
-            faz = find_faz(capillaries, np.ones_like(capillaries), self._spacing[1:])
-        eye = Eye(view.mask[None].copy(), {"inner": view}, self._spacing, self._eye, faz)
-        return self._result(Kind.EN_FACE, scan, eye, whole, None, (image * 255).astype(np.uint8)[None])
+            view, faz = self._corrected(scan, view, capillaries, everywhere)
+        eye = Eye(view.mask[None].copy(), {"inner": view}, self._spacing, self._side(scan), faz)
+        return self._result(kind, scan, eye, whole, None, (image * 255).astype(np.uint8)[None])
 
     def of_volume(
         self, scan: Volume, structure: Volume | None, layers: Layers, labels: Array | None
@@ -76,9 +93,10 @@ class RetinaRun:
             scan.data, reflectance, layers, self._stated, self._settings, self._segment
         )
         with job.stage("densities"):
-            faz = find_faz(found.capillaries, layers.found, spacing[1:])
+            inner, faz = self._corrected(scan, found.enface["inner"], found.capillaries, layers.found)
             preview = make_preview(scan.data, "log", job)
-        eye = Eye(found.mask, found.enface, spacing, self._eye, faz, layers)
+        eye = Eye(found.mask, found.enface | {"inner": inner}, spacing, self._side(scan), faz, layers)
+        eye = replace(eye, has_capillaries=self._settings.vessels == "all")
         if reflectance is not None:
             eye = replace(eye, oct_b_scans={y: reflectance[:, y].copy() for y in eye.shown_b_scans})
         # The inner retina takes up only a part of the scan's depths.
@@ -98,17 +116,55 @@ class RetinaRun:
         result = self._result(Kind.RETINA, scan, eye, part, slab, preview, **facts, **found.facts)
         return replace(result, enhanced=found.flow)
 
+    def _side(self, scan: Volume) -> str | None:
+        return self._facts.side(scan.record.get("laterality"), scan.name)
+
+    def _corrected(
+        self, scan: Volume, view: EnFace, capillaries: Array | None, analysed: Array
+    ) -> tuple[EnFace, Faz | None]:
+        """The en-face vessels and the FAZ among the `capillaries`, unless the user has drawn either."""
+        drawn = {}
+        for name, source in self._corrections.items():
+            option = f"--{name.replace('_', '-')}"
+            picture = load_drawing(
+                source, scan, option, self._job, upright=result_folder_of(source) is not None
+            )
+            if len(picture.data) > 1 or not (picture.data[0] & analysed).any():
+                raise InputError(
+                    f"{option} takes one picture from above, which is 0 except in what it marks."
+                )
+            drawn[name] = picture.data[0] & analysed
+        if "enface_mask" in drawn:
+            view = replace(view, mask=drawn["enface_mask"])
+            capillaries = (
+                view.mask if capillaries is not None and self._settings.vessels == "all" else capillaries
+            )
+        if "faz" in drawn:
+            return view, Faz.of(drawn["faz"], self._spacing[1:])
+        return view, None if capillaries is None else find_faz(capillaries, analysed, self._spacing[1:])
+
     def _result(
         self, kind: Kind, scan: Volume, eye: Eye, part: Box, slab: Array | None, preview: Array, **facts: Any
     ) -> Result:
         """The graph is traced in the `part` of the scan that holds the inner retina's `slab`."""
         whole, settings, job = boxes.whole(eye.mask.shape), self._settings, self._job
         tissue = Tissue.of(part, self._spacing, slab)
-        skeleton, vessels = build_graph(eye.mask[part], tissue, None, settings, job)
-        caveats = [*eye_caveats(eye), *scan_caveats(scan, whole, preview, eye.mask)]
+        # The choriocapillaris is a sheet with holes, which has no graph.
+        traced = np.zeros_like(eye.mask) if kind is Kind.CHORIOCAPILLARIS else eye.mask[part]
+        skeleton, vessels = build_graph(traced, tissue, None, settings, job)
+        caveats = [*eye_caveats(kind, eye), *scan_caveats(scan, whole, preview, eye.mask)]
+        files = {
+            name: each for name, each in self._corrections.items() if isinstance(each, str | os.PathLike)
+        }
         facts |= {
-            "eye": self._eye,
-            "lateral_scale": {"axial_length_mm": self._axial_length_mm, "factor": self._scale},
+            "eye": eye.side,
+            "slab": self._facts.slab,
+            "corrections": {
+                name: Path(files[name]).name if name in files else "an array" for name in self._corrections
+            }
+            or None,
+            "inputs": [Path(each).absolute() for each in files.values()],
+            "lateral_scale": {"axial_length_mm": self._facts.axial_length_mm, "factor": self._scale},
         }
         scan = replace(scan, spacing_um=self._spacing)
         return Result(

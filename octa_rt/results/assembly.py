@@ -15,6 +15,7 @@ from octa_rt.core.settings import Settings
 from octa_rt.io.volume import Volume
 from octa_rt.measure.catalogue import measure_all
 from octa_rt.measure.checks import Caveat, graph_caveats
+from octa_rt.measure.definition import GRAPHS
 from octa_rt.measure.vasculature import Vasculature
 from octa_rt.results.provenance import Provenance, versions
 from octa_rt.results.summary import plain
@@ -24,7 +25,7 @@ def measured_fields(kind: Kind, vessels: Vasculature, of_scan: Iterable[Caveat] 
     """The fields of a `Result` that follow from its vessels. What a caveat withholds is emptied."""
     with vessels.job.stage("measuring"):
         measures = plain(measure_all(kind, vessels))
-        caveats = [*of_scan, *graph_caveats(kind, vessels, measures)]
+        caveats = [*of_scan, *(graph_caveats(kind, vessels, measures) if kind in GRAPHS else ())]
     caveats = [replace(each, withholds=tuple(n for n in each.withholds if n in measures)) for each in caveats]
     for name in {name for caveat in caveats for name in caveat.withholds}:
         measures[name] = None

@@ -141,10 +141,19 @@ def _read_eye(folder: Path, result: Result) -> Eye:
     if (depths := result.layers) is not None and made.layers:
         layers = Layers(depths, depths[2] > depths[0], made.layers["source"])
         enface |= {plexus: view(plexus) for plexus in PLEXUSES}
-    if measures["faz_area_mm2"] is not None:
+    if measures.get("faz_area_mm2") is not None:
         sizes = measures["faz_area_mm2"], measures["faz_perimeter_mm"]
         faz = Faz(picture("faz_mask") > 0, measures["fovea"]["centre_um"], *sizes)
     if listed := measures.get("crossings"):
         labels = np.stack([picture("artery_vein_corrected", channel) > 0 for channel in (0, 2)])
         crossings = from_picture([Crossing(**each) for each in listed["list"]], labels, listed["labels"])
-    return Eye(result.mask, enface, made.spacing_um, made.eye or None, faz, layers, crossings)
+    return Eye(
+        result.mask,
+        enface,
+        made.spacing_um,
+        made.eye or None,
+        faz,
+        layers,
+        crossings,
+        has_capillaries=made.settings["vessels"] == "all",
+    )

@@ -41,6 +41,10 @@ class Provenance(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     preprocessing: Facts | None = None
 
     eye: str | UnsetType | None = UNSET
+    slab: str | None = None
+    corrections: Facts | None = None
+    """The names of the files that replaced the en-face mask or the FAZ."""
+
     lateral_scale: Facts | None = None
     layers: Facts | None = None
     projection_removal: Facts | None = None

@@ -15,6 +15,7 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
+from octa_rt.measure.definition import GRAPHS
 from octa_rt.output.exports import EXPORTS, write_exports
 from octa_rt.output.report.page import write_report
 from octa_rt.results import folder as folders
@@ -53,6 +54,10 @@ class Review:
             self.folder = self.folder.parent
         self.automatic = load_result(self.folder)
         self.volumes = Volumes(self.automatic, Job(threads))
+        if self.automatic.kind not in GRAPHS:
+            raise InputError(
+                f"{self.folder} has no graph to review. Correct its mask with `octa-rt retina --enface-mask`."
+            )
         if self.automatic.kind.is_eye and self.automatic.eye is None:
             raise InputError(
                 f"Some of the eye's pictures in {self.folder} are missing or changed. Analyse it again."

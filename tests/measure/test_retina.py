@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from octa_rt import InputError
-from octa_rt.core.job import Job
 from octa_rt.measure.retina.crossings import UNTOLD, find_crossings
 from octa_rt.measure.retina.eye import Eye
 from octa_rt.measure.retina.faz import find_faz
@@ -59,8 +58,8 @@ def test_the_nose_changes_sides_with_the_eye_and_needs_one():
 def test_length_density_of_rings():
     radii = np.arange(10, 100, 10)
     mask = (np.abs(np.hypot(Y, X)[..., None] - radii) < 1.5).any(2)
-    found = Eye(mask[None], {"inner": EnFace(mask, mask)}, SPACING, None, None).length_density_2d(
-        "inner", Job(1)
+    found = Eye(mask[None], {"inner": EnFace(mask, mask)}, SPACING, None, None).per_pixel(
+        "length_density_2d_per_mm"
     )
     assert found == pytest.approx(2 * math.pi * radii.sum() / 100 / 2.01**2, rel=0.03)
 

@@ -69,7 +69,18 @@ def open_dicom(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
         steps_um=[to_um(step_mm, "mm") for step_mm in (step, *in_plane, None)],
         channel_axis=3,
         shading=shading,
+        facts=laterality(header),
     )
+
+
+def laterality(header: Any) -> dict[str, str]:
+    """Which eye it is, as a fact for the summary, if the header says."""
+    sides = (
+        header.get("ImageLaterality"),
+        _value(header, 0, "FrameAnatomySequence", "FrameLaterality"),
+        header.get("Laterality"),
+    )
+    return next(({"laterality": "od" if side == "R" else "os"} for side in sides if side in ("R", "L")), {})
 
 
 def position(header: Any, frame: int = 0) -> Any:

@@ -9,17 +9,13 @@ from typing import Any
 import numpy as np
 
 from octa_rt.core.arrays import Array, Spacing
-from octa_rt.core.job import Job
-from octa_rt.graph.tracing import link_voxels
 from octa_rt.graph.vessel_graph import VesselGraph, positions
 from octa_rt.measure.retina.crossings import KINDS, UNTOLD, Crossings
-from octa_rt.measure.retina.faz import Faz
+from octa_rt.measure.retina.faz import Faz, find_faz
 from octa_rt.measure.retina.sectors import sectors
+from octa_rt.measure.retina.slab import PER_PIXEL, Slab
 from octa_rt.segment.retina.layers import PLEXUSES, EnFace, Layers
-from octa_rt.skeleton.thinning import thin
 
-_STAIRCASE = 0.948
-"""A line's length over that of its chain of pixels, averaged over all directions (Kulpa 1977)."""
 _SHOWN_B_SCANS = 5
 
 
@@ -38,6 +34,9 @@ class Eye:
     crossings: Crossings | None = None
     oct_b_scans: Mapping[int, Array] = field(default_factory=dict)
     """The structural scan's `shown_b_scans`, which outlive its volume."""
+
+    has_capillaries: bool = True
+    """False if the masks hold the large vessels only."""
 
     @property
     def analysed(self) -> Array:
@@ -83,16 +82,21 @@ class Eye:
 
     def density(self, name: str, sector: str | None = None) -> float:
         """One of `counts`, in a sector or in the whole field. NaN where too little of it was analysed."""
-        (vessel, tissue), where = self.counts[name], self.sectors[sector] if sector else self.analysed
-        return math.nan if where is None else _share(vessel[where].sum(), tissue[where].sum())
+        return self._ratio(*self.counts[name], sector)
 
-    def length_density_2d(self, slab: str, job: Job) -> float:
-        """The mm of centreline in a mm² of an en-face mask."""
-        mask = self.enface[slab].mask[None]
-        pixels = thin(mask, self.spacing_um, job)
-        steps = np.diff(pixels[link_voxels(pixels, mask.shape)], axis=1) * self.spacing_um
-        length_um = _STAIRCASE * np.linalg.norm(steps, axis=2).sum()
-        return 1000 * _share(length_um, self.analysed.sum() * math.prod(self.spacing_um[1:]))
+    @cached_property
+    def slabs(self) -> dict[str, Slab]:
+        """Each en-face mask with its own FAZ."""
+        return {
+            name: Slab(
+                view.mask, self.analysed, self.spacing_um, self.faz if name == "inner" else self._faz_in(view)
+            )
+            for name, view in self.enface.items()
+        }
+
+    def per_pixel(self, measure: str, slab: str = "inner", sector: str | None = None) -> float:
+        """One of `PER_PIXEL` in a slab, within a sector or the whole field."""
+        return self._ratio(*PER_PIXEL[measure](self.slabs[slab]), sector)
 
     def length_density_3d(self, plexus: str, graph: VesselGraph) -> float:
         """The mm of the graph in a mm³ of a plexus."""
@@ -118,6 +122,13 @@ class Eye:
                 "list": self.crossings.found,
             }
         return entries
+
+    def _ratio(self, part: Array, whole: Array, sector: str | None) -> float:
+        where = self.sectors[sector] if sector else self.analysed
+        return math.nan if where is None else _share(part[where].sum(), whole[where].sum())
+
+    def _faz_in(self, view: EnFace) -> Faz | None:
+        return find_faz(view.mask, self.analysed, self.spacing_um[1:]) if self.has_capillaries else None
 
     @property
     def _depths(self) -> Array:

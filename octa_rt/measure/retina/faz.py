@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -24,6 +25,19 @@ class Faz:
     area_mm2: float
     perimeter_mm: float
 
+    @classmethod
+    def of(cls, zone: Array, pixel_um: Sequence[float]) -> Self:
+        """Measure a (y, x) bool zone."""
+        from scipy import ndimage
+        from skimage.measure import find_contours
+
+        # Smoothed by a pixel, so that the staircase does not lengthen the outline.
+        outline = max(find_contours(ndimage.gaussian_filter(np.pad(zone, 4).astype(float), 1), 0.5), key=len)
+        perimeter_um = np.linalg.norm(np.diff(outline * pixel_um, axis=0), axis=1).sum()
+        centre_y, centre_x = (np.argwhere(zone).mean(0) * pixel_um).tolist()
+        area_mm2 = float(zone.sum() * math.prod(pixel_um) / 1e6)
+        return cls(zone, (centre_y, centre_x), area_mm2, float(perimeter_um / 1000))
+
     @property
     def acircularity(self) -> float:
         """The perimeter over that of a circle of the same area."""
@@ -33,7 +47,6 @@ class Faz:
 def find_faz(vessels: Array, analysed: Array, pixel_um: Sequence[float]) -> Faz | None:
     """The FAZ in a (y, x) mask with capillaries. None if there is none, or if it reaches out of `analysed`."""
     from scipy import ndimage
-    from skimage.measure import find_contours
 
     # A dim capillary is a row of dots, and counts. A speck on its own does not.
     pieces, _ = ndimage.label(ndimage.binary_dilation(vessels, np.ones((3, 3))))
@@ -53,13 +66,7 @@ def find_faz(vessels: Array, analysed: Array, pixel_um: Sequence[float]) -> Faz 
         return None
     rounded = (reach <= _GAP_UM + min(pixel_um) / 2) & ~walls
     zone = ndimage.binary_fill_holes(_with_corners(rounded, clearance) & (reach <= 2 * _GAP_UM))
-    # Smoothed by a pixel, so that the staircase does not lengthen the outline.
-    outline = max(find_contours(ndimage.gaussian_filter(np.pad(zone, 4).astype(float), 1), 0.5), key=len)
-    perimeter_um = np.linalg.norm(np.diff(outline * pixel_um, axis=0), axis=1).sum()
-    centre_y, centre_x = (np.argwhere(zone).mean(0) * pixel_um).tolist()
-    return Faz(
-        zone, (centre_y, centre_x), float(zone.sum() * math.prod(pixel_um) / 1e6), float(perimeter_um / 1000)
-    )
+    return Faz.of(zone, pixel_um)
 
 
 def _with_corners(rounded: Array, clearance: Array) -> Array:

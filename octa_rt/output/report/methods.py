@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from octa_rt.core.kind import Kind
 from octa_rt.core.words import counted, listed, times, voxel_size
+from octa_rt.measure.catalogue import MEASURES
+from octa_rt.measure.definition import GRAPHS
 from octa_rt.results.provenance import Provenance
 
 # Each is listed if the paragraph cites it.
@@ -29,13 +31,16 @@ _REGIONS = {
         "Vessels were measured in the region of the analysis that made the mask, to which all densities refer."
     ],
 }
+_CORRECTED = {"enface_mask": "the en-face mask", "faz": "the foveal avascular zone"}
 _EDITS = {"delete": "deletion", "join": "join", "draw": "drawn vessel", "penetrating": "marking"}
 
 
 def methods(kind: Kind, made: Provenance) -> tuple[str, list[str]]:
     """The paragraph and its references."""
     mask = _of_eye if kind.is_eye else _of_cortex if kind is Kind.CORTEX else _of_given_mask
-    text = " ".join((*_input(kind, made), *mask(made), *_graph(made), *_corrections(made)))
+    text = " ".join(
+        (*_input(kind, made), *mask(made), *(_graph(made) if kind in GRAPHS else ()), *_corrections(made))
+    )
     return text, [entry for key, entry in _REFERENCES.items() if key in text]
 
 
@@ -61,6 +66,17 @@ def _of_given_mask(made: Provenance) -> Iterator[str]:
 
 
 def _of_eye(made: Provenance) -> Iterator[str]:
+    if made.slab == "choriocapillaris":
+        yield f"Flow deficits were defined as follows. {MEASURES['flow_deficit_fraction'].definition}"
+    else:
+        yield from _of_retinal_vessels(made)
+    if (scale := made.lateral_scale) and (length := scale["axial_length_mm"]):
+        yield f"The lateral scale was multiplied by {scale['factor']:.3f} for an axial length of {length:g} mm."
+    if made.corrections:
+        yield f"The user corrected {listed(_CORRECTED[name] for name in made.corrections)}."
+
+
+def _of_retinal_vessels(made: Provenance) -> Iterator[str]:
     vessels = {"all": "All vessels", "large": "The large vessels"}[made.settings["vessels"]]
     in_slices = ""
     if made.layers and made.projection_removal:
@@ -70,8 +86,6 @@ def _of_eye(made: Provenance) -> Iterator[str]:
         yield f"Projection artefacts were removed by keeping the {kept} (after Zhang et al., 2016)."
         in_slices = ", and in each depth slice after correcting its brightness (Opt Express 32:471)"
     yield f"{vessels} were segmented with a 2D U-Net in the en-face image{in_slices}."
-    if (scale := made.lateral_scale) and (length := scale["axial_length_mm"]):
-        yield f"The lateral scale was multiplied by {scale['factor']:.3f} for an axial length of {length:g} mm."
     yield "The foveal avascular zone is the widest empty area near the centre of the mask of all vessels."
 
 

@@ -23,6 +23,12 @@ _EYE_HEADLINES = (
     "length_density_2d_per_mm",
     "faz_area_mm2",
     "faz_acircularity",
+    "vessel_calibre_um",
+    "nonperfused_fraction",
+    "fd_300",
+    "flow_deficit_fraction",
+    "n_flow_deficits",
+    "mean_flow_deficit_um2",
 )
 _PROFILES = ("vessel_volume_fraction", "length_density_mm_per_mm3", "junction_density_per_mm3")
 _SOURCES = {"user": "given by the user", "file": "read from the file"}
@@ -30,7 +36,7 @@ _SOURCES = {"user": "given by the user", "file": "read from the file"}
 
 def headlines(result: Result) -> dict[str, str]:
     def text(value: float | None, name: str, unit: str) -> str:
-        if value is not None and not unit and ("fraction" in name or "density" in name):
+        if value is not None and not unit and ("fraction" in name or "density" in name or name == "fd_300"):
             return f"{value:.1%}"
         if value is not None and name == "total_length_um":
             value, unit = value / 1000, "mm"
@@ -118,6 +124,9 @@ def _histogram(column: str, values: Array) -> Chart:
 
 def _input_rows(made: Provenance) -> Iterator[tuple[str, object]]:
     yield "File", made.input.get("name") or "an array"
+    for title, value in (("Eye", made.eye), ("Slab", made.slab)):
+        if value:
+            yield title, {"od": "right (OD)", "os": "left (OS)"}.get(value, value)
     yield "Voxels (z, y, x)", times(made.input["shape"])
     yield (
         "Order of the file's axes",
