@@ -11,7 +11,7 @@ import sys
 import time
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from octa_rt.cli import options
 from octa_rt.cli.read_options import add_read_options, read_keywords
@@ -19,6 +19,7 @@ from octa_rt.core.errors import InputError
 
 if TYPE_CHECKING:
     from octa_rt.cli.benchmark.record import Record
+_SIMULATED_UM = {"cortex": (1.5, 1.5, 1.5), "mask": (1.5, 1.5, 1.5), "retina": (3.125, 12.0, 12.0)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--chart", type=Path, metavar="FILE", help="PNG, SVG or PDF; default: beside the JSON"
     )
+    options.add_pipeline_choice(parser)
     add_read_options(parser)
     options.add_scan_options(parser)
     options.add_pipeline_options(parser)
@@ -54,6 +56,10 @@ def run(args: argparse.Namespace) -> int:
     from octa_rt.cli.benchmark import show
     from octa_rt.cli.benchmark.record import read_records
 
+    if args.after_numbers:
+        if args.scan or args.compare or len(args.after_numbers) > 1:
+            raise InputError("Name one scan to time, or the files to compare.")
+        (args.scan,) = args.after_numbers
     record_path = args.json or Path(time.strftime("bench-%Y%m%d-%H%M%S.json"))
     chart = args.chart or record_path.parent / f"{record_path.stem}.png"
     if chart.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -88,7 +94,7 @@ def _measure(args: argparse.Namespace, folder: Path) -> "Record":
     from octa_rt.core.memory import spare_bytes
     from octa_rt.inference.cuda import choose_device
     from octa_rt.io.spacing import checked_spacing
-    from octa_rt.simulate import simulate_scan
+    from octa_rt.study.batch.recipe import Recipe
 
     z, y, x = args.shape
     if args.repeats < 1 or min(z, y, x) < 8:
@@ -99,8 +105,11 @@ def _measure(args: argparse.Namespace, folder: Path) -> "Record":
     pairs = dict.fromkeys(
         [("cpu", "exact"), *((device, precision) for device in devices for precision in precisions)]
     )
+    if args.pipeline == "mask":  # It runs no network.
+        pairs = {("cpu", "exact"): None}
     configurations = [options.pipeline_keywords(args) | {"device": d, "precision": p} for d, p in pairs]
     keywords = read_keywords(args) | options.settings_keywords(args)
+    Recipe(run=keywords, name=args.pipeline)  # Refuses the options of another pipeline.
 
     def announce(what: str) -> None:
         print(f"Timing {what}, {1 + args.repeats} runs", file=sys.stderr, flush=True)
@@ -112,12 +121,21 @@ def _measure(args: argparse.Namespace, folder: Path) -> "Record":
         scan = args.scan or scratch / "simulated.tif"
         if not args.scan:
             spare_bytes(13 * z * y * x, None, f"A scan of {z}×{y}×{x} voxels")
-            keywords = {"spacing_um": (1.5, 1.5, 1.5), "axes": "zyx"} | keywords
-            tifffile.imwrite(
-                scan, simulate_scan((z, y, x), checked_spacing(keywords["spacing_um"], "The spacing"), 0).scan
-            )
-        record = measure(scan, scratch, configurations, keywords, args.repeats, announce)
+            keywords = {"spacing_um": _SIMULATED_UM[args.pipeline], "axes": "zyx"} | keywords
+            spacing = checked_spacing(keywords["spacing_um"], "The spacing")
+            tifffile.imwrite(scan, _simulated(args.pipeline, (z, y, x), spacing))
+        record = measure(args.pipeline, scan, scratch, configurations, keywords, args.repeats, announce)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     record.scan.name = args.scan.name if args.scan else "simulated scan"
     return record
+
+
+def _simulated(pipeline: str, shape: tuple[int, int, int], spacing_um: tuple[float, float, float]) -> Any:
+    from octa_rt.simulate import simulate_scan
+    from octa_rt.simulate.retina import simulate_eye
+
+    if pipeline == "retina":
+        return simulate_eye(shape, spacing_um).octa
+    truth = simulate_scan(shape, spacing_um, 0)
+    return truth.mask.astype("uint8") if pipeline == "mask" else truth.scan

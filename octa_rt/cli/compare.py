@@ -19,16 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--measures", nargs="+", metavar="KEY", help="keys of summary.json; default: all measures"
     )
     parser.add_argument("--paired", action="store_true", help="each subject was scanned in every group")
-    parser.add_argument(
-        "--allow-mixed",
-        action="store_true",
-        help="accept results made with different models, precision or settings",
-    )
+    options.add_allow_mixed_option(parser)
     parser.add_argument("--automatic", action="store_true", help="ignore the corrections made in reviews")
 
 
 def run(args: argparse.Namespace) -> int:
     from octa_rt.core.words import counted
+    from octa_rt.results.contents import kept_notice
     from octa_rt.study.compare.output import group_sizes
     from octa_rt.study.compare.study import compare_groups
 
@@ -36,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     comparison = compare_groups(args.folders, args.groups, **keywords)
     comparison.save(args.output, args.overwrite)
     significant = sum(row["p_corrected"] < 0.05 for row in comparison.statistics)
-    print(*comparison.notes, sep="\n", end="\n" * bool(comparison.notes))
+    print(*filter(None, (*comparison.notes, kept_notice(args.output))), sep="\n")
     print(
         f"{group_sizes(comparison)}: {counted(significant, 'difference')} with a corrected p below 0.05 in "
         f"{counted(len(comparison.measures), 'measure')}: {args.output / 'report.html'}"

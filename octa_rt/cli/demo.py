@@ -5,7 +5,7 @@ import itertools
 from pathlib import Path
 
 from octa_rt.cli import options
-from octa_rt.cli.progress import progress_bars, with_review_notice
+from octa_rt.cli.progress import print_notices, progress_bars
 
 _SHAPE, _SPACING_UM = (176, 192, 192), (1.5, 1.5, 1.5)
 
@@ -20,11 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import numpy as np
 
-    from octa_rt.cli.analyze import open_pipeline
+    from octa_rt.cli.batch import open_pipeline
     from octa_rt.results.folder import check_target
     from octa_rt.simulate import simulate_scan
     from octa_rt.simulate.network import graph_measures
-    from octa_rt.study.batch.task import Recipe
+    from octa_rt.study.batch.recipe import Recipe
 
     numbered = (Path(f"octa_rt_demo_{n}" if n > 1 else "octa_rt_demo") for n in itertools.count(1))
     output = args.output or next(path for path in numbered if not path.exists())
@@ -50,5 +50,6 @@ def run(args: argparse.Namespace) -> int:
         print(f"{label:24}{found[key]:>10{style}}{true[key]:>10{style}}{found[key] / true[key] - 1:>+9.1%}")
     overlap = 2 * np.sum(result.mask & truth.mask) / (result.mask.sum() + truth.mask.sum())
     print(f"Dice against the true mask: {overlap:.2f}")
-    print(with_review_notice(f"Report: {output / 'report.html'}", output))
+    print(f"Report: {output / 'report.html'}")
+    print_notices(result.summary, output)
     return 0

@@ -13,6 +13,23 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result there")
 
 
+def add_allow_mixed_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-mixed",
+        action="store_true",
+        help="accept results of different versions, models, precision, settings or voxel sizes side by side",
+    )
+
+
+def add_pipeline_choice(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--pipeline",
+        choices=("cortex", "retina", "mask"),
+        default="cortex",
+        help="what the inputs are, as for analyze (default), retina and graph",
+    )
+
+
 def add_threads_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="default: all cores")
 
@@ -39,6 +56,7 @@ def pipeline_keywords(args: argparse.Namespace) -> dict[str, Any]:
     return {
         name: getattr(args, name)
         for name in ("models", "device", "precision", "threads", "memory_gib", "tile")
+        if name in args
     }
 
 

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,17 +34,49 @@ def progress_bars() -> Iterator[Progress]:
         yield show
 
 
-def describe(summary: Mapping[str, Any], folder: Path) -> str:
-    """A line on a finished result."""
-    line = (
-        f"{summary['n_segments']:,} segments, {summary['total_length_um'] / 1000:,.2f} mm of vessel, "
-        f"{summary['vessel_volume_fraction']:.1%} of the volume, "
-        f"in {sum(summary['timings_s'].values()):.1f} s on {summary['device']}: {folder}"
-    )
-    return with_review_notice(line, folder)
+def print_result(summary: Mapping[str, Any], folder: Path, prefix: str = "") -> None:
+    """A line on a result that has just been saved, and what else the user should know of it."""
+    if "vessel_density_2d" in summary:
+        parts = [_figure("vessel density {:.1%} in 2D", summary["vessel_density_2d"])]
+        if layers := summary.get("layers"):
+            parts += [_figure("{:.1%} in 3D", summary["vessel_density_3d"])]
+            parts += [f"{layers['a_lines_left_out']:,} A-lines left out"]
+        parts += [_figure("FAZ {:.3f} mm²", summary["faz_area_mm2"]) or "no FAZ found"]
+    else:
+        length_um = summary["total_length_um"]
+        parts = [
+            _figure("{:,} segments", summary["n_segments"]),
+            _figure("{:,.2f} mm of vessel", length_um and length_um / 1000),
+            _figure("{:.1%} of the volume", summary.get("vessel_volume_fraction")),
+        ]
+    parts += [f"in {sum(summary['timings_s'].values()):.1f} s on {summary['device']}: {folder}"]
+    print(prefix + ", ".join(filter(None, parts)), flush=True)
+    print_notices(summary, folder, prefix)
 
 
-def with_review_notice(text: str, folder: Path) -> str:
-    """`text`, and a line if saving in `folder` has set a review aside."""
-    notice = any(folder.glob("reviewed*")) and import_module("octa_rt.results.journal").notice(folder)
-    return f"{text}\n{notice}" if notice else text
+def _figure(style: str, value: float | None) -> str:
+    """Empty for a value that was withheld."""
+    return "" if value is None else style.format(value)
+
+
+def print_notices(summary: Mapping[str, Any], folder: Path, prefix: str = "") -> None:
+    """What the save did with the user's changes and reviews, and the result's warnings."""
+    from octa_rt.results.journal import notice
+
+    if text := notice(folder):
+        print(text, flush=True)
+    for warning in summary["warnings"]:
+        print(
+            f"octa-rt: warning: {prefix}{warning['message']} ({warning['code']})", file=sys.stderr, flush=True
+        )
+
+
+def print_stand_in(table: Path | None) -> None:
+    """`table` is where the cohort's table has been written."""
+    if table and table.name != "cohort.csv":
+        print(
+            f"octa-rt: cohort.csv cannot be replaced, as happens while it is open in Excel. The new table is kept "
+            f"beside it as {table}. Close cohort.csv, and the next run brings it up to date.",
+            file=sys.stderr,
+            flush=True,
+        )

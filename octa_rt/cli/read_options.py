@@ -1,52 +1,62 @@
 """The options that say how to read an input file."""
 
 import argparse
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from octa_rt.core.errors import InputError
 from octa_rt.io.options import ReadOptions
 
 
 class _Numbers(argparse.Action):
-    """Since their count is open, argparse also hands over an input that follows them, which goes to `const`."""
+    """Since their count is open, argparse also hands over the inputs that follow them, which `inputs_of` collects."""
 
     def __call__(
         self, parser: argparse.ArgumentParser, args: argparse.Namespace, words: Any, option: str | None = None
     ) -> None:
-        is_spacing = self.dest == "spacing_um"
-        is_input = (is_spacing and len(words) == 4) or not words[-1].lstrip("-").replace(".", "").isdecimal()
-        if is_input and len(words) > 1 and self.const not in args:
-            *words, name = words
-            setattr(args, self.const, name)
-        try:
-            setattr(args, self.dest, [(float if is_spacing else int)(word) for word in words])
-        except ValueError:
+        is_spacing, numbers = self.dest == "spacing_um", []
+        with suppress(ValueError):
+            for word in words[: 3 if is_spacing else None]:
+                numbers.append(float(word) if is_spacing else int(word))
+        if len(numbers) < 1 + is_spacing:
             takes = "Z Y X, or Y X for a single image" if is_spacing else "whole numbers"
             parser.error(f"{option} takes {takes}, not {' '.join(words)}")
+        setattr(args, self.dest, numbers)
+        args.after_numbers = [*args.after_numbers, *map(Path, words[len(numbers) :])]
 
 
-def add_read_options(parser: argparse.ArgumentParser, may_be_2d: str | None = None) -> None:
-    """`may_be_2d` names the command's input, if that may be a single image. It must be optional to argparse."""
+def inputs_of(args: argparse.Namespace) -> list[Path]:
+    """The positional `inputs`, wherever they stand."""
+    for word in args.after_numbers:
+        if not word.exists() and word.name.replace(".", "").replace(",", "").isdecimal():
+            raise InputError(f"{word} is neither a file nor a number that the option before it takes.")
+    if inputs := [*args.inputs, *args.after_numbers]:
+        return inputs
+    raise InputError(f"Name what to read: octa-rt {args.command} INPUT -o DIR")
+
+
+def add_read_options(parser: argparse.ArgumentParser, masks: bool = False) -> None:
+    """`masks` adds those for a command whose input may be a mask."""
     group = parser.add_argument_group("reading")
-    text = "the voxel size in µm, always in the order Z Y X{}; default: what the file says"
-    spacing: dict[str, Any] = {"type": float, "nargs": 3, "metavar": ("Z", "Y", "X"), "help": text.format("")}
-    if may_be_2d:
-        text = text.format(", or Y X for a single image")
-        spacing = {"action": _Numbers, "const": may_be_2d, "nargs": "+", "metavar": "UM", "help": text}
-    group.add_argument("--spacing", dest="spacing_um", **spacing)
+    parser.set_defaults(after_numbers=[])
+    group.add_argument(
+        "--spacing",
+        dest="spacing_um",
+        action=_Numbers,
+        nargs="+",
+        metavar="UM",
+        help="the voxel size in µm, always in the order Z Y X, or Y X for a single image; default: what the file says",
+    )
     group.add_argument(
         "--axes",
         metavar="ORDER",
         help="the order of the file's axes, z being depth: zyx for depth slices, yzx for B-scans",
     )
     group.add_argument("--flip", metavar="AXES", help="the axes that are stored reversed, such as z or yx")
-    if may_be_2d == "mask":
+    if masks:
         group.add_argument(
-            "--label",
-            action=_Numbers,
-            const="mask",
-            nargs="+",
-            metavar="N",
-            help="the values that are vessel",
+            "--label", action=_Numbers, nargs="+", metavar="N", help="the values that are vessel"
         )
         group.add_argument(
             "--invert", action="store_const", const=True, help="the vessels are the mask's zeros"

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from octa_rt.cli import options
+from octa_rt.cli.progress import print_stand_in
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +24,7 @@ def run(args: argparse.Namespace) -> int:
     import webbrowser
 
     from octa_rt.core.words import counted
+    from octa_rt.results.contents import kept_notice
     from octa_rt.results.journal import REVIEWED, earlier_notice
     from octa_rt.review.editor import Review
     from octa_rt.review.server import ReviewServer
@@ -38,4 +40,7 @@ def run(args: argparse.Namespace) -> int:
             server.serve_forever()
     if review.journal.entries:
         print(f"The result with {counted(review.n_edits, 'edit')} is in {review.folder / REVIEWED}")
+    if notice := kept_notice(review.folder / REVIEWED):
+        print(notice)
+    print_stand_in(review.cohort)
     return 0

@@ -4,39 +4,49 @@ import json
 import queue
 import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Annotated, Any
+
+import msgspec
 
 from octa_rt.core.errors import Cancelled, InputError
-from octa_rt.core.settings import Settings
 from octa_rt.io.mapped import map_array
-from octa_rt.io.options import ReadOptions
 from octa_rt.output.exports import EXPORTS
-from octa_rt.pipelines.cortex import Pipeline
+from octa_rt.pipelines.base import BasePipeline, pipeline_class
+from octa_rt.results.cohort import renew_cohort_of
 from octa_rt.results.folder import check_target
+from octa_rt.results.journal import notice
 from octa_rt.version import __version__
 
 PROTOCOL = 1
 
-_JOB_FIELDS: dict[str, type | tuple[type, ...]] = {
-    "type": str,
-    "id": (str, int),
-    "input": str,
-    "array": dict,
-    "output": str,
-    "overwrite": bool,
-    "exports": list,
-}
-_KEYWORDS = {"spacing_um", "axes", *ReadOptions.__annotations__, *(field.name for field in fields(Settings))}
-
 Message = Mapping[str, Any]
+
+_Path = Annotated[str, msgspec.Meta(min_length=1)]
+_FILE_KEYWORDS = ("oct", "layers", "arteries", "veins", "image", "region", "exclude")
+
+
+class _Job(msgspec.Struct):
+    """A job's own fields. Its others are keywords of the pipeline's `run`."""
+
+    type: str
+    id: str | int
+    pipeline: str | None = None
+    input: _Path | None = None
+    array: dict[str, Any] | None = None
+    output: _Path | None = None
+    overwrite: bool = False
+    exports: list[str] = []
 
 
 class Worker:
-    """Runs jobs one at a time, in order. Each ends in exactly one `result` or `error`."""
+    """Runs jobs one at a time, in order. Each ends in exactly one `result` or `error`.
 
-    def __init__(self, pipeline: Pipeline, replies: IO[bytes]) -> None:
+    `pipeline` serves the jobs that name none. Another is opened with `keywords` when a job first asks for it.
+    """
+
+    def __init__(self, pipeline: BasePipeline, keywords: Mapping[str, Any], replies: IO[bytes]) -> None:
+        self._pipelines, self._keywords = {pipeline.name: pipeline}, keywords
         self._pipeline, self._replies = pipeline, replies
         self._jobs: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._cancels: dict[str | int, threading.Event] = {}
@@ -87,34 +97,38 @@ class Worker:
 
     def _reply_to(self, job: Message) -> Message:
         try:
-            return {"type": "result", "id": job["id"], "output": job.get("output"), "summary": self._run(job)}
+            return {"type": "result", "id": job["id"], **self._run(job)}
         except Exception as error:
             return error_message(job["id"], error)
 
-    def _run(self, job: Message) -> Message:
-        cancel = self._cancels[job["id"]]
+    def _run(self, message: Message) -> Message:
+        cancel = self._cancels[message["id"]]
         if cancel.is_set():
             raise Cancelled("The job was cancelled.")
-        job = {key: value for key, value in job.items() if value is not None}
-        _check_fields(job)
-        path = Path(job["input"] if "input" in job else str(job["array"].get("path")))
-        output, overwrite = job.get("output"), job.get("overwrite", False)
-        if output is not None:
-            check_target(output, overwrite, [path])
+        job, name, keywords = _checked(message, self._pipeline.name)
+        path = Path(job.input or str((job.array or {}).get("path")))
+        if job.output:
+            files = [
+                each for key, each in keywords.items() if key in _FILE_KEYWORDS and isinstance(each, str)
+            ]
+            check_target(job.output, job.overwrite, [path, *files])
         last = ("", -1)
 
         def progress(stage: str, fraction: float) -> None:
             nonlocal last
             if last != (last := (stage, int(100 * fraction))):
-                self._send({"type": "progress", "id": job["id"], "stage": stage, "fraction": fraction})
+                self._send({"type": "progress", "id": job.id, "stage": stage, "fraction": fraction})
 
-        keywords = {key: _frozen(value) for key, value in job.items() if key in _KEYWORDS}
-        source = path if "input" in job else map_array(job["array"])
-        result = self._pipeline.run(source, progress=progress, cancel=cancel, **keywords)
-        if output is not None:
+        if name not in self._pipelines:
+            self._pipelines[name] = pipeline_class(name)(**self._keywords)
+        source = path if job.array is None else map_array(job.array)
+        result = self._pipelines[name].run(source, progress=progress, cancel=cancel, **keywords)
+        if job.output:
             progress("write", 0.0)
-            result.save(output, overwrite, exports=job.get("exports", ()), cancel=cancel)
-        return result.summary
+            result.save(job.output, job.overwrite, exports=job.exports, cancel=cancel)
+            renew_cohort_of(Path(job.output), path if job.input else None)
+        said = notice(Path(job.output)) if job.output else ""
+        return {"output": job.output, "notice": said or None, "summary": result.summary}
 
     def _send(self, message: Message) -> None:
         """If the host has gone, the jobs that it left still run and save their results."""
@@ -139,17 +153,23 @@ def error_message(name: str | int | None, error: Exception) -> Message:
     return {"type": "error", "id": name, "kind": kind, "message": text}
 
 
-def _check_fields(job: Message) -> None:
-    if unknown := job.keys() - _JOB_FIELDS.keys() - _KEYWORDS:
-        known = ", ".join([*_JOB_FIELDS, *sorted(_KEYWORDS)])
-        raise InputError(f"A job has no field {', '.join(sorted(unknown))}. Its fields are {known}.")
-    for key, kind in _JOB_FIELDS.items():
-        if key in job and (not isinstance(job[key], kind) or (key, job[key]) == ("output", "")):
-            raise InputError(f'The job\'s "{key}" cannot be {json.dumps(job[key])}.')
-    if unknown_exports := [kind for kind in job.get("exports", ()) if kind not in list(EXPORTS)]:
+def _checked(message: Message, usual_pipeline: str) -> tuple[_Job, str, dict[str, Any]]:
+    """The job, its pipeline's name, and the keywords of its `run`. A null is the same as no field."""
+    given = {key: value for key, value in message.items() if value is not None}
+    try:
+        job = msgspec.convert(given, _Job)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The job is not valid: {error}.") from None
+    name = usual_pipeline if job.pipeline is None else job.pipeline
+    keywords = {key: _frozen(value) for key, value in given.items() if key not in _Job.__struct_fields__}
+    if unknown := keywords.keys() - (known := pipeline_class(name).keywords()):
+        fields = ", ".join([*_Job.__struct_fields__, *sorted(known)])
+        raise InputError(f"A {name} job has no field {', '.join(sorted(unknown))}. Its fields are {fields}.")
+    if unknown_exports := [kind for kind in job.exports if kind not in EXPORTS]:
         raise InputError(f'"exports" takes {", ".join(EXPORTS)}, not {unknown_exports[0]!r}.')
-    if ("input" in job) == ("array" in job):
+    if (job.input is None) == (job.array is None):
         raise InputError('A job needs either "input", the path of a scan, or "array".')
+    return job, name, keywords
 
 
 def _frozen(value: Any) -> Any:

@@ -4,10 +4,11 @@ import argparse
 import os
 import sys
 
-from octa_rt.cli.options import add_pipeline_options, pipeline_keywords
+from octa_rt.cli.options import add_pipeline_choice, add_pipeline_options, pipeline_keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_pipeline_choice(parser)
     add_pipeline_options(parser)
 
 
@@ -20,13 +21,14 @@ def run(args: argparse.Namespace) -> int:
         os.dup2(2 if sys.stderr else nothing.fileno(), 1)  # A host with no console may pass no stderr.
 
     from octa_rt.cli.serving import Worker, error_message, send
-    from octa_rt.pipelines.cortex import Pipeline
+    from octa_rt.pipelines.base import pipeline_class
 
     try:
-        pipeline = Pipeline(**pipeline_keywords(args))
+        pipeline = pipeline_class(args.pipeline)(**pipeline_keywords(args))
     except Exception as error:
         send(error_message(None, error), replies)
         raise
     with pipeline:
-        Worker(pipeline, replies).serve(requests)
+        # A model set suits one pipeline, so the others take their bundled ones.
+        Worker(pipeline, pipeline_keywords(args) | {"models": None}, replies).serve(requests)
     return 0

@@ -21,10 +21,15 @@ from octa_rt.results.summary import write_summary
 
 
 def save_result(
-    result: Result, target: Path, overwrite: bool, exports: Sequence[str], cancel: Event | None
+    result: Result,
+    target: Path,
+    overwrite: bool,
+    exports: Sequence[str],
+    cancel: Event | None,
+    only_missing: bool = False,
 ) -> None:
     job = Job(result.provenance.threads, cancel=cancel)
-    with folders.writing(target, overwrite, result.inputs) as folder:
+    with folders.writing(target, overwrite, result.inputs, only_missing) as folder:
         files = _files(result, job)
         for name in files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -34,7 +39,7 @@ def save_result(
         write_exports(result, exports, folder)
         job.check()
     if (target / REVIEWED).exists():
-        set_aside_if_stale(target, result.graph)
+        set_aside_if_stale(target)
 
 
 def _files(result: Result, job: Job) -> dict[str, Writer]:

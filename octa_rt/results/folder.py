@@ -1,31 +1,30 @@
-"""Writing a result folder whole or not at all, without touching files that are not ours.
+"""Writing and reading a result folder whole or not at all, without losing a file that the user changed or added.
 
-The files are written in a hidden work folder beside the target. A new folder then appears in one rename.
-A folder that exists stays where it is, with the user's own files, and ours are exchanged by renames:
-the summary leaves first and arrives last. An exchange that was interrupted is undone, at once or, after
-a kill, by the next save or load.
+The files are written in a hidden work folder, under a lock. For a new folder that lies beside it, and the folder
+appears in one rename. A folder that exists stays where it is and holds the work folder itself, so that the two are
+moved, copied and deleted together. Our files in it are exchanged by renames: the summary leaves first and arrives
+last. An exchange that was interrupted is undone, at once or, after a kill, by the next save or load.
 """
 
 import hashlib
+import itertools
 import json
 import os
-import platform
 import shutil
 import sys
-import threading
 import time
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-
-import psutil
+from typing import TypeVar
 
 from octa_rt.core.errors import InputError
+from octa_rt.results.contents import CONTENTS, Contents, is_inside, read_contents, signature
+from octa_rt.results.lock import locked
 
 SUMMARY = "summary.json"
-CONTENTS = "contents.json"
-"""Lists the files that we wrote. Nothing else is ever replaced or removed."""
 
 ALWAYS_WRITTEN = (
     SUMMARY,
@@ -39,31 +38,69 @@ ALWAYS_WRITTEN = (
     "report.html",
 )
 
-_WORK_ENDING = ".partial"
-_ABANDONED_AFTER_S = 24 * 3600
+_WORK = ".octa_rt.partial"
+_NEW, _OLD, _PLAN = (f"{_WORK}/{name}" for name in ("new", "old", "plan.json"))
+_SET_ASIDE = "earlier-files-"
 _PAUSES_S = (0.05, 0.2, 0.5, 1, 2, 4) if sys.platform == "win32" else ()
-_exchanging = threading.RLock()
+
+T = TypeVar("T")
 
 
 def our_files(folder: Path) -> list[str]:
     """The files of the result in `folder`, as relative paths with forward slashes. Empty if there is none."""
-    try:
-        names = json.loads((folder / CONTENTS).read_bytes())["octa_rt_files"]
-        root = folder.resolve()
-        return [
-            name
-            for name in names
-            if (root / name).parent.resolve().is_relative_to(root) and Path(name).name != ".."
-        ]
-    except (OSError, ValueError, KeyError, TypeError):
-        return []
+    return read_whole(folder, lambda: read_contents(folder).octa_rt_files)
 
 
 def is_whole(folder: Path) -> bool:
     """Whether `folder` holds a result with all its files."""
-    recover(folder)
-    names = our_files(folder)
-    return bool(names) and all((folder / name).is_file() for name in names)
+
+    def has_all() -> bool:
+        names = read_contents(folder).octa_rt_files
+        return bool(names) and all((folder / name).is_file() for name in names)
+
+    return read_whole(folder, has_all)
+
+
+def read_whole(folder: Path, read: Callable[[], T]) -> T:
+    """What `read` makes of one result's files. It is called again if a save exchanged them meanwhile.
+
+    This takes no lock and writes nothing, except to clear up after a killed save where it can.
+    """
+
+    def was_exchanged() -> bool:
+        if before is None and (folder / _PLAN).exists():
+            with suppress(OSError), writer_of(folder):  # Waits for the writer, or clears up after it.
+                return True
+        return summary_stamp(folder) != before
+
+    if (folder / _WORK).exists():
+        with suppress(OSError), writer_of(folder, wait=False):
+            pass
+    while True:
+        before = summary_stamp(folder)
+        try:
+            found = read()
+            if not was_exchanged():
+                return found
+        except Exception:
+            if not was_exchanged():
+                raise
+
+
+def summary_stamp(folder: Path) -> tuple[int, ...] | None:
+    """Changes whenever the result does. None if there is no summary."""
+    with suppress(OSError):
+        stat = (folder / SUMMARY).stat()
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    return None
+
+
+@contextmanager
+def writer_of(folder: Path, wait: bool = True) -> Iterator[None]:
+    """Be the only one to write in `folder`, which exists. Whatever a killed writer left there is cleared first."""
+    with locked((folder / _WORK).with_suffix(".lock"), wait):
+        _undo(folder)
+        yield
 
 
 def check_target(
@@ -73,26 +110,24 @@ def check_target(
     names: Iterable[str] = ALWAYS_WRITTEN,
 ) -> None:
     """Refuse a folder that files with these `names` cannot be saved in. Worth calling before a long job."""
-    folder = Path(folder)
-    nearest = next(filter(os.path.lexists, (folder.absolute(), *folder.absolute().parents)), None)
+    target = Path(folder)
+    nearest = next(filter(os.path.lexists, (target.absolute(), *target.absolute().parents)), None)
     if nearest is None:
         raise InputError(
-            f"The drive or share of {folder} is not there. Connect it, or save the result elsewhere."
+            f"The drive or share of {target} is not there. Connect it, or save the result elsewhere."
         )
     if not nearest.is_dir():
-        raise InputError(f"The result cannot be saved in {folder}, since {nearest} is a file. Name a folder.")
+        raise InputError(f"The result cannot be saved in {target}, since {nearest} is a file. Name a folder.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"The folder {nearest} is not writable. Save the result elsewhere.")
-    with _exchanging:
-        _check_contents(folder, overwrite, inputs, names)
+    sources, names = [Path(path).resolve() for path in inputs], list(names)
+    read_whole(target, lambda: _check_contents(target, overwrite, sources, names))
 
 
-def _check_contents(
-    folder: Path, overwrite: bool, inputs: Iterable[str | os.PathLike[str]], names: Iterable[str]
-) -> None:
-    recover(folder)
-    ours = our_files(folder)
-    for path in (Path(path).resolve() for path in inputs):
+def _check_contents(folder: Path, overwrite: bool, inputs: list[Path], names: list[str]) -> None:
+    contents = read_contents(folder)
+    ours = [*contents.octa_rt_files, *contents.left]
+    for path in inputs:
         if folder.resolve() == path or any(_same_file(path, folder / name) for name in ours):
             raise InputError(f"Saving in {folder} would change the input {path.name}. Name another folder.")
     if ours and not overwrite:
@@ -114,113 +149,149 @@ def _same_file(a: Path, b: Path) -> bool:
 
 
 @contextmanager
-def writing(folder: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> Iterator[Path]:
-    """An empty folder to write in. Its files, a summary among them, go to `folder` if the block succeeds."""
-    inputs = list(inputs)
+def writing(
+    folder: Path, overwrite: bool, inputs: Iterable[Path] = (), only_missing: bool = False
+) -> Iterator[Path]:
+    """An empty folder to write in. Its files, a summary among them, go to `folder` if the block succeeds.
+
+    With `only_missing`, a result that is there keeps all its files, and gets back those that it has lost.
+    """
+    inputs, overwrite = list(inputs), overwrite or only_missing
     check_target(folder, overwrite, inputs)
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    name = f"{_prefix(folder)}{_host()}-{os.getpid()}-{uuid.uuid4().hex[:6]}{_WORK_ENDING}"
-    work = folder.parent / name
-    # A rename cannot cross into another file system.
-    if folder.exists() and (os.path.ismount(folder) or not _make(work)):
-        work = folder / name
-    new = work / "new"
     try:
-        new.mkdir(parents=True)
-        yield new
-        names = sorted(
-            {CONTENTS, *(path.relative_to(new).as_posix() for path in new.rglob("*") if path.is_file())}
-        )
-        (new / CONTENTS).write_text(json.dumps({"octa_rt_files": names}, indent=2) + "\n", encoding="utf-8")
-        for name in names:
-            with (new / name).open("r+b") as file:
-                os.fsync(file.fileno())
-        with _exchanging:
-            check_target(folder, overwrite, inputs, names)
-            if folder.exists():
-                _exchange(folder, work, names)
-            else:
+        with _work_folder(folder) as new:
+            yield new
+            contents = _seal(new)
+            if not folder.exists():
                 move(new, folder)
+                return
+            with ExitStack() as stack:
+                if new != folder / _NEW:  # Somebody has made the folder meanwhile.
+                    stack.enter_context(writer_of(folder))
+                    stack.callback(_undo, folder)
+                    move(new, folder / _NEW)
+                check_target(folder, overwrite, inputs, contents.octa_rt_files)
+                (_fill_in if only_missing and our_files(folder) else _exchange)(folder, contents)
     except OSError as error:
         # NumPy reports a full disk as no more than a short write.
-        free = f"{shutil.disk_usage(work.parent).free / 2**20:,.0f} MiB of disk space was left"
+        free = f"{shutil.disk_usage(folder.parent).free / 2**20:,.0f} MiB of disk space was left"
         message = f"The result could not be saved in {folder}: {error.strerror or error} ({free})."
         raise (OSError(error.errno, message) if error.errno else OSError(message)) from error
-    finally:
-        _clear(folder, work)
 
 
-def _make(folder: Path) -> bool:
-    """Whether it could be made. On Windows, `os.access` calls every folder writable."""
-    with suppress(OSError):
-        folder.mkdir()
-    return folder.is_dir()
+@contextmanager
+def _work_folder(folder: Path) -> Iterator[Path]:
+    # A digest, so that long names stay within the limits on paths.
+    digest = hashlib.sha256(os.fsencode(folder.name.casefold())).hexdigest()[:10]
+    beside = folder.parent / f".octa_rt-{digest}.partial"
+    with ExitStack() as stack:
+        if not folder.exists() or beside.exists():
+            stack.enter_context(locked(beside.with_suffix(".lock")))
+            shutil.rmtree(beside, ignore_errors=True)
+            stack.callback(shutil.rmtree, beside, ignore_errors=True)
+        if exists := folder.exists():
+            stack.enter_context(writer_of(folder))
+            stack.callback(_undo, folder)
+        (new := folder / _NEW if exists else beside).mkdir(parents=True)
+        yield new
 
 
-def _exchange(folder: Path, work: Path, names: list[str]) -> None:
-    old = sorted(our_files(folder), key=lambda name: name != SUMMARY)
-    (work / "plan").write_text(json.dumps(names), encoding="utf-8")
-    move(work / "plan", work / "plan.json")
-    for name in old:
-        if (folder / name).is_file():
-            move(folder / name, work / "old" / name)
-    for name in sorted(names, key=lambda name: name == SUMMARY):
-        move(work / "new" / name, folder / name)
+def _seal(new: Path) -> Contents:
+    """Flush the files to the disk, and list them. The checksums are taken while the disk is busy."""
+    names = {path.relative_to(new).as_posix() for path in new.rglob("*") if path.is_file()} - {CONTENTS}
+    with ThreadPoolExecutor(1, "octa_rt-flush") as flusher:
+        flushed = flusher.map(flush, [new / name for name in names])
+        contents = Contents(
+            sorted({CONTENTS, *names}), {name: signature(new / name) for name in sorted(names)}
+        )
+        list(flushed)
+    contents.write(new)
+    flush(new / CONTENTS)
+    return contents
 
 
-def _clear(folder: Path, work: Path) -> None:
+def _fill_in(folder: Path, new: Contents) -> None:
+    old = read_contents(folder)
+    lost = [name for name in old.octa_rt_files if not os.path.lexists(folder / name)]
+    found = {name: new.written[name] for name in lost if name in new.written}
+    names = [name for name in old.octa_rt_files if name in found or name not in lost]
+    replace(old, octa_rt_files=names, written=old.written | found, set_aside=[]).write(folder / _NEW)
+    for name in (CONTENTS, *found):
+        move(folder / _NEW / name, folder / name)
+
+
+def _exchange(folder: Path, new: Contents) -> None:
+    old = read_contents(folder)
+    aside = first_free(folder, _SET_ASIDE).name
+    leaving, left = {}, []
+    for name in sorted({*old.octa_rt_files, *old.left}, key=lambda name: (name != SUMMARY, name)):
+        path, replaced = folder / name, name in new.octa_rt_files
+        if not path.is_file():
+            continue
+        # Of a file by release 0.2.0 we know only that it is no loss if the new one is the same.
+        if name == CONTENTS or (old if name in old.written else new).is_intact(folder, name):
+            leaving[name] = f"{_OLD}/{name}"
+        elif replaced or (name not in old.written and name not in old.left and not _is_newer(path, folder)):
+            leaving[name] = f"{aside}/{name}"
+        else:
+            left.append(name)
+    written = {name: old.written[name] for name in left if name in old.written} | new.written
+    set_aside = [place for place in leaving.values() if place.startswith(aside)]
+    if left or set_aside:
+        replace(new, written=written, left=left, set_aside=set_aside).write(folder / _NEW)
+    arriving = sorted(new.octa_rt_files, key=lambda name: name == SUMMARY)
+    moves = [*leaving.items(), *((f"{_NEW}/{name}", name) for name in arriving)]
+    draft = (folder / _PLAN).with_suffix("")
+    draft.write_text(json.dumps({"moves": moves, "written": new.written}), encoding="ascii")
+    flush(draft)
+    move(draft, folder / _PLAN)
+    for source, target in moves:
+        move(folder / source, folder / target)
+
+
+def _is_newer(path: Path, folder: Path) -> bool:
+    """Than the list of contents, which is written last."""
+    return path.stat().st_mtime_ns > (folder / CONTENTS).stat().st_mtime_ns
+
+
+def _undo(folder: Path) -> None:
     """Undo an unfinished exchange and remove the work folder. If undoing fails, it stays for another try."""
-    plan, new, old = work / "plan.json", work / "new", work / "old"
-    if plan.exists() and (new / SUMMARY).exists():
-        for name in json.loads(plan.read_bytes()):
-            if not (new / name).exists() and (folder / name).exists():
-                move(folder / name, new / name)
-        for path in sorted(old.rglob("*"), key=lambda path: path.name == SUMMARY):
-            if path.is_file():
-                move(path, folder / path.relative_to(old))
-    plan.unlink(missing_ok=True)
-    shutil.rmtree(work, ignore_errors=True)
+    if (folder / _PLAN).exists() and not (folder / SUMMARY).exists():
+        plan = json.loads((folder / _PLAN).read_bytes())
+        new = Contents(written=plan["written"])
+        for source, target in reversed(plan["moves"]):
+            if not (is_inside(folder, source) and is_inside(folder, target)):
+                continue
+            done = (folder / target).is_file() and not os.path.lexists(folder / source)
+            # A new file may have been changed since the kill, and then it is the user's.
+            if done and (target not in new.written or new.is_intact(folder, target)):
+                move(folder / target, folder / source)
+                for parent in Path(target).parents[:-1]:
+                    with suppress(OSError):
+                        (folder / parent).rmdir()
+    (folder / _PLAN).unlink(missing_ok=True)
+    shutil.rmtree(folder / _WORK, ignore_errors=True)
 
 
-def move(source: Path, target: Path) -> None:
+def first_free(folder: Path, prefix: str, ending: str = "") -> Path:
+    """The first of prefix1, prefix2, ... that `folder` lacks."""
+    paths = (folder / f"{prefix}{number}{ending}" for number in itertools.count(1))
+    return next(path for path in paths if not os.path.lexists(path))
+
+
+def flush(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def move(source: Path, target: Path, tries: int | None = None) -> None:
     """Rename, with patience: Windows refuses while a virus scanner or the indexer looks at a new file."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    for pause_s in _PAUSES_S:
+    for pause_s in _PAUSES_S[:tries]:
         with suppress(PermissionError):
             source.replace(target)
             return
         time.sleep(pause_s)
     source.replace(target)
-
-
-def recover(folder: Path) -> None:
-    """Clear up after saves to `folder` whose process has died."""
-    folder = folder.resolve()
-    pattern = f"{_prefix(folder)}*-*-*{_WORK_ENDING}"
-    for work in (*folder.parent.glob(pattern), *folder.glob(pattern)):
-        with suppress(OSError, ValueError):  # Read-only, or another process is clearing it too.
-            host, pid, _ = work.name.removeprefix(_prefix(folder)).split("-")
-            dead = host == _host() and not _is_running(int(pid))
-            if dead or time.time() - work.stat().st_mtime > _ABANDONED_AFTER_S:
-                _clear(folder, work)
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
-    except psutil.Error as error:
-        return not isinstance(error, psutil.NoSuchProcess)
-
-
-def _prefix(folder: Path) -> str:
-    return f".octa_rt-{_digest(folder.name)}-"
-
-
-def _host() -> str:
-    return _digest(platform.node())
-
-
-def _digest(text: str) -> str:
-    """Short, so that long names stay within the limits on paths."""
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:10]

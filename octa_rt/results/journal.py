@@ -1,16 +1,22 @@
 """The file of edits: JSON lines that are only ever appended, and belong to one graph."""
 
 import hashlib
-import itertools
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 from octa_rt.core.errors import InputError
 from octa_rt.graph.vessel_graph import VesselGraph, positions
+from octa_rt.results import folder as folders
+from octa_rt.results.contents import kept_notice
+from octa_rt.results.graph_files import read_graph
+from octa_rt.results.lock import locked
 from octa_rt.results.summary import read_summary
 
 FORMAT_VERSION = 1
@@ -62,12 +68,17 @@ class Journal:
     def append(self, entry: Entry, graph_sha256: str) -> None:
         """On the disk when this returns. After an error, the journal is as it was."""
         self.check_unchanged()
+        self.path.parent.mkdir(exist_ok=True)
+        with locked(self.path.with_name(".journal.lock")):
+            self._append(entry, graph_sha256)
+
+    def _append(self, entry: Entry, graph_sha256: str) -> None:
+        self.check_unchanged()
         entry = {**entry, "time": datetime.now(UTC).isoformat(timespec="seconds")}
         header = (
             [] if self.graph_sha256 else [{"format_version": FORMAT_VERSION, "graph_sha256": graph_sha256}]
         )
         text = "\n" * self._unended + "".join(json.dumps(line) + "\n" for line in (*header, entry))
-        self.path.parent.mkdir(exist_ok=True)
         with self.path.open("ab", buffering=0) as file:
             self._size, self._torn = file.truncate(self._size - self._torn), 0
             try:
@@ -101,11 +112,59 @@ def digest(entries: list[Entry]) -> str:
     return hashlib.sha256(json.dumps(entries).encode()).hexdigest()
 
 
-def set_aside_if_stale(folder: Path, graph: VesselGraph) -> None:
-    """Rename a review of another graph than `graph`, so that it is neither lost nor taken for this one's."""
-    if _reviewed_graph(folder) not in (None, fingerprint(graph)):
-        names = (folder / f"{_EARLIER}{number}" for number in itertools.count(1))
-        (folder / REVIEWED).rename(next(name for name in names if not name.exists()))
+def stamps(folder: Path) -> tuple[object, ...]:
+    """Change whenever the review of `folder` does."""
+    with suppress(OSError):
+        return (folder / REVIEWED / _NAME).stat().st_size, folders.summary_stamp(folder / REVIEWED)
+    return ()
+
+
+def has_edits(folder: Path) -> bool:
+    """Whether the result in `folder` has a review with entries, which is of its present graph."""
+    journal = Journal(folder)
+    try:
+        return bool(journal.entries) and journal.graph_sha256 == present_graph(folder)
+    except (OSError, ValueError, BadZipFile) as error:
+        raise InputError(f"The result in {folder} is damaged or incomplete: {error}") from error
+
+
+def corrected_summary(folder: Path) -> dict[str, Any] | None:
+    """That of the corrected result, if it was made from the present automatic one and from all of the journal."""
+    with suppress(InputError):
+        automatic, corrected = read_summary(folder), read_summary(folder / REVIEWED)
+        has_all = corrected.get("review", {}).get("journal_sha256") == digest(Journal(folder).entries)
+        if has_all and stems_from(corrected, automatic):
+            return corrected
+    return None
+
+
+def stems_from(summary: Mapping[str, Any], automatic: Mapping[str, Any]) -> bool:
+    """Whether `summary` is that of the analysis `automatic`, or of a correction of it, which inherits these entries.
+
+    The timings are as good as a serial number. The order's settings are left out, since an edit can change them.
+    """
+    entries = ("timings_s", "versions", "models", "input", "spacing_um", "eye")
+    settings = (key for key in automatic.get("settings", ()) if not key.startswith("order_"))
+    return all(summary.get(key) == automatic.get(key) for key in entries) and all(
+        summary["settings"].get(key) == automatic["settings"][key] for key in settings
+    )
+
+
+def set_aside_if_stale(folder: Path) -> None:
+    """Rename a review of another graph than `folder`'s, so that it is neither lost nor taken for this one's."""
+
+    def is_stale() -> bool:
+        return (reviewed := _reviewed_graph(folder)) is not None and reviewed != present_graph(folder)
+
+    if is_stale():
+        with folders.writer_of(folder):
+            if is_stale():
+                folders.move(folder / REVIEWED, folders.first_free(folder, _EARLIER))
+
+
+def present_graph(folder: Path) -> str:
+    """The fingerprint of the graph that is saved in `folder`."""
+    return fingerprint(folders.read_whole(folder, partial(read_graph, folder)))
 
 
 def _reviewed_graph(folder: Path) -> str | None:
@@ -118,10 +177,14 @@ def _reviewed_graph(folder: Path) -> str | None:
 
 
 def notice(folder: Path) -> str:
-    """What somebody who has just replaced the result in `folder` should know of its reviews."""
-    if _reviewed_graph(folder):
-        return f"The corrections in {folder / REVIEWED} still apply, since the graph is the same."
-    return earlier_notice(folder)
+    """What somebody who has just replaced the result in `folder` should know of their changes and reviews."""
+    still = f"The corrections in {folder / REVIEWED} still apply, since the graph is the same."
+    if (folder / REVIEWED).exists() and not corrected_summary(folder):
+        still = (
+            f"The tables in {folder / REVIEWED} are out of date. To remake them, run: octa-rt review {folder}"
+        )
+    of_review = still if _reviewed_graph(folder) else earlier_notice(folder)
+    return "\n".join(filter(None, (kept_notice(folder), of_review, kept_notice(folder / REVIEWED))))
 
 
 def earlier_notice(folder: Path) -> str:

@@ -47,7 +47,10 @@ REPORT = "report.html"
 def load_result(directory: str | os.PathLike[str]) -> Result:
     """Open a saved result. Saving it again carries along the folder's further files, such as exports."""
     folder = Path(directory).absolute()
-    folders.recover(folder)
+    return folders.read_whole(folder, partial(_load, folder))
+
+
+def _load(folder: Path) -> Result:
     summary = read_summary(folder)
     # A copy of a result may lack its list of contents.
     names = folders.our_files(folder) or [name for name in ARRAY_FILES.values() if (folder / name).exists()]

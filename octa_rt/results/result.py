@@ -16,6 +16,7 @@ from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.io.volume import Geometry
 from octa_rt.measure.checks import Caveat
 from octa_rt.measure.retina.eye import Eye
+from octa_rt.results.journal import REVIEWED
 from octa_rt.results.provenance import Provenance
 from octa_rt.results.summary import FORMAT_VERSION, plain
 
@@ -94,12 +95,17 @@ class Result:
     ) -> None:
         """Write the result folder, whole or not at all.
 
-        An earlier result there needs `overwrite`, and stays until the new one is complete. Files that are
-        not ours are left as they are. `exports` names optional formats to add, such as "xlsx".
+        An earlier result there needs `overwrite`, and stays until the new one is complete. Files that you
+        have added or changed are kept, and a review of the same graph is remade.
+        `exports` names optional formats to add, such as "xlsx".
         """
         from octa_rt.output.saving import save_result
 
         save_result(self, Path(directory), overwrite, list(exports), cancel)
+        if Path(directory, REVIEWED).exists():
+            from octa_rt.review.editor import renew_review
+
+            renew_review(Path(directory))
 
     def _repr_html_(self) -> str:
         from octa_rt.output.report.notebook import notebook_html

@@ -12,7 +12,7 @@ import numpy as np
 
 from octa_rt.core.errors import InputError
 from octa_rt.core.kind import Kind
-from octa_rt.results.folder import SUMMARY
+from octa_rt.results.folder import SUMMARY, read_whole
 from octa_rt.version import __version__
 
 FORMAT_VERSION = 1
@@ -40,6 +40,10 @@ def write_summary(summary: Mapping[str, Any], folder: Path) -> None:
 
 def read_summary(folder: Path) -> dict[str, Any]:
     """With the entries that release 0.2 did not write."""
+    return read_whole(folder, lambda: _read_summary(folder))
+
+
+def _read_summary(folder: Path) -> dict[str, Any]:
     path = folder / SUMMARY
     if not path.is_file():
         raise InputError(f"{folder} is not a result folder: it has no {SUMMARY}.")

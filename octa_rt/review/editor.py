@@ -4,6 +4,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from octa_rt.output.exports import EXPORTS, write_exports
 from octa_rt.output.report.page import write_report
 from octa_rt.results import folder as folders
 from octa_rt.results import journal
-from octa_rt.results.graph_files import read_graph
+from octa_rt.results.cohort import renew_cohort_of
 from octa_rt.results.journal import REVIEWED, Entry, Journal
 from octa_rt.results.loading import load_result
 from octa_rt.results.result import Result, Writer
@@ -31,6 +32,7 @@ from octa_rt.review.queue import Doubt, doubts
 from octa_rt.review.remake import remake
 from octa_rt.review.routes import Route, drawn_route, join_route
 from octa_rt.review.volumes import Volumes
+from octa_rt.version import __version__
 
 _LEAST_IN_REGION = 0.8
 """The share of a new centreline that must be measured. The rest allows for one that grazes the region's edge."""
@@ -65,14 +67,17 @@ class Review:
         self.network = edits.open_network(self.volumes)
         self.lock = threading.RLock()
         self.last_change = Change({}, {})
+        self.cohort: Path | None = None
+        """Where the last save renewed the table of the study that the result is part of."""
+
         self._saving = threading.Lock()
         self._done: list[tuple[Entry, Change]] = []
         self._undone: list[tuple[Entry, Change]] = []
         self._fingerprint = journal.fingerprint(self.automatic.graph)
-        journal.set_aside_if_stale(self.folder, self.automatic.graph)
+        journal.set_aside_if_stale(self.folder)
         self.journal = Journal(self.folder)
         self._replay()
-        self._saved = len(self.journal.entries) if is_remade(self.folder, self.journal) else -1
+        self._saved = len(self.journal.entries) if _is_remade(self.folder) else -1
 
     def __enter__(self) -> Self:
         return self
@@ -138,19 +143,29 @@ class Review:
                 "journal_entries": len(self.journal.entries),
                 "journal_sha256": journal.digest(self.journal.entries),
                 "automatic_graph_sha256": self._fingerprint,
+                "version": __version__,
             }
         return remake(self.volumes, segments, deleted, settings, record)
 
     def save(self) -> Result:
-        """Write the corrected result, with its report and the exports that the automatic one has, and return it."""
+        """Write the corrected result, with its report and the exports that the automatic one has, and return it.
+
+        If the result is part of a study, its row in cohort.csv gets the corrected numbers.
+        """
+        result = self._write()
+        self.cohort = renew_cohort_of(self.folder)
+        return result
+
+    def _write(self) -> Result:
         with self._saving:
             result = self.result()
-            with self.lock:
-                self._check_result_unchanged()
-                self.journal.check_unchanged()
             # The grey volumes are large, and the same as one folder up.
             slim = replace(result, enhanced=None, preview=None, more_files=self._writers(result))
-            slim.save(self.folder / REVIEWED, overwrite=True)
+            with folders.writer_of(self.folder):
+                with self.lock:
+                    self._check_result_unchanged()
+                    self.journal.check_unchanged()
+                slim.save(self.folder / REVIEWED, overwrite=True)
             self._saved = result.summary["review"]["journal_entries"]
         return result
 
@@ -270,13 +285,17 @@ class Review:
         return {"report.html": partial(write_report, result), **exports}
 
     def _check_result_unchanged(self) -> None:
-        if journal.fingerprint(read_graph(self.folder)) != self._fingerprint:
+        same_run = journal.stems_from(self.automatic.summary, read_summary(self.folder))
+        if not same_run or journal.present_graph(self.folder) != self._fingerprint:
             raise InputError(f"{self.folder} has been analysed again since this review began. Open it again.")
 
 
-def is_remade(folder: Path, edited: Journal) -> bool:
-    """Whether the corrected result of `folder` is whole, and has all the entries of its journal."""
-    if not folders.is_whole(folder / REVIEWED):
-        return False
-    record = read_summary(folder / REVIEWED).get("review", {})
-    return bool(record.get("journal_sha256") == journal.digest(edited.entries))
+def renew_review(folder: Path) -> None:
+    """Remake the corrected result if it is behind its journal, or was made from an earlier analysis of this graph."""
+    with suppress(InputError):  # It stays marked as out of date, and opening the review says what is wrong.
+        if journal.has_edits(folder) and not journal.corrected_summary(folder):
+            Review(folder)._write()
+
+
+def _is_remade(folder: Path) -> bool:
+    return folders.is_whole(folder / REVIEWED) and journal.corrected_summary(folder) is not None

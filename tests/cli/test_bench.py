@@ -25,6 +25,15 @@ def test_every_stage_and_configuration_is_recorded(record):
     assert {path.name for path in record.parent.iterdir()} == {"a.json", "a.png"}
 
 
+def test_another_pipeline_is_timed_alike(record, tmp_path):
+    path = tmp_path / "mask.json"
+    options = ["--pipeline", "mask", "--shape", "32", "48", "48", "--repeats", "1", "--json", str(path)]
+    assert main(["bench", *options]) == 0
+    (row,) = json.loads(path.read_text())["configurations"]
+    assert "thinning" in row["median_s"] and "enhvess" not in row["median_s"]
+    assert main(["bench", "--compare", str(record), str(path), "--chart", str(tmp_path / "both.png")]) == 2
+
+
 def test_computers_are_compared_on_the_same_job_only(record, tmp_path, capsys):
     other, content = tmp_path / "[lab] $2$.json", json.loads(record.read_text())
     command = ["bench", "--compare", str(record), str(other), "--chart", str(tmp_path / "both.svg")]

@@ -88,14 +88,17 @@ def test_the_worker_outlives_bad_lines_and_bad_jobs(host, scan, tmp_path):
         ([1], None, '"id"'),
         ({"type": "jump", "id": 1}, 1, '"type"'),
         (job(2), 2, '"input"'),
-        (job(3, input=7), 3, '"input" cannot be 7'),
-        (job(3, input=path, output=""), 3, '"output" cannot be ""'),
+        (job(3, input=7), 3, "got `int` - at `$.input`"),
+        (job(3, input=path, output=""), 3, "length >= 1 - at `$.output`"),
         (job(4, input=path, colour="red"), 4, "no field colour"),
         (job(5, input=path + "x"), 5, "does not exist"),
         (job(6, input=path, spacing_um=[1, 2]), 6, "three numbers"),
         (job(7, array={"path": path, "shape": [999] * 3, "dtype": "uint8"}), 7, "997,002,999 bytes"),
         (job(8, array={"path": path, "shape": [2] * 3, "dtype": "object"}), 8, "real numbers"),
         (job(10, input=path, exports=["pdf"]), 10, "xlsx"),
+        (job(11, input=path, pipeline="lung"), 11, "cortex or retina or mask"),
+        (job(12, input=path, eye="od"), 12, "A cortex job has no field eye"),
+        (job(13, input=path, overwrite="yes"), 13, "$.overwrite"),
         (job(9, input=path, output=path), 9, "is a file"),
     ]:
         host.send(message)
@@ -104,6 +107,25 @@ def test_the_worker_outlives_bad_lines_and_bad_jobs(host, scan, tmp_path):
         assert text in reply["message"]
     host.send({"type": "cancel", "id": "unknown"}, b"", job(2, input=path))
     assert host.outcome()["summary"]["n_segments"] > 0
+
+
+def test_a_job_chooses_its_pipeline_and_hears_what_was_kept(host, scan, eye, tmp_path):
+    np.save(tmp_path / "mask.npy", mask := scan > np.percentile(scan, 90))
+    traced = job(1, pipeline="mask", input=str(tmp_path / "mask.npy"), output=str(tmp_path / "out"))
+    host.send(traced)
+    reply = host.outcome()
+    assert (
+        reply["summary"]["total_length_um"]
+        == octa_rt.extract_graph(mask, SPACING_UM).summary["total_length_um"]
+    )
+    assert reply["notice"] is None
+    (tmp_path / "out/nodes.csv").write_text("mine")
+    host.send(traced | {"overwrite": True})
+    assert "nodes.csv" in host.outcome()["notice"]
+    np.save(tmp_path / "eye.npy", eye.octa.max(axis=0))
+    host.send(job(2, pipeline="retina", input=str(tmp_path / "eye.npy"), spacing_um=[12, 12], eye="os"))
+    summary = host.outcome()["summary"]
+    assert (summary["kind"], summary["eye"]) == ("retina_2d", "os")
 
 
 def test_running_and_waiting_jobs_can_be_cancelled(host, scan, tmp_path):

@@ -3,21 +3,24 @@
 import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from octa_rt import InputError
-from octa_rt.results.folder import ALWAYS_WRITTEN, CONTENTS, check_target, is_whole, our_files, writing
+from octa_rt.results.contents import CONTENTS, kept_notice
+from octa_rt.results.folder import ALWAYS_WRITTEN, check_target, is_whole, our_files, read_whole, writing
 
 NAMES = ("summary.json", "mask.tif", "segments.csv")
 
 
-def save(folder, text, overwrite=True, names=NAMES, inputs=()):
-    with writing(folder, overwrite, inputs) as new:
+def save(folder, text, overwrite=True, names=NAMES, inputs=(), only_missing=False):
+    with writing(folder, overwrite, inputs, only_missing) as new:
         for name in names:
             (new / name).parent.mkdir(exist_ok=True)
             (new / name).write_text(text)
@@ -124,8 +127,9 @@ from pathlib import Path
 from octa_rt.results.folder import writing
 
 steps = iter(range(int(sys.argv[2])))
-sys.addaudithook(lambda event, _: event in ("os.rename", "shutil.rmtree") and next(steps, None) is None and os._exit(9))
 with writing(Path(sys.argv[1]), True) as new:
+    events = "os.rename", "shutil.rmtree"
+    sys.addaudithook(lambda event, _: event in events and next(steps, None) is None and os._exit(9))
     for name in {NAMES}:
         (new / name).write_text("new")
 """
@@ -135,7 +139,7 @@ with writing(Path(sys.argv[1]), True) as new:
 def test_a_kill_at_any_step_leaves_one_whole_result(folder, step):
     assert subprocess.run([sys.executable, "-c", KILLED_SAVE, folder, str(step)]).returncode == 9
     if (folder / "summary.json").exists():
-        assert texts(folder) in (OLD, NEW)
+        assert {name: text for name, text in texts(folder).items() if name[0] != "."} in (OLD, NEW)
     assert is_whole(folder)
     assert texts(folder) == (NEW if step == 10 else OLD)
     assert list(folder.parent.iterdir()) == [folder]
@@ -191,3 +195,96 @@ def test_a_drive_that_is_not_there_is_named(monkeypatch):
     monkeypatch.setattr(os.path, "lexists", lambda path: False)
     with pytest.raises(InputError, match="drive or share"):
         check_target("Z:/results", False)
+
+
+def test_changed_files_survive_every_overwrite(folder):
+    for name in ("mask.tif", "figures/depth.png"):
+        stat = (folder / name).stat()
+        (folder / name).write_text("own")  # The same size and time as before.
+        os.utime(folder / name, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    save(folder, "new")
+    assert texts(folder) == NEW | {"earlier-files-1/mask.tif": "own", "figures/depth.png": "own"}
+    assert "earlier-files-1: mask.tif" in kept_notice(folder) and "figures/depth.png" in kept_notice(folder)
+    save(folder, "new")
+    assert texts(folder)["figures/depth.png"] == "own" and "mask.tif" not in kept_notice(folder)
+    save(folder, "new", names=(*NAMES, "figures/depth.png"))
+    assert (texts(folder)["figures/depth.png"], texts(folder)["earlier-files-2/figures/depth.png"]) == (
+        "new",
+        "own",
+    )
+
+
+def test_a_copied_folder_is_not_taken_for_a_changed_one(folder):
+    copy = shutil.copytree(folder, folder.with_name("copy"), copy_function=shutil.copyfile)
+    save(copy, "new")
+    assert texts(copy) == NEW and not kept_notice(copy)
+
+
+def test_lost_files_come_back_beside_the_changed_ones(folder):
+    (folder / "mask.tif").write_text("own")
+    (folder / "segments.csv").unlink()
+    save(folder, "again", names=(*NAMES, "figures/depth.png"), only_missing=True)
+    assert texts(folder) == OLD | {"mask.tif": "own", "segments.csv": "again"}
+    save(folder, "new")
+    assert texts(folder) == NEW | {"earlier-files-1/mask.tif": "own"}
+
+
+def test_a_folder_without_checksums_loses_nothing_that_may_have_been_changed(folder):
+    (folder / CONTENTS).write_text(json.dumps({"octa_rt_files": our_files(folder)}))
+    (folder / "segments.csv").write_text("new")
+    save(folder, "new")
+    kept = ("summary.json", "mask.tif", "figures/depth.png")
+    assert texts(folder) == NEW | {f"earlier-files-1/{name}": "old" for name in kept}
+
+
+def test_a_killed_save_never_replaces_a_result_that_was_put_there_since(folder):
+    assert subprocess.run([sys.executable, "-c", KILLED_SAVE, folder, "4"]).returncode == 9
+    save(folder.with_name("other"), "other")
+    shutil.copytree(folder.with_name("other"), folder, dirs_exist_ok=True)
+    assert is_whole(folder)
+    assert {texts(folder)[name] for name in NAMES} == {"other"}
+
+
+def test_a_folder_that_cannot_be_locked_is_read_and_left_as_it_is(folder, monkeypatch):
+    assert subprocess.run([sys.executable, "-c", KILLED_SAVE, folder, "1"]).returncode == 9
+    before = texts(folder)
+
+    def read_only(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr("filelock.FileLock", read_only)
+    assert is_whole(folder) and texts(folder) == before
+
+
+def test_a_share_without_locks_takes_results(tmp_path, monkeypatch):
+    def unsupported(*_, **__):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("filelock.FileLock", unsupported)
+    for text in ("old", "new"):
+        save(tmp_path / "out", text)
+    assert texts(tmp_path) == {f"out/{name}": "new" for name in NAMES}
+
+
+WRITER = f"""
+import sys
+from pathlib import Path
+from octa_rt.results.folder import writing
+
+for turn in range(40):
+    with writing(Path(sys.argv[1]), True) as new:
+        for name in {NAMES}:
+            (new / name).write_text(sys.argv[2] + str(turn))
+"""
+
+
+def test_writers_in_several_processes_and_a_reader_see_no_mix(tmp_path):
+    save(folder := tmp_path / "out", "first")
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER, folder, name]) for name in "abc"]
+    seen = set()
+    while any(writer.poll() is None for writer in writers):
+        seen.add(read_whole(folder, lambda: tuple((folder / name).read_text() for name in NAMES)))
+        time.sleep(0.001)
+    assert [writer.wait() for writer in writers] == [0, 0, 0]
+    assert len(seen) > 3 and all(len(set(each)) == 1 for each in seen)
+    assert set(texts(tmp_path)) == {f"out/{name}" for name in NAMES}

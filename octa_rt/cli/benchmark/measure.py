@@ -1,4 +1,4 @@
-"""Time the cortex job from file to result folder, on each device and precision."""
+"""Time a pipeline's job from file to result folder, on each device and precision."""
 
 import multiprocessing
 import platform
@@ -20,7 +20,7 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.job import thread_count
 from octa_rt.core.memory import GIB
 from octa_rt.inference import cuda
-from octa_rt.pipelines.cortex import Pipeline
+from octa_rt.pipelines.base import pipeline_class
 
 
 def describe_computer() -> Computer:
@@ -37,6 +37,7 @@ def describe_computer() -> Computer:
 
 
 def measure(
+    name: str,
     scan: Path,
     scratch: Path,
     configurations: Sequence[Mapping[str, Any]],
@@ -44,7 +45,7 @@ def measure(
     repeats: int,
     announce: Callable[[str], object],
 ) -> Record:
-    """Run `scan` with each of `configurations`, the arguments of a `Pipeline`. The first gives the true mask.
+    """Run `scan` with each of `configurations`, the arguments of the pipeline `name`. The first gives the true mask.
 
     Each runs in a new process, so that its first run and its peak of memory owe nothing to the one before.
     """
@@ -52,21 +53,31 @@ def measure(
     for configuration in configurations:
         announce(f"{configuration['device']} {configuration['precision']}")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            row, summary, mask = pool.submit(_time, scan, scratch, configuration, keywords, repeats).result()
+            row, summary, mask = pool.submit(
+                _time, name, scan, scratch, configuration, keywords, repeats
+            ).result()
         masks.append(mask)
         both, first, own = (int(np.bitwise_count(bits).sum()) for bits in (mask & masks[0], masks[0], mask))
         rows.append(Timing(**row, dice_with_exact=2 * both / (first + own) if first + own else 1.0))
-    described = Scan(summary["shape"], summary["spacing_um"], summary["vessel_volume_fraction"], scan.name)
-    return Record(1, describe_computer(), summary["versions"], described, summary["models"]["name"], rows)
+    described = Scan(
+        summary["shape"], summary["spacing_um"], summary.get("vessel_volume_fraction"), scan.name
+    )
+    models = summary.get("models", {}).get("name", "no")
+    return Record(1, describe_computer(), summary["versions"], described, models, rows, name)
 
 
 def _time(
-    scan: Path, scratch: Path, configuration: Mapping[str, Any], keywords: Mapping[str, Any], repeats: int
+    name: str,
+    scan: Path,
+    scratch: Path,
+    configuration: Mapping[str, Any],
+    keywords: Mapping[str, Any],
+    repeats: int,
 ) -> tuple[dict[str, Any], Mapping[str, Any], Array]:
     runs = []
     with _peaks(configuration["device"] == "cuda") as peaks:
         start = time.perf_counter()
-        pipeline = Pipeline(**configuration)
+        pipeline = pipeline_class(name)(**configuration)
         load_s = time.perf_counter() - start
         for _ in range(1 + repeats):
             start = time.perf_counter()
@@ -81,8 +92,8 @@ def _time(
     warm = {stage: [run[stage] for run in runs[1:]] for stage in runs[0]}
     total = statistics.median(warm["total"])
     row = {
-        **{key: summary[key] for key in ("device", "precision", "threads")},
-        "model_files": summary["models"]["files"],
+        **{key: summary.get(key, configuration[key]) for key in ("device", "precision", "threads")},
+        "model_files": summary.get("models", {}).get("files", {}),
         "load_s": load_s,
         "repeats": repeats,
         "first_run_s": runs[0],

@@ -57,6 +57,7 @@ class Record(Struct):
     scan: Scan
     models: str
     configurations: Annotated[list[Timing], Meta(min_length=1)]
+    pipeline: str = "cortex"
 
     @property
     def job(self) -> str:

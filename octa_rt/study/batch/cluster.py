@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from octa_rt.core.errors import InputError
-from octa_rt.study.batch.task import Outcome, Recipe, Task, analyse, attempt, failure
-
-if TYPE_CHECKING:
-    from octa_rt.pipelines.cortex import Pipeline
+from octa_rt.pipelines.base import BasePipeline, pipeline_class
+from octa_rt.study.batch.recipe import Recipe
+from octa_rt.study.batch.task import Outcome, Task, analyse, attempt, failure
 
 _loading = threading.Lock()
 
@@ -28,7 +27,8 @@ def run_on_cluster(
     keywords = {**recipe.pipeline, "threads": recipe.pipeline.get("threads") or 1}
     if keywords.get("models") and Path(keywords["models"]).is_dir():
         keywords["models"] = str(Path(keywords["models"]).absolute())
-    recipe = replace(recipe, pipeline=keywords)
+    run = {key: each.absolute() if isinstance(each, Path) else each for key, each in recipe.run.items()}
+    recipe = replace(recipe, pipeline=keywords, run=run)
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -48,15 +48,13 @@ def run_on_cluster(
 def _run(task: Task, recipe: Recipe) -> Outcome:
     def work() -> None:
         with _loading:
-            pipeline = _pipeline(**recipe.pipeline)
+            pipeline = _pipeline(recipe.name, **recipe.pipeline)
         analyse(pipeline, task, recipe)
 
     return attempt(task, recipe, work)
 
 
 @lru_cache(maxsize=1)
-def _pipeline(**keywords: Any) -> "Pipeline":
+def _pipeline(name: str, **keywords: Any) -> BasePipeline:
     """A worker loads the networks once."""
-    from octa_rt.pipelines.cortex import Pipeline
-
-    return Pipeline(**keywords)
+    return pipeline_class(name)(**keywords)

@@ -4,30 +4,24 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from msgspec import structs
+
 from octa_rt.core.arrays import Spacing
 from octa_rt.core.errors import InputError
-from octa_rt.core.job import Job, Progress, thread_count
+from octa_rt.core.job import Job, Progress
 from octa_rt.core.memory import available_bytes
 from octa_rt.core.settings import Settings
 from octa_rt.io.options import split_keywords
 from octa_rt.io.scan import load_scan
 from octa_rt.io.volume import Volume
-from octa_rt.pipelines.cortex import Pipeline
-from octa_rt.study.batch.task import (
-    Outcome,
-    Recipe,
-    Task,
-    analyse,
-    attempt,
-    failure,
-    is_finished,
-    save,
-    stamp,
-)
+from octa_rt.pipelines.base import BasePipeline
+from octa_rt.study.batch.recipe import Recipe
+from octa_rt.study.batch.source import stamp
+from octa_rt.study.batch.task import Outcome, Task, analyse, attempt, failure, is_finished, save
 
 # A scan is read ahead only where memory is plentiful, so that overlapping never causes a refusal.
 _ROOMY_BYTES_PER_VOXEL = 40
@@ -41,7 +35,7 @@ class _Loaded:
 
 
 def run_locally(
-    pipeline: Pipeline,
+    pipeline: BasePipeline,
     tasks: Sequence[Task],
     recipe: Recipe,
     report: Callable[[Outcome], object],
@@ -51,9 +45,8 @@ def run_locally(
     _, settings = split_keywords(recipe.run)
     settings = {key: value for key, value in settings.items() if key not in ("spacing_um", "axes")}
     reading = {key: value for key, value in recipe.run.items() if key not in settings}
-    may_overlap = (
-        recipe.pipeline.get("memory_gib") is None and thread_count(recipe.pipeline.get("threads")) > 1
-    )
+    # The other pipelines read in their own ways: an image or a volume, and with companions.
+    may_overlap = pipeline.name == "cortex" and pipeline.memory_gib is None and pipeline.threads > 1
     stop = threading.Event()
 
     def read_ahead(task: Task) -> _Loaded | None:
@@ -79,7 +72,8 @@ def run_locally(
         except Exception as error:
             outcome = failure(task, error)
             return lambda: outcome
-        result.provenance.timings_s["read"] = loaded.seconds
+        timings = {**result.provenance.timings_s, "read": loaded.seconds}
+        result = replace(result, provenance=structs.replace(result.provenance, timings_s=timings))
         return partial(attempt, task, recipe, partial(save, result, task, recipe, loaded.stamp))
 
     # Leaving the block waits for the writer, so Ctrl-C loses no result that has been computed.

@@ -5,7 +5,6 @@ state, so a restart carries on where the last run stopped.
 """
 
 import ctypes
-import itertools
 import math
 import sys
 import time
@@ -21,13 +20,17 @@ from natsort import natsorted
 from octa_rt.core.errors import InputError
 from octa_rt.io.files import files_of
 from octa_rt.io.formats.opening import is_hidden, is_slice, known_ending
-from octa_rt.pipelines.cortex import Pipeline
+from octa_rt.measure.checks import Caveat
+from octa_rt.pipelines.base import BasePipeline
 from octa_rt.results import folder as folders
 from octa_rt.study.batch import task as tasks
-from octa_rt.study.batch.task import Outcome, Recipe, Task
-
-SUPERSEDED = "superseded"
-"""Where a result goes when the instrument has written another scan under the same name."""
+from octa_rt.study.batch.naming import SUPERSEDED, plan
+from octa_rt.study.batch.recipe import Recipe
+from octa_rt.study.batch.resuming import resumed
+from octa_rt.study.batch.shapes import Shape, Shapes
+from octa_rt.study.batch.source import is_result_of, recorded_source, stamp
+from octa_rt.study.batch.task import Outcome, Task
+from octa_rt.version import __version__
 
 _LONGEST_PAUSE_S = 3600.0
 
@@ -35,57 +38,99 @@ _LONGEST_PAUSE_S = 3600.0
 @dataclass
 class _Seen:
     stamp: list[int]
+    since: float
+
     due: float
     """When to try it, if it does not change before."""
 
     pause_s: float = 30.0
-    error: str = ""
+    message: str = ""
 
 
 class Watcher:
+    """A scan is read once it has not changed for `settle_s`, or for `patience_s` if it is smaller than it should be."""
+
     def __init__(
-        self, pipeline: Pipeline, folder: Path, output: Path, recipe: Recipe, settle_s: float
+        self,
+        pipeline: BasePipeline,
+        folder: Path,
+        output: Path,
+        recipe: Recipe,
+        settle_s: float,
+        patience_s: float = 600.0,
+        expected_shape: Shape | None = None,
     ) -> None:
-        self._pipeline, self._recipe, self._settle_s = pipeline, recipe, settle_s
+        self._pipeline, self._recipe, self._settle_s, self._patience_s = (
+            pipeline,
+            recipe,
+            settle_s,
+            patience_s,
+        )
         self._folder, self._output = folder.resolve(), output.resolve()
+        self._recipe = resumed(recipe, self._output, plan(self._scans(), self._output), more_to_come=True)
+        self._shapes = Shapes(self._output, recipe, expected_shape)
         self._seen: dict[Path, _Seen] = {}
         self.unsettled = 0
         """How many scans the last look found still being written."""
 
-    def run(self, report: Callable[[Outcome], object], once: bool = False) -> None:
+    def run(
+        self, report: Callable[[Outcome], object], idle: Callable[[], object], once: bool = False
+    ) -> None:
         """Watch for ever or, with `once`, until the scans that are there have been dealt with."""
         while True:
             start = time.process_time()
             outcomes = 0
-            for outcome in self.look():
+            for outcome in self.look(once):
                 report(outcome)
                 outcomes += 1
             if once and not self.unsettled:
                 return
+            idle()
             # A folder of many thousand slices is looked at less often.
             time.sleep(0.5 if outcomes else min(0.5 + 20 * (time.process_time() - start), 10))
 
-    def look(self) -> Iterator[Outcome]:
+    def look(self, once: bool = False) -> Iterator[Outcome]:
         """Analyse each scan that has not changed for a while and that no program is writing."""
         self.unsettled = 0
-        for path in self._scans():
-            if not (stamp := tasks.stamp(path)):
-                continue
-            seen, now = self._seen.get(path), time.monotonic()
-            if seen is None or seen.stamp != stamp:
-                seen = self._seen[path] = _Seen(stamp, now + self._settle_s)
-            if seen.due > now + self._settle_s:
-                continue
-            if seen.due > now or _is_being_written(path):
+        due = [path for path in self._scans() if self._is_due(path)]
+        try:
+            planned = plan(due, self._output) if due else []
+        except (OSError, InputError):  # The results' share may be away for a while.
+            if once:
+                raise
+            return
+        for path in due:
+            self._shapes.note(path)
+        for task in planned:
+            seen = self._seen[task.source]
+            # While the others were analysed, the instrument may have gone on.
+            if stamp(task.source) != seen.stamp:
                 self.unsettled += 1
                 continue
-            outcome = self._analyse(path)
-            # A full disk, a lock or a lack of memory may pass, so no failure is final.
-            seen.pause_s = min(2 * seen.pause_s, _LONGEST_PAUSE_S) if outcome.error else math.inf
-            seen.due = time.monotonic() + self._settle_s + seen.pause_s
-            if not outcome.error or outcome.error != seen.error:
-                seen.error = outcome.error
+            # A single pass has no time to wait, and goes by the file's own clock.
+            still_s = time.time() - seen.stamp[1] / 1e9 if once else time.monotonic() - seen.since
+            outcome = self._analyse(task, may_grow=still_s < self._patience_s)
+            if outcome.status == "waiting":
+                seen.due = math.inf if once else seen.since + self._patience_s
+            else:
+                # A full disk, a lock or a lack of memory may pass, so no failure is final.
+                seen.pause_s = min(2 * seen.pause_s, _LONGEST_PAUSE_S) if outcome.message else math.inf
+                seen.due = time.monotonic() + self._settle_s + seen.pause_s
+            if not outcome.message or outcome.message != seen.message:
+                seen.message = outcome.message
                 yield outcome
+
+    def _is_due(self, path: Path) -> bool:
+        if not (present := stamp(path)):
+            return False
+        seen, now = self._seen.get(path), time.monotonic()
+        if seen is None or seen.stamp != present:
+            seen = self._seen[path] = _Seen(present, now, now + self._settle_s)
+        if seen.due > now + self._settle_s:
+            return False
+        is_due = seen.due <= now and not _is_being_written(path)
+        self.unsettled += not is_due
+        return is_due
 
     def _scans(self) -> list[Path]:
         with suppress(OSError):  # A network share may be away for a while.
@@ -99,33 +144,37 @@ class Watcher:
             if path.is_dir():
                 return any(map(is_slice, path.iterdir())) and not folders.our_files(path)
             if known := known_ending(path):
-                return "raw_shape" in self._recipe.run if known[0] == "raw binary" else known[0] != "picture"
+                wanted = {
+                    "raw binary": "raw_shape" in self._recipe.run,
+                    "picture": self._recipe.name != "cortex",
+                }
+                return wanted.get(known[0], True)
             if not path.suffix.strip(".0123456789") and path.is_file():
                 from pydicom.misc import is_dicom
 
                 return is_dicom(path)
         return False
 
-    def _analyse(self, path: Path) -> Outcome:
-        task = Task(path, self._output / tasks.bare_name(path))
-        owner = tasks.recorded_source(task.folder).get("name", path.name)
-        if owner != path.name or task.folder.name == SUPERSEDED:
-            task = Task(path, self._output / f"{tasks.full_name(path)}{'_' * (not path.suffix)}")
-        recipe = self._recipe
+    def _analyse(self, task: Task, may_grow: bool) -> Outcome:
+        recipe, folder = self._recipe, task.folder
         try:
             # A restart repeats the command line, so --overwrite must not mean starting from the beginning.
             with suppress(InputError):
-                if tasks.is_finished(task, replace(recipe, overwrite=False)):
-                    return Outcome(task, "skipped")
-            if not recipe.overwrite and tasks.recorded_source(task.folder) and not tasks.is_same_scan(task):
-                self._set_aside(task.folder)
+                if tasks.is_finished(task, replace(recipe, overwrite=False)) and (
+                    not recipe.overwrite or recipe.allow_mixed or tasks.version_of(folder) == __version__
+                ):
+                    return tasks.skip(task)
+            if shortfall := self._shapes.shortfall(task.source):
+                if may_grow:
+                    until = f"It waits until it grows, or has been unchanged for {self._patience_s:g} s."
+                    return Outcome(task, "waiting", f"{shortfall} {until}")
+                message = f"{shortfall} Check that the instrument has written all of it."
+                task = replace(task, caveats=(Caveat("smaller_than_expected", message),))
+            if not recipe.overwrite and recorded_source(folder) and not is_result_of(folder, task.source):
+                folders.move(folder, folders.first_free(self._output / SUPERSEDED, f"{folder.name}-"))
         except OSError as error:
             return tasks.failure(task, error)
         return tasks.attempt(task, recipe, partial(tasks.analyse, self._pipeline, task, recipe))
-
-    def _set_aside(self, result: Path) -> None:
-        places = (self._output / SUPERSEDED / f"{result.name}-{number}" for number in itertools.count(1))
-        folders.move(result, next(place for place in places if not place.exists()))
 
 
 def _is_being_written(source: Path) -> bool:

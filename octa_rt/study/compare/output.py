@@ -46,7 +46,13 @@ def write_comparison(comparison: Comparison, directory: Path, overwrite: bool) -
             "correction": "Holm",
             "notes": comparison.notes,
             "scans": [
-                vars(scan.member) | {"reviewed": "review" in scan.summary} for scan in comparison.scans
+                vars(scan.member)
+                | {
+                    "reviewed": "review" in scan.summary,
+                    "warnings": scan.summary["warnings"],
+                    "versions": scan.summary["versions"],
+                }
+                for scan in comparison.scans
             ],
             **tables,
             "versions": versions(),

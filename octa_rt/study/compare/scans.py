@@ -1,22 +1,19 @@
-"""Finding the result of each row of the groups table, and whether those results may be compared."""
+"""Finding the result of each row of the groups table."""
 
 import difflib
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from natsort import natsorted
 
 from octa_rt.core.errors import InputError
-from octa_rt.core.words import counted
 from octa_rt.results import folder as folders
-from octa_rt.results.graph_files import read_graph
-from octa_rt.results.journal import REVIEWED, Journal, fingerprint
+from octa_rt.results.journal import corrected_summary, has_edits
 from octa_rt.results.summary import read_summary
-from octa_rt.review.editor import Review, is_remade
+from octa_rt.review.editor import Review
 from octa_rt.study.compare.groups import Member, tidy
 
 
@@ -35,14 +32,18 @@ def find_results(directories: Iterable[Path]) -> dict[Path, Mapping[str, Any]]:
             continue
         if not directory.is_dir():
             raise InputError(f"There is no folder {directory}.")
-        own = (directory / folders.SUMMARY).exists()
-        candidates = (
-            [directory] if own else natsorted(path.parent for path in directory.glob(f"*/{folders.SUMMARY}"))
-        )
+        own = _is_result(directory)
+        candidates = [directory] if own else natsorted(filter(_is_result, directory.iterdir()))
         if not candidates:
             raise InputError(f"{directory} is not a result folder, and holds none.")
         found |= {path.resolve(): read_summary(path) for path in candidates}
     return {path: summary for path, summary in found.items() if "spacing_um" in summary}
+
+
+def _is_result(folder: Path) -> bool:
+    return not folder.name.startswith(".octa_rt") and folders.read_whole(
+        folder, (folder / folders.SUMMARY).exists
+    )
 
 
 def match(members: Sequence[Member], results: Mapping[Path, Mapping[str, Any]], table: Path) -> list[Scan]:
@@ -84,47 +85,9 @@ def match(members: Sequence[Member], results: Mapping[Path, Mapping[str, Any]], 
 
 def corrected(scan: Scan) -> Scan:
     """With the measures of its review, if it has had one."""
-    journal = Journal(scan.folder)
-    if not journal.entries or journal.graph_sha256 != fingerprint(read_graph(scan.folder)):
+    if not has_edits(scan.folder):
         return scan
-    is_current = is_remade(scan.folder, journal)
-    summary = read_summary(scan.folder / REVIEWED) if is_current else Review(scan.folder).result().summary
-    return Scan(scan.member, scan.folder, summary)
-
-
-def differences(scans: Sequence[Scan]) -> list[str]:
-    """A sentence for each thing that should have been the same for all scans, and was not."""
-    recipes = [_recipe(scan.summary) for scan in scans]
-    sentences = []
-    for name in dict.fromkeys(name for recipe in recipes for name in recipe):
-        holders = defaultdict(list)
-        for scan, recipe in zip(scans, recipes, strict=True):
-            if name in recipe or not name.startswith("the model files"):
-                holders[json.dumps(recipe.get(name), sort_keys=True, ensure_ascii=False)].append(
-                    scan.member.scan
-                )
-        if len(holders) > 1:
-            sides = (f"{_short(value)} for {_some(names)}" for value, names in holders.items())
-            sentences.append(f"{name[0].upper()}{name[1:]}: {'; '.join(sides)}.")
-    return sentences
-
-
-def _recipe(summary: Mapping[str, Any]) -> dict[str, Any]:
-    models, settings = summary.get("models") or {}, dict(summary["settings"])
-    if settings.get("order_points_um"):  # The same vessels lie elsewhere in each scan.
-        settings["order_points_um"] = "given"
-    return {
-        "the kind of analysis": summary["kind"],
-        "the models": models.get("name"),
-        "the models' origin": models.get("origin"),
-        # A model set has a file for each device, so hashes tell sets apart only within one.
-        f"the model files on {summary['device']}": models.get("sha256"),
-        "the precision": summary.get("precision"),
-        "the projection removal": (summary.get("projection_removal") or {}).get("method"),
-        "the layers' source": (summary.get("layers") or {}).get("source"),
-        "the use of an image": "image" in summary,
-        **{f"the setting {name}": value for name, value in settings.items()},
-    }
+    return replace(scan, summary=corrected_summary(scan.folder) or Review(scan.folder).result().summary)
 
 
 def _key(name: str) -> str:
@@ -136,11 +99,3 @@ def _key(name: str) -> str:
 def _loose(key: str) -> str:
     """A spreadsheet saves the name 007 as 7."""
     return key.lstrip("0") or "0" if key.isdecimal() else key
-
-
-def _short(text: str) -> str:
-    return "none" if text == "null" else text if len(text) <= 44 else f"{text[:40]}…"
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {counted(len(names) - 1, 'other')}"

@@ -14,9 +14,10 @@ import numpy as np
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.words import counted, listed
-from octa_rt.measure.catalogue import measures_of
+from octa_rt.measure.catalogue import MEASURES, measures_of
+from octa_rt.study.compare import checks
 from octa_rt.study.compare.groups import read_groups
-from octa_rt.study.compare.scans import Scan, corrected, differences, find_results, match
+from octa_rt.study.compare.scans import Scan, corrected, find_results, match
 from octa_rt.study.compare.statistics import difference, fit_line, holm
 
 Row = dict[str, Any]
@@ -71,7 +72,7 @@ def compare_groups(
     directories  result folders, or folders of them
     measures     keys of summary.json; by default all its measures
     paired       each subject was scanned in every group
-    allow_mixed  accept results made with different models, precision or settings
+    allow_mixed  accept results made with different versions, models, precision, settings or voxel sizes
     automatic    ignore the corrections made in a review
     """
     table, given = (
@@ -80,8 +81,11 @@ def compare_groups(
     )
     results = find_results(map(Path, given))
     scans = match(table.members, results, Path(groups))
+    checks.check_not_empty(scans)
+    checks.check_distinct(scans)
     scans = scans if automatic else list(map(corrected, scans))
-    if (mixed := differences(scans)) and not allow_mixed:
+    checks.check_not_empty(scans)
+    if (mixed := checks.mixed(scans)) and not allow_mixed:
         raise InputError(
             f"These results were not made alike, which could pass for a difference between groups. {' '.join(mixed)} "
             "Analyse them again in one way, or give --allow-mixed (allow_mixed=True in Python)."
@@ -90,7 +94,7 @@ def compare_groups(
     if not 2 <= len(names) <= _MOST_GROUPS:
         raise InputError(f"A comparison takes 2 to {_MOST_GROUPS} groups, but the table has {len(names)}.")
     unit = "scan" if scans[0].member.subject is None else "subject"
-    chosen = _measures(scans, measures)
+    chosen, on_totals = _measures(scans, measures)
     values = _units(scans, names, chosen, unit, paired)
     statistics = [
         {"measure": measure, "group_a": a, "group_b": b}
@@ -108,7 +112,11 @@ def compare_groups(
         for group in ([] if paired else [None]) + names
     ]
     notes = [f"Not made alike. {sentence}" for sentence in mixed]
-    notes += _notes(scans, set(results), table.unused_columns, values, unit)
+    notes += [
+        *on_totals,
+        *_notes(scans, set(results), table.unused_columns, values, unit),
+        *_doubts(scans, chosen),
+    ]
     return Comparison(statistics, regression, values, names, chosen, unit, paired, notes, scans)
 
 
@@ -116,12 +124,23 @@ def _column(values: Iterable[Row], measure: str, group: str | None) -> Array:
     return np.array([row[measure] for row in values if group in (None, row["group"])], float)
 
 
-def _measures(scans: Sequence[Scan], wanted: Sequence[str] | None) -> list[str]:
+def _measures(scans: Sequence[Scan], wanted: Sequence[str] | None) -> tuple[list[str], list[str]]:
+    """Those to test, and a note if totals are left out."""
     items = (item for scan in scans for item in measures_of(scan.summary).items())
     known = list(dict.fromkeys(key for key, value in items if value is not None))
     if unknown := [name for name in wanted or () if name not in known]:
         raise InputError(f"These results have no measure {unknown[0]!r}. They have {', '.join(known)}.")
-    return list(dict.fromkeys(wanted or known))
+    chosen = list(dict.fromkeys(wanted or known))
+    totals = [name for name in chosen if MEASURES[name].is_total]
+    if not (totals and (unequal := checks.unequal_regions(scans))):
+        return chosen, []
+    if wanted or totals == chosen:
+        raise InputError(
+            f"{unequal} That alone changes {listed(totals)}. Compare densities and means, or analyse equal "
+            "regions with --roi."
+        )
+    note = f"{unequal} These measures depend on the region's size, and are left out: {', '.join(totals)}."
+    return [name for name in chosen if name not in totals], [note]
 
 
 def _units(
@@ -180,16 +199,29 @@ def _notes(
         notes.append(
             f"The results corrected in a review were used for {reviewed} of {counted(len(scans), 'scan')}."
         )
-    if np.ptp(np.log([scan.summary["spacing_um"] for scan in scans]), axis=0).max() > 0.15:
-        notes.append("The scans' voxel sizes differ by more than 15%, which changes diameters and densities.")
     if len({scan.summary.get("lateral_scale", {}).get("axial_length_mm") is None for scan in scans}) > 1:
         notes.append("Only some eyes were corrected for their axial length, which changes lengths and areas.")
-    if len({scan.summary["versions"]["octa_rt"] for scan in scans}) > 1:
-        notes.append("The results were made by different versions of octa_rt.")
     sizes = [row["group"] for row in values]
+    for group in dict.fromkeys(sizes):
+        notes.append(
+            f"The group {group} holds {listed(s.member.scan for s in scans if s.member.group == group)}."
+        )
     notes += [
         f"The group {name} has one {unit}, so it cannot be tested."
         for name in sizes
         if sizes.count(name) == 1
     ]
+    return notes
+
+
+def _doubts(scans: Sequence[Scan], measures: Sequence[str]) -> list[str]:
+    """Each scan's warnings, and the values that it lacks."""
+    notes = []
+    for scan in scans:
+        name = f"{scan.member.scan} ({scan.member.group})"
+        notes += [
+            f"Warning for {name}: {each['message']} ({each['code']})" for each in scan.summary["warnings"]
+        ]
+        if lacking := [key for key in measures if scan.summary.get(key) is None]:
+            notes.append(f"{name} has no value, and so does not count, in: {', '.join(lacking)}.")
     return notes

@@ -1,9 +1,11 @@
 import csv
 import time
 
+import numpy as np
 import pytest
 import tifffile
 
+from octa_rt.cli.main import main
 from octa_rt.simulate import simulate_scan
 
 
@@ -58,3 +60,29 @@ def wait_for():
             time.sleep(0.02)
 
     return wait
+
+
+@pytest.fixture(scope="session")
+def write_mask():
+    """Writes a tiny mask of two tubes, the second of which is `number` voxels longer than at its shortest."""
+
+    def write(path, number):
+        mask = np.zeros((9, 16, 48), np.uint8)
+        mask[3:6, 3:6, 2:30] = mask[3:6, 10:13, 2 : 14 + number] = 255
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(path, mask)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def graph(tmp_path):
+    """Runs a batch of masks into the folder out."""
+
+    def run(*words, output=tmp_path / "out"):
+        return main(
+            ["graph", "-o", str(output), "--threads", "1", "--spacing", "2", "2", "2", *map(str, words)]
+        )
+
+    return run

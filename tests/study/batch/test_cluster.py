@@ -39,7 +39,11 @@ def test_a_cluster_finishes_although_a_worker_is_killed(
     assert rows.pop("scan 0")["status"] == "failed"
     lengths = [float(row["total_length_um"]) for row in rows.values()]
     assert lengths == [result.summary["total_length_um"] for result in alone] * 3
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["cohort.csv", *rows]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        ".octa_rt-study.json",
+        "cohort.csv",
+        *rows,
+    ]
 
 
 def test_an_address_that_is_none_gets_a_message(files, options, capsys):

@@ -3,7 +3,6 @@ import subprocess
 import sys
 import threading
 from functools import partial
-from pathlib import Path
 
 import pytest
 import tifffile
@@ -12,7 +11,8 @@ from numpy.testing import assert_array_equal
 import octa_rt
 from octa_rt.cli.main import main
 from octa_rt.study.batch import local
-from octa_rt.study.batch.task import Recipe, plan
+from octa_rt.study.batch.naming import plan
+from octa_rt.study.batch.recipe import Recipe
 
 
 def analyze(paths, options, *more):
@@ -72,7 +72,7 @@ def test_a_result_of_something_else_is_neither_passed_off_nor_replaced(
     (tmp_path / "out/scan 1/segments.csv").unlink()
     assert analyze(files, options) == 2
     assert "before it changed" in cohort()["scan 0"]["error"]
-    assert {name for name, time in stamps(tmp_path / "out").items() if time != before[name]} == {"scan 1"}
+    assert stamps(tmp_path / "out") == before and (tmp_path / "out/scan 1/segments.csv").exists()
     assert analyze(files, options, "--overwrite") == 0
     assert cohort()["scan 0"]["total_length_um"] == cohort()["scan 1"]["total_length_um"]
 
@@ -125,8 +125,8 @@ def test_the_user_s_own_cohort_table_stays(tmp_path, files, options):
     ],
 )
 def test_each_scan_gets_a_folder_of_its_own(tmp_path, sources, names):
-    tasks = plan([tmp_path / source for source in sources], Path("out"))
-    assert [task.folder for task in tasks] == [Path("out", name).absolute() for name in names]
+    tasks = plan([tmp_path / source for source in sources], tmp_path / "out")
+    assert [task.folder for task in tasks] == [tmp_path / "out" / name for name in names]
 
 
 def test_reading_computing_and_writing_overlap(tmp_path, files, tiny_models, monkeypatch):

@@ -8,7 +8,7 @@ import tifffile
 
 import octa_rt
 from octa_rt.cli.main import main
-from octa_rt.study.batch.task import Recipe
+from octa_rt.study.batch.recipe import Recipe
 from octa_rt.study.batch.watch import Watcher
 
 
@@ -58,6 +58,47 @@ def test_a_damaged_file_is_reported_once_and_tried_again_when_it_changes(tmp_pat
     assert [look(0), look(6), look(1000)] == [{}, {"scan": "failed"}, {}]
     tifffile.imwrite(path, scans[0])
     assert [look(0), look(6)] == [{}, {"scan": "done"}]
+
+
+def test_a_scan_smaller_than_usual_waits_and_is_not_lost(tmp_path, scans, look):
+    def write(name, scan):
+        tifffile.imwrite(tmp_path / "in" / name, scan)
+        return [look(0), look(6)][1]
+
+    assert write("a.tif", scans[0]) == {"a": "done"}
+    assert write("b.tif", scans[1][:, :20]) == {"b": "waiting"}
+    assert look(500) == {} and not (tmp_path / "in/out/b").exists()
+    assert write("b.tif", scans[1]) == {"b": "done"}
+    assert write("a.tif", scans[2][:16]) == {"a": "waiting"}
+    assert look(600) == {"a": "done"}
+    codes = [
+        [each["code"] for each in octa_rt.load_result(tmp_path / "in/out" / name).warnings] for name in "ab"
+    ]
+    assert ["smaller_than_expected" in each for each in codes] == [True, False]
+
+
+def test_a_single_pass_leaves_a_fresh_scan_that_is_smaller_than_expected(
+    tmp_path, scans, options, cohort, capsys
+):
+    (tmp_path / "in").mkdir()
+    tifffile.imwrite(tmp_path / "in/half.tif", scans[0][:, :20].transpose(1, 0, 2))
+    command = [
+        "watch",
+        *options[:6],
+        str(tmp_path / "in"),
+        *options[6:],
+        "--axes",
+        "yzx",
+        "--settle",
+        "0",
+        "--once",
+    ]
+    assert main([*command, "--expect-shape", "32", "48", "48"]) == 0
+    assert "32×20×48 voxels, less than the expected 32×48×48" in capsys.readouterr().out
+    assert not cohort()
+    assert main([*command, "--expect-shape", "32", "48", "48", "--patience", "0"]) == 0
+    assert "smaller_than_expected" in cohort()["half"]["warnings"]
+    assert "warning: half.tif: The scan has" in capsys.readouterr().err
 
 
 def test_a_name_that_is_used_again_loses_no_result(tmp_path, scans, look):

@@ -1,4 +1,7 @@
 import csv
+import json
+import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -106,6 +109,8 @@ def test_three_groups_are_compared_in_pairs(cohort, table):
         ),
         ("models", {"name": "bundled"}, {"name": "published"}, "The models"),
         ("models", {"name": "a", "sha256": {"x": "1"}}, {"name": "a", "sha256": {"x": "2"}}, "model files"),
+        ("versions", {"octa_rt": "0.2.0"}, {"octa_rt": "0.3.0"}, "The version of octa_rt: 0.2.0 for s0"),
+        ("spacing_um", [3, 1.5, 1.5], [3, 1.65, 1.65], "The voxel size: 3 × 1.5 × 1.5 µm for s0"),
         ("kind", "retina", "retina_2d", "The kind of analysis"),
     ],
 )
@@ -123,7 +128,8 @@ def test_one_model_set_on_two_devices_is_alike(cohort, table):
         device=devices,
         models=[{"name": "a", "sha256": {"x": name}} for name in devices],
     )
-    assert compare_groups(folder, table(TWO_GROUPS)).notes == []
+    notes = compare_groups(folder, table(TWO_GROUPS)).notes
+    assert notes == ["The group a holds s0, s1 and s2.", "The group b holds s3, s4 and s5."]
 
 
 @pytest.mark.parametrize(
@@ -143,8 +149,9 @@ def test_what_cannot_be_compared_is_refused(cohort, table, text, options, messag
 
 def test_real_results_with_their_corrections(table, tmp_path):
     result, folders = faulty_result(), [tmp_path / "all" / f"s{index}" for index in range(3)]
-    for folder in folders:
-        result.save(folder)
+    for index, folder in enumerate(folders):
+        # Each is a scan of its own.
+        replace(result, measures={**result.measures, "mean_tortuosity": 1 + index / 10}).save(folder)
     with Review(folders[1]) as saved:
         saved.delete(segment_at(result.graph, SPUR))
     Review(folders[2]).delete(segment_at(result.graph, SPUR))
@@ -176,4 +183,62 @@ def test_eyes_whose_layers_or_scale_came_about_differently(cohort, table):
     )
     with pytest.raises(InputError, match="layers' source"):
         compare_groups(folder, table(TWO_GROUPS))
-    assert "axial length" in compare_groups(folder, table(TWO_GROUPS), allow_mixed=True).notes[-1]
+    assert "axial length" in compare_groups(folder, table(TWO_GROUPS), allow_mixed=True).notes[1]
+
+
+def test_voxels_that_differ_by_rounding_or_by_the_eye_s_length_are_alike(cohort, table):
+    factors = [0.9, 0.95, 1, 1.05, 1.1, 1.15]
+    folder = cohort(
+        vessel_density_2d=LENGTHS,
+        spacing_um=[[3 + index / 100, 12 * factor, 12 * factor] for index, factor in enumerate(factors)],
+        lateral_scale=[{"axial_length_mm": 24 * factor, "factor": factor} for factor in factors],
+    )
+    assert len(compare_groups(folder, table(TWO_GROUPS)).notes) == 2
+
+
+def test_an_empty_result_and_one_scan_under_two_names_are_refused(cohort, table):
+    folder = cohort(n_segments=[1, 2, 3, 4, 5, 0])
+    with pytest.raises(InputError, match=r"s5 is empty.*line 7"):
+        compare_groups(folder, table(TWO_GROUPS), allow_mixed=True)
+    shutil.copytree(folder / "s1", folder / "s5", dirs_exist_ok=True)
+    with pytest.raises(InputError, match="s1 and s5 are the same scan"):
+        compare_groups(folder, table(TWO_GROUPS), allow_mixed=True)
+    assert compare_groups(cohort(n_segments=[1, 1, 2, 2, 3, 3]), table(TWO_GROUPS)).measures == ["n_segments"]
+
+
+@pytest.mark.parametrize(
+    "region",
+    [{"tissue_volume_mm3": [1, 1, 1, 1.2, 1.2, 1.2]}, {"shape": [[1, 300, 300]] * 3 + [[1, 400, 400]] * 3}],
+)
+def test_totals_are_tested_over_equal_regions_only(cohort, table, region):
+    folder = cohort(total_length_um=LENGTHS, mean_diameter_um=LENGTHS, **region)
+    comparison = compare_groups(folder, table(TWO_GROUPS))
+    assert comparison.measures == ["mean_diameter_um"] and "left out: total_length_um" in comparison.notes[0]
+    with pytest.raises(InputError, match=r"regions differ in size.*total_length_um"):
+        compare_groups(folder, table(TWO_GROUPS), measures=["total_length_um"])
+
+
+def test_warnings_and_withheld_values_are_listed_and_changed_files_kept(cohort, table, tmp_path, capsys):
+    warning = {"code": "saturated", "message": "Too bright."}
+    folder = cohort(
+        mean_diameter_um=[1, 2, 3, None, None, None],
+        vessel_volume_fraction=[1, 2, 3, 4, 6, None],
+        vessel_area_fraction=[None, 2, 4, 5, 6, 7],
+        warnings=[[]] * 5 + [[warning]],
+    )
+    command = ["compare", str(folder), "--groups", str(table(TWO_GROUPS)), "-o", str(tmp_path / "out")]
+    assert main(command) == 0
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert [(row["n_a"], row["n_b"]) for row in summary["statistics"]] == [(3, 0), (3, 2), (2, 3)]
+    assert summary["scans"][5]["warnings"] == [warning]
+    for text in (
+        capsys.readouterr().out,
+        (tmp_path / "out/report.html").read_text("utf-8"),
+        str(summary["notes"]),
+    ):
+        assert "Warning for s5 (b): Too bright." in text and "The group b holds s3, s4 and s5." in text
+        assert "s3 (b) has no value" in text
+    (tmp_path / "out/values.csv").write_text("mine")
+    assert main([*command, "--overwrite"]) == 0
+    assert "earlier-files-1: values.csv" in capsys.readouterr().out
+    assert (tmp_path / "out/earlier-files-1/values.csv").read_text() == "mine"

@@ -1,0 +1,116 @@
+"""cohort.csv: a row for each result in a study's folder, and for each scan that failed."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from natsort import natsorted
+
+from octa_rt.core.errors import InputError
+from octa_rt.results import folder as folders
+from octa_rt.results import journal
+from octa_rt.results.cohort_file import FIRST_COLUMNS, has_row, merged_table
+from octa_rt.results.contents import signature
+from octa_rt.results.register import Entry, Register, changing_register, draft_of, path_from, read_register
+from octa_rt.results.summary import read_summary
+
+COHORT = "cohort.csv"
+
+
+def write_cohort(study: Path, errors: Mapping[str, str] | None = None) -> Path:
+    """Make the table true of the folder. `errors` are those of new attempts, by name, and empty for a success.
+
+    Returns the table's path, which is another than cohort.csv while a spreadsheet holds that open.
+    """
+    with changing_register(study) as register:
+        for name, error in (errors or {}).items():
+            if name in register.scans:
+                register.scans[name].error = error
+        rows, path = _rows(study, register), study / COHORT
+        columns = list(dict.fromkeys([*FIRST_COLUMNS, *(key for row in rows for key in row)]))
+        for name, written in register.stand_ins.items():
+            with suppress(OSError):
+                if signature(study / name) == written:
+                    (study / name).unlink()
+        register.stand_ins = {
+            name: each for name, each in register.stand_ins.items() if (study / name).exists()
+        }
+        table = None
+        try:
+            table = merged_table(path, columns, rows, register.columns)
+            if not path.exists() or path.read_bytes() != table:
+                with draft_of(path, table) as draft:
+                    folders.move(draft, path, tries=2)
+            register.columns = list(dict.fromkeys([*register.columns, *columns]))
+        except PermissionError:
+            path = folders.first_free(study, "cohort-new-", ".csv")
+            path.write_bytes(table or merged_table(path, columns, rows, ()))
+            register.stand_ins[path.name] = signature(path)
+    return path
+
+
+def renew_cohort_of(result: Path, source: Path | None = None) -> Path | None:
+    """Renew the table of the study that `result` is part of. None if it is part of none, or that cannot be done.
+
+    `source` is the input, if the result has just been made.
+    """
+    study, name = result.resolve().parent, result.resolve().name
+    with suppress(OSError, InputError):  # The next batch says what is wrong with the table.
+        # Release 0.2.0 kept no register, and a table without this row may be a copy from elsewhere.
+        if read_register(study).columns or has_row(study / COHORT, name):
+            if source:
+                with changing_register(study) as register:
+                    register.scans[name] = Entry(path_from(study, source))
+            return write_cohort(study)
+    return None
+
+
+def _rows(study: Path, register: Register) -> list[dict[str, Any]]:
+    rows = []
+    for name in natsorted({*register.scans, *(path.name for path in study.iterdir())}):
+        entry, folder = register.scans.get(name), study / name
+        if name.startswith(".octa_rt"):
+            continue
+        row = dict.fromkeys(FIRST_COLUMNS, "") | {"name": name}
+        try:
+            stamp = folders.summary_stamp(folder) or folders.our_files(folder) != []
+            found = _result_row(folder, (stamp, *journal.stamps(folder)))
+        except InputError as error:
+            found = {"status": "failed", "error": str(error)}
+        if entry:
+            row |= {"input": Path(entry.path).name, "input_path": entry.path}
+        failure = {"status": "failed", "error": entry.error} if entry and entry.error else {}
+        if found or failure:
+            rows.append(row | found | failure)
+    return rows
+
+
+@lru_cache(maxsize=2**15)
+def _result_row(folder: Path, _stamps: object) -> dict[str, Any]:
+    """Empty if `folder` holds no scan's result. It is read again only when `_stamps` change."""
+    if "graph.npz" not in folders.our_files(folder):
+        return {}
+    summary, reviewed = read_summary(folder), "no"
+    if journal.has_edits(folder):
+        corrected = journal.corrected_summary(folder)
+        if corrected is None:
+            reviewed = "pending"
+        elif corrected["review"]["edits"]:
+            summary, reviewed = corrected, "yes"
+    try:
+        return {
+            "input": summary["input"].get("name") or "",
+            "status": "done",
+            "warnings": " ".join(dict.fromkeys(each["code"] for each in summary.get("warnings", ()))),
+            "reviewed": reviewed,
+            **{key: value for key, value in summary.items() if not isinstance(value, dict | list)},
+            **{f"spacing_{axis}_um": step for axis, step in zip("zyx", summary["spacing_um"], strict=True)},
+            "seconds": round(sum(summary["timings_s"].values()), 2),
+            "version": summary["versions"]["octa_rt"],
+        }
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"The summary in {folder.name} is damaged ({error!r}). Analyse the scan again."
+        ) from error
