@@ -79,7 +79,7 @@ def time_network(name: str, slices: Array, timer: Timer) -> dict[str, float]:
     """Seconds from float32 slices to their masks. PyTorch gets its best batch size in each layout."""
     models, times = load_model_set("retina"), {}
     for precision in ("fast", "exact"):
-        segment = Segmenter(Engine(models, "cpu", precision), slices.shape[1:], 2**30, Job(timer.threads))
+        segment = Segmenter(Engine(models, "cpu", precision), slices.shape[1:], Job(timer.threads))
         ours = segment.slices(name, slices)
         times[precision] = timer(partial(segment.slices, name, slices))
     network = in_pytorch(name, models.folder / f"{name}.onnx")

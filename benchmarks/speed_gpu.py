@@ -16,8 +16,9 @@ from export_tools.published.convert import convert
 from export_tools.published.matlab import read_network
 from octa_rt.cli.benchmark.measure import describe_computer
 from octa_rt.core.arrays import Array
+from octa_rt.core.free_memory import available_bytes
 from octa_rt.core.job import Job
-from octa_rt.core.memory import GIB, available_bytes
+from octa_rt.core.memory import GIB
 from octa_rt.inference.blocks import Block
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.model_set import load_model_set

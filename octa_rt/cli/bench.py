@@ -91,7 +91,7 @@ def _measure(args: argparse.Namespace, folder: Path) -> "Record":
     import tifffile
 
     from octa_rt.cli.benchmark.measure import measure
-    from octa_rt.core.memory import spare_bytes
+    from octa_rt.core.memory import MemoryPlan, cortex_footprint
     from octa_rt.inference.cuda import choose_device
     from octa_rt.io.spacing import checked_spacing
     from octa_rt.study.batch.recipe import Recipe
@@ -120,7 +120,7 @@ def _measure(args: argparse.Namespace, folder: Path) -> "Record":
     try:
         scan = args.scan or scratch / "simulated.tif"
         if not args.scan:
-            spare_bytes(13 * z * y * x, None, f"A scan of {z}×{y}×{x} voxels")
+            MemoryPlan().check_memory(cortex_footprint(args.shape, args.shape))
             keywords = {"spacing_um": _SIMULATED_UM[args.pipeline], "axes": "zyx"} | keywords
             spacing = checked_spacing(keywords["spacing_um"], "The spacing")
             tifffile.imwrite(scan, _simulated(args.pipeline, (z, y, x), spacing))

@@ -14,8 +14,9 @@ def run(args: argparse.Namespace) -> int:
     import time
 
     from octa_rt.cli.warm_up import cache_folder, warm_up
+    from octa_rt.core.free_memory import available_bytes
     from octa_rt.core.job import thread_count
-    from octa_rt.core.memory import GIB, available_bytes
+    from octa_rt.core.memory import GIB
     from octa_rt.inference import cuda
     from octa_rt.inference.engine import Engine
     from octa_rt.inference.model_set import load_model_set

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_read_options(parser, masks=True)
     options.add_refractive_index_option(parser)
     options.add_threads_option(parser)
+    options.add_memory_option(parser)
     options.add_region_options(parser)
     add_mask_options(parser)
     add_graph_options(parser)

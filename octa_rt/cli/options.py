@@ -34,6 +34,16 @@ def add_threads_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="default: all cores")
 
 
+def add_memory_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--memory",
+        dest="memory_gib",
+        type=float,
+        metavar="GIB",
+        help="most memory that a scan and its saving may take",
+    )
+
+
 def add_pipeline_options(parser: argparse.ArgumentParser) -> None:
     """The arguments of `Pipeline`; `pipeline_keywords` collects them."""
     group = parser.add_argument_group("networks")
@@ -45,11 +55,9 @@ def add_pipeline_options(parser: argparse.ArgumentParser) -> None:
         default="exact",
         help="exact (default) is float32 everywhere; fast is int8 or float16 where that is faster",
     )
-    group.add_argument(
-        "--memory", dest="memory_gib", type=float, metavar="GIB", help="most host memory that a scan may take"
-    )
     group.add_argument("--tile", type=int, metavar="N", help="largest tile edge; changes speed, not results")
     add_threads_option(parser)
+    add_memory_option(parser)
 
 
 def pipeline_keywords(args: argparse.Namespace) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""One run's threads, progress, cancellation and stage timings."""
+"""One run's threads, memory, progress, cancellation and stage timings."""
 
 import math
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from octa_rt.core.errors import Cancelled, InputError
+from octa_rt.core.memory import MemoryPlan
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,9 +47,14 @@ class Job:
     """Passed to every stage. A stage cuts its work into pieces of well under a second for `map`."""
 
     def __init__(
-        self, threads: int | None = None, progress: Progress | None = None, cancel: Event | None = None
+        self,
+        threads: int | None = None,
+        progress: Progress | None = None,
+        cancel: Event | None = None,
+        memory_gib: float | None = None,
     ) -> None:
         self.threads = thread_count(threads)
+        self.memory = MemoryPlan(memory_gib, self.threads)
         self.timings_s: dict[str, float] = {}
         self._progress = progress
         self._cancel = cancel

@@ -1,54 +1,149 @@
-"""How much memory a job may take, and the refusal of one that needs more."""
+"""The memory plan: what a run and the saving of its result add to the process, known before it is spent.
 
-import sys
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
+Every figure is in bytes, and is a measured peak of resident memory (`python -m benchmarks.memory`) with a margin.
+"""
 
-import psutil
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from octa_rt.core.errors import InputError
+from octa_rt.core.free_memory import available_bytes, return_freed_memory
 
-GIB = 2**30
+GIB, MIB = 2**30, 2**20
 
-
-def available_bytes() -> int:
-    """What this process can still allocate, under a container's or a shell's limit too."""
-    free = [psutil.virtual_memory().available]
-    if sys.platform == "linux":
-        process = psutil.Process()
-        used = process.memory_info()
-        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
-            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
-                free.append(limit - taken)
-        free += [limit - used.rss for limit in _cgroup_limits()]
-    return max(int(min(free)), 0)
-
-
-def _cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
-    """Of this process's groups and all above them. A container's is the top one, a cluster job's lies deeper."""
-    groups = {PurePosixPath("/")}
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers in ("", "memory"):
-                groups |= {PurePosixPath(group), *PurePosixPath(group).parents}
-    for place in groups:
-        for name in (f".{place}/memory.max", f"memory{place}/memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):  # Absent, or "max".
-                yield int((root / "sys/fs/cgroup" / name).read_text())
+_CODE = 100 * MIB
+"""The compiled kernels, and the libraries that a run loads as it goes."""
+_LEAST_WORKSPACE = 80 * MIB
+"""For the networks' smallest useful tiles, and later for the report and the exports."""
+_PER_THREAD = 3 * MIB
+"""A thread's stack, and the piece that it works on."""
+_PER_FACE = 24
+"""For each voxel face of a mask's surface, while it is thinned."""
+_PER_SKELETON_VOXEL = 1100
+"""While the centrelines are traced, centred and measured, and again while they are saved."""
+_READ_AHEAD_MARGIN = 3
+"""A batch then holds one scan that is read, one that is analysed and one that is saved."""
 
 
-def spare_bytes(needed: float, budget_gib: float | None, what: str) -> float:
-    """What is left beside the `needed` bytes, of the free memory and the caller's budget."""
-    free = available_bytes()
-    limit = free if budget_gib is None else min(free, budget_gib * GIB)
-    if not needed <= limit:
-        cause, remedy = (
-            ("is free", "Close other programs") if limit == free else ("is allowed", "Raise --memory")
-        )
-        raise InputError(
-            f"{what} needs about {needed / GIB:.2f} GiB of memory, but only {limit / GIB:.2f} GiB {cause}. "
-            f"{remedy}, or save a part of the scan as a file of its own."
-        )
-    return limit - needed
+@dataclass(frozen=True)
+class Footprint:
+    """What a pipeline needs beside its main input."""
+
+    what: str
+    segmenting: float
+    """The volumes that are alive at once before there is a mask."""
+    tracing: float
+    """Those from then on, until the result is saved."""
+    skeleton_voxels: float = 0
+    """As many as such a scan usually has, so that a refusal can name the whole need at once."""
+    companions: float = 0
+    """The further inputs, until they have been opened."""
+
+
+def cortex_footprint(shape: Sequence[int], working: Sequence[int]) -> Footprint:
+    """The networks run on a grid of the shape `working`."""
+    voxels, fine = math.prod(shape), math.prod(working)
+    if tuple(shape) == tuple(working):
+        return Footprint(f"A scan of {_text(shape)} voxels", 10 * voxels, 10 * voxels, voxels / 500)
+    what = f"A scan of {_text(shape)} voxels, resampled to {_text(working)},"
+    return Footprint(what, 10 * fine + 9 * voxels, 10 * voxels, max(voxels, fine) / 500)
+
+
+def retina_footprint(shape: Sequence[int], companions: float) -> Footprint:
+    """An en-face image is one slice. A volume's slices and graph grow with its A-lines, whatever its depth."""
+    voxels, lines, what = math.prod(shape), math.prod(shape[1:]), f"A scan of {_text(shape)} voxels"
+    if shape[0] == 1:
+        return Footprint(what, 400 * lines, 50 * lines, lines / 4)
+    return Footprint(what, 3 * voxels + 1500 * lines, 5 * voxels + 200 * lines, lines / 2, companions)
+
+
+def mask_footprint(shape: Sequence[int], with_image: bool) -> Footprint:
+    voxels = math.prod(shape)
+    tracing = (10 if with_image else 5) * voxels
+    return Footprint(f"The graph of a {_text(shape)} mask", 0, tracing, voxels / 500, 4 * voxels * with_image)
+
+
+def network_footprint(name: str, shape: Sequence[int]) -> Footprint:
+    return Footprint(f"{name} on {_text(shape)}", 4 * math.prod(shape), 0)
+
+
+def has_room_to_read_ahead(shape: Sequence[int]) -> bool:
+    """Only where memory is plentiful, so that overlapping scans never causes a refusal."""
+    return (
+        _READ_AHEAD_MARGIN * (cortex_footprint(shape, shape).tracing + 4 * math.prod(shape))
+        <= available_bytes()
+    )
+
+
+class MemoryPlan:
+    """One run's needs as they become known, against `limit_gib` and the memory that was free when it began.
+
+    Each method raises `InputError` if the run would no longer fit.
+    """
+
+    def __init__(self, limit_gib: float | None = None, threads: int = 1) -> None:
+        self._allowed = math.inf if limit_gib is None else limit_gib * GIB
+        self._fixed = _CODE + threads * _PER_THREAD
+        self._footprint = Footprint("", 0, 0)
+        self._largest_file = 0.0
+        self.inputs: list[float] = []
+
+    def check_file(self, stored: float, what: str) -> None:
+        """Before an array of `stored` bytes is read. The limit waits until the whole need is known."""
+        reading = 2 * stored  # Decoders hold it twice for a moment.
+        self._largest_file = max(self._largest_file, reading)
+        self._require(reading, what, allowed=math.inf)
+        self._check_again()
+
+    def add_input(self, kept: float) -> None:
+        """Before a volume is read that stays in memory."""
+        self.inputs.append(kept)
+        self._check_again()
+
+    def check_memory(self, footprint: Footprint) -> None:
+        """Once the main input's shape is known."""
+        self._footprint = footprint
+        tracing = footprint.tracing + _PER_SKELETON_VOXEL * footprint.skeleton_voxels
+        peak = max(self._largest_file, footprint.segmenting, tracing)
+        self._require(self._held() + _LEAST_WORKSPACE + peak, footprint.what, self._allowed)
+
+    def workspace(self) -> float:
+        """What is left for the networks' tiles."""
+        return min(self._free, self._allowed) - self._held() - self._footprint.segmenting
+
+    def check_graph(self, *, faces: int = 0, skeleton_voxels: int = 0) -> None:
+        """Before a mask with so many `faces` is thinned, and before so many `skeleton_voxels` are traced."""
+        if self._allowed < math.inf:
+            return_freed_memory()
+        graph = _PER_FACE * faces + _PER_SKELETON_VOXEL * skeleton_voxels
+        needed = self._held() + self._footprint.tracing + _LEAST_WORKSPACE + graph
+        size = f"a surface of {faces:,} voxel faces" if faces else f"{skeleton_voxels:,} voxels of centreline"
+        self._require(needed, f"The vessels have {size}, so that their graph", self._allowed)
+
+    @cached_property
+    def _free(self) -> int:
+        return available_bytes()
+
+    def _check_again(self) -> None:
+        if self._footprint.what:
+            self.check_memory(self._footprint)
+
+    def _held(self) -> float:
+        companions = max(sum(self.inputs[1:]), self._footprint.companions)
+        return self._fixed + sum(self.inputs[:1]) + companions
+
+    def _require(self, needed: float, what: str, allowed: float) -> None:
+        if needed > (limit := min(self._free, allowed)):
+            cause, remedy = (
+                ("free", "Close other programs") if limit < allowed else ("allowed", "Raise --memory")
+            )
+            raise InputError(
+                f"{what} needs about {math.ceil(100 * needed / GIB) / 100:.2f} GiB of memory, but only "
+                f"{limit / GIB:.2f} GiB is {cause}. {remedy}, or save a part of the scan as a file of its own."
+            )
+
+
+def _text(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape))

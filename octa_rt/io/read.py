@@ -139,7 +139,11 @@ def _view(
         record["channel"] = options["channel"]
     if stored.shading.kind == "colours":
         record["indexed_colours"] = True
-    volume = inspect(replace(volume, data=np.broadcast_to(0, shape), spacing_um=spacing, record=record))
+    volume = inspect(
+        replace(
+            volume, data=np.broadcast_to(np.zeros((), stored.dtype), shape), spacing_um=spacing, record=record
+        )
+    )
 
     data = stored.read()
     check_size(replace(stored, dtype=data.dtype), volume.name)  # MAT headers do not tell of complex values.

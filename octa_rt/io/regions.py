@@ -37,6 +37,7 @@ def load_drawing(source: Drawing, scan: Volume, option: str, job: Job, *, uprigh
         readings = [(stored.transpose(axis_order(axes)), flip), (data, "")]
     for values, reversed_axes in readings:
         if values.shape == ((1, *shape[1:]) if is_flat else shape):
+            job.memory.add_input(values.size)
             marked = marked_voxels(flipped(Volume(values, None), reversed_axes).data, name, job)
             return Volume(marked, None, {"name": name}, drawn.path)
     raise InputError(

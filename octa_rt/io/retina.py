@@ -16,7 +16,7 @@ from octa_rt.io.formats.thorlabs import STRUCTURE
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions, flipped_axes, refuse_mask_options
 from octa_rt.io.read import flipped, read_image, view_array, view_file
-from octa_rt.io.scan import Admit, Source, load_scan
+from octa_rt.io.scan import MemoryCheck, Source, load_scan
 from octa_rt.io.spacing import FieldWidth
 from octa_rt.io.volume import Volume
 
@@ -53,7 +53,11 @@ def spacing_or_field(
 
 
 def load_enface(
-    image: Volume, spacing_um: Sequence[float] | FieldWidth | None, axes: str | None, job: Job, admit: Admit
+    image: Volume,
+    spacing_um: Sequence[float] | FieldWidth | None,
+    axes: str | None,
+    job: Job,
+    check_memory: MemoryCheck,
 ) -> Volume:
     """The one slice gets the thickness of a pixel, and a depth spacing that was given is ignored."""
     if axes is not None and str(axes).lower() not in ("yx", "zyx"):
@@ -69,13 +73,15 @@ def load_enface(
                 f"The spacing of an en-face image must be two numbers, Y X in µm, not {spacing_um!r}."
             )
         spacing_um = (spacing_um[-2], *spacing_um[-2:])
-    return load_scan(image, spacing_um=spacing_um, settings=Settings(), job=job, kind="image", admit=admit)
+    return load_scan(
+        image, spacing_um=spacing_um, settings=Settings(), job=job, kind="image", check_memory=check_memory
+    )
 
 
 def load_oct(source: Source, scan: Volume, axes: str | None, reading: ReadOptions, job: Job) -> Volume:
     """The OCT volume on the grid of `scan`."""
 
-    def admit(shape: tuple[int, ...], _: object) -> None:
+    def check_shape(shape: tuple[int, ...], _: object) -> None:
         if shape != scan.data.shape:
             raise InputError(
                 f"The OCT volume is {shape_text(shape)} but the angiogram is {shape_text(scan.data.shape)} (z, y, x). "
@@ -92,7 +98,7 @@ def load_oct(source: Source, scan: Volume, axes: str | None, reading: ReadOption
         settings=Settings(),
         job=job,
         kind="image",
-        admit=admit,
+        check_memory=check_shape,
         **reading,
     )
 

@@ -20,7 +20,7 @@ from octa_rt.io.volume import Volume
 
 Source = str | os.PathLike[str] | Array | Volume
 
-Admit = Callable[[tuple[int, ...], Spacing], object]
+MemoryCheck = Callable[[tuple[int, ...], Spacing], object]
 """Gets the (z, y, x) shape and the spacing before any voxel is read, and raises to refuse the job."""
 
 
@@ -32,7 +32,7 @@ def load_scan(
     settings: Settings,
     job: Job,
     kind: Literal["scan", "image", "mask"] = "scan",
-    admit: Admit | None = None,
+    check_memory: MemoryCheck | None = None,
     **options: Unpack[ReadOptions],
 ) -> Volume:
     """Read or wrap `source`, as the stage "read". The volume that comes back always has a spacing.
@@ -59,8 +59,9 @@ def load_scan(
                 "grey, or pick a colour of a PNG or BMP picture with --channel."
             )
         volume = settle_spacing(volume, spacing_um, settings.refractive_index)
-        if admit is not None and volume.spacing_um is not None:
-            admit(volume.data.shape, volume.spacing_um)
+        job.memory.add_input(_kept_bytes(volume.data, kind))
+        if check_memory is not None and volume.spacing_um is not None:
+            check_memory(volume.data.shape, volume.spacing_um)
         return volume
 
     with job.stage("read"):
@@ -86,6 +87,12 @@ def load_scan(
             check_not_constant(data, volume.name, job)
             _check_not_a_picture(volume)
     return volume
+
+
+def _kept_bytes(stored: Array, kind: str) -> int:
+    """The size of the loaded volume. A caller's array counts too, since it may have to be copied."""
+    is_small = stored.dtype.kind in "bu" and stored.itemsize <= 2
+    return stored.size * (1 if kind == "mask" else stored.itemsize if is_small else 4)
 
 
 def _check_not_a_picture(volume: Volume) -> None:

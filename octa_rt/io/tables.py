@@ -1,7 +1,7 @@
 """Tables as CSV files that are safe to open in a spreadsheet."""
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,9 @@ from octa_rt.core.arrays import Array
 
 Table = Mapping[str, Array]
 Cells = dict[str, list[str]]
+
+_ROWS_AT_ONCE = 1024
+"""As text, a row takes some twenty times its memory."""
 
 
 def as_text(value: str) -> str:
@@ -28,28 +31,35 @@ def read_text(path: Path) -> str:
     return str(min(readings, key=lambda reading: reading.encoding == "cp1252", default=""))
 
 
-def cells_of(table: Table) -> Cells:
+def write_csv(table: Table, path: Path) -> None:
     """Numbers in full, flags as 0 or 1, and NaN as an empty cell."""
-    cells = {}
-    for name, column in table.items():
-        empty = np.flatnonzero(np.isnan(column)) if column.dtype.kind == "f" else np.empty(0, int)
-        if column.dtype.kind in "bf":  # Counts are stored as floats where they can be empty.
-            filled = np.nan_to_num(column)
-            if (np.abs(filled) < 2**53).all() and (filled == np.floor(filled)).all():
-                column = filled.astype(np.int64)
-        cells[name] = list(map(str, column.tolist()))
-        for row in empty.tolist():
-            cells[name][row] = ""
-    return cells
+    for _ in written_cells(table, path):
+        pass
 
 
-def write_csv(table: Table, path: Path, cells: Cells | None = None) -> None:
-    """`cells` are the table's `cells_of`, if the caller has them already."""
-    cells = cells or cells_of(table)
-    columns = [
-        map(as_text, texts) if table[name].dtype.kind == "U" else texts for name, texts in cells.items()
-    ]
+def written_cells(table: Table, path: Path) -> Iterator[Cells]:
+    """`write_csv`, yielding the cells of each run of rows, so that another file can be written from them too."""
+    whole = {name for name, column in table.items() if _holds_counts(column)}
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(cells)
-        writer.writerows(zip(*columns, strict=True))
+        writer.writerow(table)
+        for start in range(0, max(map(len, table.values()), default=0), _ROWS_AT_ONCE):
+            cells = {k: _texts(v[start : start + _ROWS_AT_ONCE], k in whole) for k, v in table.items()}
+            columns = [map(as_text, v) if table[k].dtype.kind == "U" else v for k, v in cells.items()]
+            writer.writerows(zip(*columns, strict=True))
+            yield cells
+
+
+def _holds_counts(column: Array) -> bool:
+    """They are stored as floats where they can be empty."""
+    if column.dtype.kind not in "bf":
+        return False
+    filled = np.nan_to_num(column)
+    return bool((np.abs(filled) < 2**53).all() and (filled == np.floor(filled)).all())
+
+
+def _texts(column: Array, whole: bool) -> list[str]:
+    texts = list(map(str, (np.nan_to_num(column).astype(np.int64) if whole else column).tolist()))
+    for row in np.flatnonzero(np.isnan(column)).tolist() if column.dtype.kind == "f" else ():
+        texts[row] = ""
+    return texts

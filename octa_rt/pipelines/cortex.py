@@ -1,6 +1,5 @@
 """The cortex pipeline: the stages from an angiogram to a measured graph, in order."""
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,11 +12,10 @@ from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Event, Job, Progress
 from octa_rt.core.kind import Kind
-from octa_rt.core.memory import spare_bytes
+from octa_rt.core.memory import cortex_footprint, network_footprint
 from octa_rt.core.settings import Settings
 from octa_rt.filters.resample import source_box
 from octa_rt.inference.model_set import ModelSet
-from octa_rt.io.layout import shape_text
 from octa_rt.io.orientation import NOT_CHECKED, check_cortex_orientation
 from octa_rt.io.regions import Drawing
 from octa_rt.io.scan import Source, load_scan
@@ -31,9 +29,6 @@ from octa_rt.results.result import Result
 from octa_rt.segment import cortex as segmentation
 from octa_rt.segment.preparation import prepare
 
-# The smallest useful tiles, and the kernels' code.
-_FIXED_BYTES = 160 * 2**20
-
 
 class Pipeline(NetworkPipeline):
     """A model set, loaded once to analyse many scans. Several threads may use it at once.
@@ -42,7 +37,7 @@ class Pipeline(NetworkPipeline):
     device      "cpu", "cuda", or "auto" for CUDA where it works
     precision   "exact" is float32 everywhere; "fast" is int8 (CPU) or float16 (CUDA) where that is faster
     threads     default: all cores
-    memory_gib  the most host memory that one run may add to the process; default: what is free
+    memory_gib  the most host memory that one run and its save may add to the process; default: what is free
     tile        the largest tile, in voxels along each axis; it changes speed and memory, not results
     """
 
@@ -70,17 +65,23 @@ class Pipeline(NetworkPipeline):
         exclude  such a mask of what to leave out
         options  the fields of `Settings` and the keywords of `read_volume`
         """
-        engine, job = self._open_engine(), Job(self.threads, progress, cancel)
+        engine, job = self._open_engine(), Job(self.threads, progress, cancel, self.memory_gib)
         reading, settings = self._split(options, Settings)
-        workspace = 0.0
 
-        def admit(shape: tuple[int, ...], spacing: Spacing) -> None:
-            nonlocal workspace
+        def check_memory(shape: tuple[int, ...], spacing: Spacing) -> None:
             boxes.roi_box(settings.roi, shape)
-            workspace = self._workspace(shape, segmentation.working_shape(shape, spacing, self.models))
+            job.memory.check_memory(
+                cortex_footprint(shape, segmentation.working_shape(shape, spacing, self.models))
+            )
 
         volume = load_scan(
-            source, spacing_um=spacing_um, axes=axes, settings=settings, job=job, admit=admit, **reading
+            source,
+            spacing_um=spacing_um,
+            axes=axes,
+            settings=settings,
+            job=job,
+            check_memory=check_memory,
+            **reading,
         )
         spacing = volume.spacing_um
         assert spacing is not None
@@ -91,7 +92,10 @@ class Pipeline(NetworkPipeline):
         volume = replace(volume, data=np.empty(0))  # Each large array is freed once it has served.
 
         part, roi, shape = prepared.part, prepared.roi, boxes.extent(prepared.content)
-        wanted, runner = boxes.within(part, prepared.content), engine.runner(scan.shape, workspace, job)
+        wanted, runner = (
+            boxes.within(part, prepared.content),
+            engine.runner(scan.shape, job.memory.workspace(), job),
+        )
         needed = source_box(wanted, shape, scan.shape)
         enhanced, mask = segmentation.segment(scan, needed, self.models, runner, job)
         del scan
@@ -123,7 +127,7 @@ class Pipeline(NetworkPipeline):
 
     def run_network(self, name: str, array: Array) -> Array:
         """One network in tiles, with nothing before or after it: (z, y, x) or (channel, z, y, x) to (z, y, x)."""
-        engine, job = self._open_engine(), Job(self.threads)
+        engine, job = self._open_engine(), Job(self.threads, memory_gib=self.memory_gib)
         if name not in self.models.networks:
             raise InputError(
                 f"There is no network {name!r}. This model set has {', '.join(self.models.networks)}."
@@ -135,19 +139,8 @@ class Pipeline(NetworkPipeline):
             raise InputError(
                 f"{name} takes (channel, z, y, x) with the channels {inputs}, not {np.shape(array)}."
             )
-        shape = channels.shape[1:]
-        spare = spare_bytes(
-            4 * math.prod(shape) + _FIXED_BYTES, self.memory_gib, f"{name} on {shape_text(shape)}"
-        )
-        return engine.apply(name, channels, spare + _FIXED_BYTES / 2, job)
-
-    def _workspace(self, shape: Sequence[int], working: Sequence[int]) -> float:
-        """The bytes left for tiles beside the volumes that are alive at once, and the results if resampled."""
-        volumes = 13 * math.prod(working) + (0 if working == shape else 9 * math.prod(shape))
-        what = f"A scan of {shape_text(tuple(shape))} voxels"
-        if working != shape:
-            what += f", resampled to {shape_text(tuple(working))},"
-        return spare_bytes(volumes + _FIXED_BYTES, self.memory_gib, what) + _FIXED_BYTES / 2
+        job.memory.check_memory(network_footprint(name, channels.shape[1:]))
+        return engine.apply(name, channels, job.memory.workspace(), job)
 
 
 def analyze(

@@ -14,6 +14,7 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
 from octa_rt.filters.components import fill_cavities
+from octa_rt.filters.roughness import surface_faces
 from octa_rt.graph.bridging import bridge_gaps
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.centring import centre_lines
@@ -47,12 +48,14 @@ def build_graph(
     """
     spacing_um = tissue.spacing_um
     with job.stage("thinning"):
+        job.memory.check_graph(faces=int(surface_faces(mask, job).sum()))
         mirror = Mirror.picked_by(mask)
         turned = mirror.copied(mask, job)
         lumen = Lumen(turned, spacing_um, job, fill_cavities(turned, job))
         voxel_um = tuple(lumen.spacing)
         with _meanwhile(partial(MaskStatistics.of, mask, tissue), job) as measure_mask:
             voxels = thin(lumen.filled, voxel_um, job, face_anchors(lumen.filled, voxel_um, job))
+        job.memory.check_graph(skeleton_voxels=len(voxels))
         image = None if image is None else mirror.volume(np.ascontiguousarray(image, np.float32))
     lines, specks, voxels = _measured_lines(voxels, lumen, image, settings)
     del lumen, turned, image

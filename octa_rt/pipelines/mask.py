@@ -1,6 +1,5 @@
 """The mask pipeline: from any tool's mask to a measured graph."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,11 +11,12 @@ from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Event, Job, Progress
 from octa_rt.core.kind import Kind
-from octa_rt.core.memory import spare_bytes
+from octa_rt.core.memory import mask_footprint
 from octa_rt.core.settings import Settings
 from octa_rt.filters.components import remove_small
 from octa_rt.filters.morphology import close
 from octa_rt.filters.preview import make_preview
+from octa_rt.filters.roughness import check_not_noise, surface_faces
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions
 from octa_rt.io.regions import Drawing
@@ -30,8 +30,6 @@ from octa_rt.pipelines.regions import RegionChoice, result_folder_of
 from octa_rt.results.assembly import measured_fields, origin_fields
 from octa_rt.results.loading import Frame, load_frame
 from octa_rt.results.result import Result
-
-_BYTES_PER_VOXEL, _BYTES_PER_VOXEL_WITH_IMAGE = 5, 12
 
 
 class MaskPipeline(BasePipeline):
@@ -61,12 +59,14 @@ class MaskPipeline(BasePipeline):
         **options: Any,
     ) -> Result:
         """See `extract_graph`."""
-        (reading, settings), job = self._split(options, Settings), Job(self.threads, progress, cancel)
+        (reading, settings), job = (
+            self._split(options, Settings),
+            Job(self.threads, progress, cancel, self.memory_gib),
+        )
 
-        def admit(shape: tuple[int, ...], _: Spacing) -> None:
+        def check_memory(shape: tuple[int, ...], _: Spacing) -> None:
             boxes.roi_box(settings.roi, shape)
-            needed = math.prod(shape) * (_BYTES_PER_VOXEL if image is None else _BYTES_PER_VOXEL_WITH_IMAGE)
-            spare_bytes(needed, self.memory_gib, f"The graph of a {shape_text(shape)} mask")
+            job.memory.check_memory(mask_footprint(shape, image is not None))
 
         volume = load_scan(
             source,
@@ -75,7 +75,7 @@ class MaskPipeline(BasePipeline):
             settings=settings,
             job=job,
             kind="mask",
-            admit=admit,
+            check_memory=check_memory,
             **reading,
         )
         spacing = volume.spacing_um
@@ -113,6 +113,7 @@ class MaskPipeline(BasePipeline):
         measured, brightness = choice.apply(found, part), scan.data[box] if scan else None
         voxels = np.logical_and(_cleaned(volume.data, settings, job)[part], measured, order="C")
         tissue = Tissue.of(part, spacing, bounds, measured, origin_um)
+        check_not_noise(voxels, volume.name, job)
         skeleton, vessels = build_graph(
             voxels, tissue, scan.data[part] if scan else None, settings, job, cut_by_region=True
         )
@@ -179,6 +180,7 @@ def _cleaned(mask: Array, settings: Settings, job: Job) -> Array:
         with job.stage("cleaning"):
             mask = close(mask, job)
     if settings.min_component_voxels:
+        job.memory.check_graph(faces=int(surface_faces(mask, job).sum()))
         with job.stage("cleaning"):
             mask = remove_small(mask, settings.min_component_voxels, job)
     return mask

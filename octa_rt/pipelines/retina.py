@@ -67,9 +67,12 @@ class RetinaPipeline(NetworkPipeline):
         arteries, veins  (y, x) labels, whose crossings are then resolved
         options          the fields of `RetinaSettings` and the keywords of `read_volume`
         """
-        (reading, settings), job = self._split(options, RetinaSettings), Job(self.threads, progress, cancel)
+        (reading, settings), job = (
+            self._split(options, RetinaSettings),
+            Job(self.threads, progress, cancel, self.memory_gib),
+        )
         facts, corrections = EyeFacts(eye, axial_length_mm, slab), {"enface_mask": enface_mask, "faz": faz}
-        analysis = RetinaRun(self._open_engine(), self.memory_gib, settings, job, facts, corrections)
+        analysis = RetinaRun(self._open_engine(), settings, job, facts, corrections, oct is not None)
         spacing = inputs.spacing_or_field(spacing_um, field_mm)
         further = (oct, layers, arteries, veins)
         if image := inputs.as_enface(source, reading):
@@ -78,7 +81,7 @@ class RetinaPipeline(NetworkPipeline):
                     f"{image.name} is a single en-face image, but an OCT volume, layers and crossings need the "
                     "3D angiogram. Give that, or leave them out."
                 )
-            return analysis.of_image(inputs.load_enface(image, spacing, axes, job, analysis.admit))
+            return analysis.of_image(inputs.load_enface(image, spacing, axes, job, analysis.check_memory))
 
         if facts.slab not in (None, "inner"):
             raise InputError(
@@ -90,7 +93,7 @@ class RetinaPipeline(NetworkPipeline):
             axes=axes,
             settings=settings,
             job=job,
-            admit=analysis.admit,
+            check_memory=analysis.check_memory,
             **reading,
         )
         if settings.check_orientation:

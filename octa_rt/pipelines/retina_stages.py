@@ -1,6 +1,5 @@
 """The stages from a loaded eye to its result, in order."""
 
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,11 +13,10 @@ from octa_rt.core.arrays import Array, Box, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.core.kind import Kind
-from octa_rt.core.memory import spare_bytes
+from octa_rt.core.memory import retina_footprint
 from octa_rt.core.retina_settings import EyeFacts, RetinaSettings, lateral_scale
 from octa_rt.filters.preview import make_preview
 from octa_rt.inference.engine import Engine
-from octa_rt.io.layout import shape_text
 from octa_rt.io.regions import Drawing, load_drawing
 from octa_rt.io.volume import Volume
 from octa_rt.measure.checks import eye_caveats, scan_caveats
@@ -35,35 +33,32 @@ from octa_rt.segment.retina.brightness import normalised
 from octa_rt.segment.retina.choriocapillaris import find_flow
 from octa_rt.segment.retina.layers import EnFace, Layers
 
-_BYTES_PER_VOXEL, _BYTES_PER_A_LINE, _BYTES_PER_PIXEL, _FIXED_BYTES = 10, 1500, 400, 160 * 2**20
-
 
 class RetinaRun:
-    """One run. `admit` comes first, while the scan is being loaded."""
+    """One run. `check_memory` comes first, while the scan is being loaded."""
 
     def __init__(
         self,
         engine: Engine,
-        memory_gib: float | None,
         settings: RetinaSettings,
         job: Job,
         facts: EyeFacts,
         corrections: Mapping[str, Drawing | None],
+        with_oct: bool,
     ) -> None:
-        self._engine, self._memory_gib, self._settings, self._job = engine, memory_gib, settings, job
+        self._engine, self._settings, self._job, self._with_oct = engine, settings, job, with_oct
         self._facts, self._corrections = (
             facts,
             {name: each for name, each in corrections.items() if each is not None},
         )
         self._scale = lateral_scale(facts.axial_length_mm, settings.assumed_axial_length_mm)
 
-    def admit(self, shape: tuple[int, ...], spacing: Spacing) -> None:
+    def check_memory(self, shape: tuple[int, ...], spacing: Spacing) -> None:
         """Refuse what cannot be analysed. The masks go by the stated spacing, and the measures by the true one."""
         size = segmentation.working_size(shape[1:], spacing[1:], self._engine.models)
-        per_line = _BYTES_PER_PIXEL if shape[0] == 1 else _BYTES_PER_VOXEL * shape[0] + _BYTES_PER_A_LINE
-        needed = per_line * math.prod(shape[1:]) + _FIXED_BYTES
-        spare = spare_bytes(needed, self._memory_gib, f"A scan of {shape_text(shape)} voxels")
-        self._segment = segmentation.Segmenter(self._engine, size, spare + _FIXED_BYTES / 2, self._job)
+        memory = self._job.memory
+        memory.check_memory(retina_footprint(shape, companions=memory.inputs[0] * self._with_oct))
+        self._segment = segmentation.Segmenter(self._engine, size, self._job)
         self._stated, self._spacing = (
             spacing,
             (spacing[0], spacing[1] * self._scale, spacing[2] * self._scale),

@@ -132,7 +132,7 @@ def test_a_job_is_admitted_before_its_voxels_are_read(tmp_path, array):
         raise InputError(f"{shape} at {spacing_um}")
 
     with pytest.raises(InputError, match=r"\(14, 11, 17\) at \(3.0, 1.5, 1.5\)"):
-        load(tmp_path / "a.npy", axes="yzx", admit=refuse)
+        load(tmp_path / "a.npy", axes="yzx", check_memory=refuse)
 
 
 def test_a_file_with_one_slice_is_2d(tmp_path, array):

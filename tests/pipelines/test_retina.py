@@ -97,7 +97,7 @@ def test_the_papers_factor_is_an_option(retina_pipeline, eye, eye_spacing, eye_r
 def test_an_empty_slice_stays_empty(retina_pipeline, network):
     noise = np.abs(np.random.default_rng(0).standard_normal((4, 96, 100), np.float32))
     slices = noise * np.array([0, 0.01, 0.04, 0.08], np.float32)[:, None, None]
-    segment = Segmenter(Engine(retina_pipeline.models, "cpu", "exact"), (96, 100), 2**28, Job(1))
+    segment = Segmenter(Engine(retina_pipeline.models, "cpu", "exact"), (96, 100), Job(1))
     assert segment.slices(network, slices).mean() < 1e-3
 
 

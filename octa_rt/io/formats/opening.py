@@ -17,7 +17,6 @@ import numpy as np
 
 from octa_rt.core.errors import Cancelled, InputError
 from octa_rt.core.job import Job
-from octa_rt.core.memory import spare_bytes
 from octa_rt.io.formats.stored import Stored
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions
@@ -119,8 +118,8 @@ def opened(path: Path, options: ReadOptions, job: Job, as_slice: bool = False) -
     reader = getattr(import_module(f"octa_rt.io.formats.{module}"), function)
     with blamed_on(path, kind), reader(path, options, job) as stored:
         check_size(stored, path.name)
-        needed = math.prod(stored.shape) * (np.dtype(stored.dtype).itemsize + 4)  # With a float32 copy.
-        spare_bytes(needed, None, f"Reading {path.name} ({shape_text(stored.shape)})")
+        size = math.prod(stored.shape) * np.dtype(stored.dtype).itemsize
+        job.memory.check_file(size, f"Reading {path.name} ({shape_text(stored.shape)})")
         yield stored
 
 

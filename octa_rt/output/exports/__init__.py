@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from octa_rt.core.errors import InputError
+from octa_rt.core.free_memory import return_freed_memory
 
 if TYPE_CHECKING:
     from octa_rt.results.result import Result
@@ -34,5 +35,6 @@ def write_exports(result: "Result", kinds: Iterable[str], folder: Path) -> None:
     if unknown := [kind for kind in kinds if kind not in EXPORTS]:
         raise InputError(f"There is no export {unknown[0]!r}. Choose from {', '.join(EXPORTS)}.")
     for kind in kinds:
+        return_freed_memory()
         module, _, function = EXPORTS[kind].writer.rpartition(".")
         getattr(import_module(f"octa_rt.output.{module}"), function)(result, folder / EXPORTS[kind].file_name)

@@ -66,7 +66,6 @@ class Segmenter:
 
     engine: Engine
     size: tuple[int, ...]
-    workspace: float
     job: Job
 
     def slices(self, network: str, images: Array) -> Array:
@@ -98,7 +97,7 @@ class Segmenter:
         return resample(found, shape, self.job) > self._threshold(network)
 
     def _apply(self, network: str, images: Array, above: float | None = None) -> Array:
-        return self.engine.apply(network, [images], self.workspace, self.job, above)
+        return self.engine.apply(network, [images], self.job.memory.workspace(), self.job, above)
 
 
 @dataclass(frozen=True)

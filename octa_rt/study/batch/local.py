@@ -1,6 +1,5 @@
 """Many scans on this computer. While one is computed, the next is read and the last is written."""
 
-import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +12,7 @@ from msgspec import structs
 from octa_rt.core.arrays import Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job, Progress
-from octa_rt.core.memory import available_bytes
+from octa_rt.core.memory import has_room_to_read_ahead
 from octa_rt.core.settings import Settings
 from octa_rt.io.options import split_keywords
 from octa_rt.io.scan import load_scan
@@ -22,9 +21,6 @@ from octa_rt.pipelines.base import BasePipeline
 from octa_rt.study.batch.recipe import Recipe
 from octa_rt.study.batch.source import stamp
 from octa_rt.study.batch.task import Outcome, Task, analyse, attempt, failure, is_finished, save
-
-# A scan is read ahead only where memory is plentiful, so that overlapping never causes a refusal.
-_ROOMY_BYTES_PER_VOXEL = 40
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,9 @@ def run_locally(
                 return None
             before, job = stamp(task.source), Job(threads=1, cancel=stop)
             # Default settings, since the pipeline applies the refractive index.
-            volume = load_scan(task.source, settings=Settings(), job=job, admit=_admit, **reading)
+            volume = load_scan(
+                task.source, settings=Settings(), job=job, check_memory=_check_memory, **reading
+            )
         except Exception:
             return None
         return _Loaded(volume, before, job.timings_s["read"])
@@ -94,6 +92,6 @@ def run_locally(
             stop.set()
 
 
-def _admit(shape: tuple[int, ...], spacing_um: Spacing) -> None:
-    if _ROOMY_BYTES_PER_VOXEL * math.prod(shape) > available_bytes():
+def _check_memory(shape: tuple[int, ...], spacing_um: Spacing) -> None:
+    if not has_room_to_read_ahead(shape):
         raise InputError("The scan must wait for its turn.")

@@ -1,4 +1,4 @@
-from octa_rt.core.memory import _cgroup_limits
+from octa_rt.core.free_memory import _cgroup_limits
 
 
 def test_the_limits_of_a_container_and_of_a_cluster_job_in_it_are_found(tmp_path):
