@@ -26,13 +26,25 @@ def add_batch_options(parser: argparse.ArgumentParser, metavar: str, what: str) 
 
 def recipe_of(args: argparse.Namespace, pipeline: str, more: Mapping[str, Any]) -> "Recipe":
     """`more` are further keywords of the pipeline's `run`, as far as they are not None."""
+    from octa_rt.study.batch.eye_table import EyeTable
     from octa_rt.study.batch.recipe import Recipe
 
     keywords = read_keywords(args) | options.settings_keywords(args)
     keywords |= {name: value for name, value in more.items() if value is not None}
     exports = tuple(args.exports or ())
+    table = EyeTable(args.table) if getattr(args, "table", None) else None
+    if table and pipeline != "retina":
+        raise InputError("--table describes eyes, so it needs --pipeline retina.")
+    if table and table.unused_columns:
+        print(f"Not used from {table.path.name}: {', '.join(table.unused_columns)}", file=sys.stderr)
     return Recipe(
-        options.pipeline_keywords(args), keywords, exports, args.overwrite, pipeline, args.allow_mixed
+        options.pipeline_keywords(args),
+        keywords,
+        exports,
+        args.overwrite,
+        pipeline,
+        args.allow_mixed,
+        table=table,
     )
 
 
@@ -52,13 +64,16 @@ def run_batch(args: argparse.Namespace, recipe: "Recipe", companions: tuple[str,
     from octa_rt.study.batch.resuming import resumed
     from octa_rt.study.batch.task import Task
 
-    given = inputs_of(args)
+    from_table = recipe.table if not (args.inputs or args.after_numbers) else None
+    given = from_table.files if from_table else inputs_of(args)
     sources = [source for each in given for source in _matches(each)]
-    single = len(given) == 1 and sources == given
+    single = len(given) == 1 and sources == given and not from_table
     if single and not args.scheduler:
         return _run_one(sources[0], args.output, recipe)
     if len(sources) > 1 and (own := [name for name in companions if name in recipe.run]):
-        raise InputError(f"--{own[0]} belongs to one scan. Run the command once for each, or leave it out.")
+        raise InputError(
+            f"--{own[0].replace('_', '-')} belongs to one scan. Run the command once for each, or leave it out."
+        )
     if single:
         tasks = [Task(sources[0].absolute(), args.output.absolute())]
     else:
@@ -91,7 +106,7 @@ def _run_one(source: Path, output: Path, recipe: "Recipe") -> int:
     from octa_rt.results.folder import check_target
     from octa_rt.study.batch.task import Task, analyse
 
-    check_target(output, recipe.overwrite, [source, *recipe.files])
+    check_target(output, recipe.overwrite, [source, *recipe.of(source).files])
     with open_pipeline(recipe) as pipeline, progress_bars() as progress:
         result = analyse(pipeline, Task(source, output, resume=False), recipe, progress)
     print_result(result.summary, output)

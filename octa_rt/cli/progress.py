@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from octa_rt.core.job import Progress
+from octa_rt.core.kind import Kind
 
 
 @contextmanager
@@ -36,7 +37,9 @@ def progress_bars() -> Iterator[Progress]:
 
 def print_result(summary: Mapping[str, Any], folder: Path, prefix: str = "") -> None:
     """A line on a result that has just been saved, and what else the user should know of it."""
-    if "vessel_density_2d" in summary:
+    if (kind := Kind(summary["kind"])) is Kind.CHORIOCAPILLARIS:
+        parts = [_figure("flow deficits {:.1%}", summary["flow_deficit_fraction"])]
+    elif kind.is_eye:
         parts = [_figure("vessel density {:.1%} in 2D", summary["vessel_density_2d"])]
         if layers := summary.get("layers"):
             parts += [_figure("{:.1%} in 3D", summary["vessel_density_3d"])]

@@ -19,7 +19,7 @@ class _Numbers(argparse.Action):
         with suppress(ValueError):
             for word in words[: 3 if is_spacing else None]:
                 numbers.append(float(word) if is_spacing else int(word))
-        if len(numbers) < 1 + is_spacing:
+        if not numbers:
             takes = "Z Y X, or Y X for a single image" if is_spacing else "whole numbers"
             parser.error(f"{option} takes {takes}, not {' '.join(words)}")
         setattr(args, self.dest, numbers)

@@ -12,9 +12,10 @@ from octa_rt.cli import options
 from octa_rt.cli.batch import add_batch_options, recipe_of, run_batch
 from octa_rt.cli.graph_options import add_graph_options
 from octa_rt.cli.read_options import add_read_options
+from octa_rt.core.retina_settings import SLABS
 
-_COMPANIONS = ("oct", "layers", "arteries", "veins")
-_FACTS = ("eye", "axial_length_mm", "assumed_axial_length_mm", "vessels", "brightness")
+_COMPANIONS = ("oct", "layers", "arteries", "veins", "enface_mask", "faz")
+_FACTS = ("eye", "field_mm", "slab", "axial_length_mm", "assumed_axial_length_mm", "vessels", "brightness")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--arteries", type=Path, metavar="IMAGE", help="2D labels, to resolve crossings")
     group.add_argument("--veins", type=Path, metavar="IMAGE", help="2D labels, to resolve crossings")
+    group.add_argument(
+        "--enface-mask",
+        type=Path,
+        metavar="IMAGE",
+        help="a corrected en-face mask, to measure in place of ours",
+    )
+    group.add_argument("--faz", type=Path, metavar="IMAGE", help="a corrected mask of the FAZ")
     add_eye_options(parser)
     add_read_options(parser)
     options.add_refractive_index_option(parser)
@@ -39,9 +47,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_eye_options(parser: argparse.ArgumentParser) -> None:
     """`eye_keywords` collects them."""
     group = parser.add_argument_group("retina")
+    group.add_argument(
+        "--field-mm", type=float, metavar="MM", help="the image's width, in place of the lateral --spacing"
+    )
+    group.add_argument(
+        "--table",
+        type=Path,
+        metavar="FILE",
+        help="a CSV file with each file's eye, field, slab and axial length",
+    )
+    group.add_argument("--slab", type=str.lower, choices=SLABS, help="what a single image shows")
     group.add_argument("--vessels", choices=("all", "large"), help="with capillaries (default) or without")
     group.add_argument(
-        "--eye", type=str.lower, choices=("od", "os"), help="for the nasal and temporal sectors"
+        "--eye",
+        type=str.lower,
+        choices=("od", "os"),
+        help="for the nasal and temporal sectors; default: what a DICOM says",
     )
     group.add_argument(
         "--axial-length",

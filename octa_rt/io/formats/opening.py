@@ -53,6 +53,12 @@ def known_ending(path: Path) -> tuple[str, str] | None:
     )
 
 
+def bare_name(path: Path) -> str:
+    """A scan's name without its ending, which may be double, as in "scan.nii.gz"."""
+    known = None if path.is_dir() else known_ending(path)
+    return path.name[: -len(known[1])] if known else path.name
+
+
 def is_hidden(path: Path) -> bool:
     return path.name.startswith((".", "~"))
 

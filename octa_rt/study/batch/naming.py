@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from octa_rt.core.errors import InputError
-from octa_rt.io.formats.opening import known_ending
+from octa_rt.io.formats.opening import bare_name
 from octa_rt.results import folder as folders
 from octa_rt.results.cohort import COHORT
 from octa_rt.results.register import Entry, Register, changing_register, path_from, read_register
@@ -128,8 +128,7 @@ def _new_names(sources: Sequence[Path], study: Path, register: Register) -> dict
 
 def _name(path: Path, depth: int, with_ending: bool) -> str:
     """With the names of `depth` parent folders in front, and a number behind once they have run out."""
-    known = None if path.is_dir() else known_ending(path)  # It may be double, as in "scan.nii.gz".
-    own = path.name.replace(".", "_") if with_ending else path.name[: -len(known[1])] if known else path.name
+    own = path.name.replace(".", "_") if with_ending else bare_name(path)
     parents = path.parts[1:-1]
     number = [str(depth - len(parents) + 1)] * (depth > len(parents))
     # Windows drops dots and spaces from the end of a folder's name.

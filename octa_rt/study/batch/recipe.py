@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from octa_rt.core.errors import InputError
 from octa_rt.inference.model_set import MANIFEST, load_model_set
 from octa_rt.pipelines.base import BasePipeline, pipeline_class
 from octa_rt.results.summary import plain
+from octa_rt.study.batch.eye_table import EyeTable
 from octa_rt.study.batch.source import checksum_of
 
 
@@ -30,11 +31,26 @@ class Recipe:
     earlier_voxels_um: Sequence[Sequence[float]] = ()
     """The voxel sizes of the results that a study held before. A new result must have one of them."""
 
+    table: EyeTable | None = None
+    """Further keywords of `run` for each scan."""
+
     def __post_init__(self) -> None:
         kind = pipeline_class(self.name)
         unused = {name for name in kind.unused_settings if self.run.get(name)}
         if unused := unused | (self.run.keys() - kind.keywords()):
             raise InputError(f"{min(unused)} does not apply to a {self.name} analysis. Leave it out.")
+
+    def of(self, source: Path) -> "Recipe":
+        """For one scan, with its row of the table. That states its field, so any voxel size may follow from it."""
+        if self.table is None:
+            return self
+        own = self.table.options_of(source)
+        common = {
+            key: each
+            for key, each in self.run.items()
+            if not (key == "spacing_um" and "field_mm" in own and len(each) > 1)
+        }
+        return replace(self, run=common | own, table=None, earlier_voxels_um=())
 
     def open(self) -> BasePipeline:
         return pipeline_class(self.name)(**self.pipeline)

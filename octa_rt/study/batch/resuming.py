@@ -42,7 +42,7 @@ def resumed(recipe: Recipe, study: Path, tasks: Sequence[Task], more_to_come: bo
             f"{study} would hold results that were not made alike. {' '.join(mixed)} Analyse them all again with "
             "--overwrite, name another folder, or give --allow-mixed."
         )
-    if makes_new and (spacing := recipe.run.get("spacing_um")):
+    if makes_new and len(spacing := recipe.run.get("spacing_um", ())) > 1 and not recipe.table:
         depth = [step / (recipe.run.get("refractive_index") or 1) for step in spacing[:-2]]
         check_voxel((*depth, *spacing[-2:]), recipe)
     return recipe

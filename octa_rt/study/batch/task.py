@@ -62,7 +62,7 @@ def version_of(folder: Path) -> str | None:
 
 def is_finished(task: Task, recipe: Recipe) -> bool:
     """Whether the scan can be skipped. Raises if its folder holds something that must not be replaced."""
-    folder = task.folder
+    folder, recipe = task.folder, recipe.of(task.source)
     folders.check_target(folder, overwrite=True, inputs=[task.source, *recipe.files])
     if recipe.overwrite or not folders.our_files(folder):
         return False
@@ -94,7 +94,9 @@ def save(result: Result, task: Task, recipe: Recipe, stamp_read: list[int]) -> N
             return
         before = summary_in(task.folder)
         if any(
-            before.get(key, result.summary[key]) != result.summary[key] for key in ("n_segments", "n_nodes")
+            before.get(key, each) != each
+            for key, each in result.measures.items()
+            if key in ("n_segments", "n_nodes")
         ):
             raise InputError(
                 f"{task.folder} has lost files, but the scan now gives another graph, as another device can. "
@@ -121,7 +123,7 @@ def check_voxel(voxel_um: tuple[float, ...], recipe: Recipe) -> None:
 
 def analyse(pipeline: BasePipeline, task: Task, recipe: Recipe, progress: Progress | None = None) -> Result:
     """Read, compute and write, one after the other."""
-    stamp_read = stamp(task.source)
+    stamp_read, recipe = stamp(task.source), recipe.of(task.source)
     result = pipeline.run(task.source, progress=progress, **recipe.run)
     save(result, task, recipe, stamp_read)
     return result

@@ -62,6 +62,7 @@ def _recipe(summary: Facts, settings: Sequence[str]) -> dict[str, Any]:
     reviewed_with = summary.get("review", {}).get("version", version)
     return {
         "the kind of analysis": summary["kind"],
+        "the slab": summary.get("slab") or "inner",
         "the version of octa_rt": version
         if reviewed_with == version
         else f"{version}, reviewed with {reviewed_with}",

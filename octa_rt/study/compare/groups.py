@@ -1,16 +1,15 @@
 """The table that puts each scan in a group, as spreadsheets save it and people type it."""
 
-import csv
-import io
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from octa_rt.core.errors import InputError
 from octa_rt.core.words import listed
-from octa_rt.io.tables import read_text
+from octa_rt.study.typed_table import read_typed_table
 
 # In order of preference.
 _HEADINGS = {
@@ -31,8 +30,6 @@ _SLIPS = re.compile(
     r"""(?<=[^\W\d_])[-_.,/]+(?=[^\W\d_])|(?<=[^\W\d_])[-_](?=\d)|(?<=\d)[-_](?=[^\W\d_])"""
     r"""|(?<=[^\W\d_])[.,](?= )|(?<!\d)[ _]|[ _](?!\d)|(?:(?<=[a-z]{4})s)?[.,;:!?_ ]*$|^[,;:]+"""
 )
-_MOST_BYTES = 2**24
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\xad\u200b\u200e\u200f\u2060\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -53,49 +50,17 @@ class Groups:
 
 def read_groups(path: Path) -> Groups:
     """Needs the columns scan and group, and takes subject. Rows above the header, and empty ones, are skipped."""
-    header, columns, rows = _table(path)
+    table = read_typed_table(path, partial(_columns, path=path), "groups table", "scan and group")
     members = []
-    for line, row in rows:
-        if not any(row) or row == header or (row[0].startswith("#") and not any(row[1:])):
-            continue
+    for line, cells in table.rows:
         where = f"Line {line} of {path.name}"
-        if any(row[len(header) :]):
-            raise InputError(f"{where} has more cells than the header. Put names with separators in quotes.")
-        cells = {role: row[at] if at < len(row) else "" for role, at in columns.items()}
         for role, cell in cells.items():
             if not cell:
                 raise InputError(f"{where} has no {role}. Fill it in, or remove the line.")
         members.append(Member(line, cells["scan"], cells["group"], cells.get("subject")))
-    if not members:
-        raise InputError(f"{path.name} has a header but no scans.")
     _check_spelling(members, "group", path)
     _check_spelling(members, "subject", path)
-    return Groups(members, [name for at, name in enumerate(header) if name and at not in columns.values()])
-
-
-def tidy(text: str) -> str:
-    """Without the differences that nobody sees: kinds and runs of space, and how accents are composed."""
-    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
-
-
-def _table(path: Path) -> tuple[list[str], dict[str, int], list[tuple[int, list[str]]]]:
-    """The header, each role's column, and the numbered rows below. The separator is the one that gives a header."""
-    advice = "Save it as CSV in UTF-8, with a header such as scan,group or scan,group,subject."
-    if not path.is_file():
-        raise InputError(f"There is no groups table at {path}.")
-    if path.stat().st_size > _MOST_BYTES:
-        raise InputError(f"{path.name} is larger than {_MOST_BYTES >> 20} MiB, so it is no groups table.")
-    text = read_text(path)
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [tidy(cell) for cell in row]) for row in reader]
-        except csv.Error as error:
-            raise InputError(f"{path.name} is not a table ({error}). {advice}") from None
-        for at, (_, row) in enumerate(rows):
-            if columns := _columns(row, path):
-                return row, columns, rows[at + 1 :]
-    raise InputError(f"{path.name} has no header with the columns scan and group. {advice}")
+    return Groups(members, table.unused_columns)
 
 
 def _columns(row: Sequence[str], path: Path) -> dict[str, int]:

@@ -14,7 +14,8 @@ from octa_rt.results import folder as folders
 from octa_rt.results.journal import corrected_summary, has_edits
 from octa_rt.results.summary import read_summary
 from octa_rt.review.editor import Review
-from octa_rt.study.compare.groups import Member, tidy
+from octa_rt.study.compare.groups import Member
+from octa_rt.study.typed_table import tidy
 
 
 @dataclass(frozen=True)
