@@ -17,6 +17,7 @@ from torch.nn import functional
 from export_tools.onnx_builder import Builder
 
 _CENTRE, _GAIN = 0.3, 4.0
+"""They bring an image's usual grey to 0 and its spread to about 1."""
 
 
 class Conv(nn.Module):

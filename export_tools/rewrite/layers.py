@@ -9,6 +9,9 @@ from octa_rt.core.arrays import Array
 
 Kind = Literal["input", "conv", "up", "pool", "affine", "relu", "clip", "concat", "softmax"]
 
+_NEGLIGIBLE = 1e-8
+"""A channel with less than this share of a layer's effect is lost in float32's rounding."""
+
 
 @dataclass(frozen=True, eq=False)
 class Layer:
@@ -70,7 +73,7 @@ def live_channels(network: list[Layer]) -> dict[Layer, Array]:
             gain[source] += back[: source.channels]
             back = back[source.channels :]
     share = {layer: spread[layer] * gain[layer] for layer in network if layer.kind in ("conv", "up")}
-    return {layer: np.flatnonzero(values >= 1e-8 * values.sum()) for layer, values in share.items()}
+    return {layer: np.flatnonzero(values >= _NEGLIGIBLE * values.sum()) for layer, values in share.items()}
 
 
 def _slopes(layer: Layer) -> Array:

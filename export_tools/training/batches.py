@@ -20,6 +20,7 @@ MARGIN = np.array([48, 24, 24])
 _OVERHANG = 8
 """A crop may reach this far past a face, mirrored as in analysis, so that the networks learn the faces too."""
 _POOL = 64
+"""Crops come from the newest so many simulated scans, since making a scan takes far longer than a step."""
 
 
 class Crops:

@@ -16,6 +16,8 @@ from export_tools.training.onnx_export import to_onnx
 from octa_rt.inference.model_set import ModelSet
 
 WEIGHTS = "weights.npz"
+_SEGVESS_THRESHOLD, _CONVESS_THRESHOLD = 0.55, 0.4
+"""SegVess's errs towards leaving out, and ConVess's, which only ever adds across gaps, towards joining."""
 _CLEANUP = (
     {"step": "remove_small", "voxels": 50},
     {"step": "remove_noise", "above": 0.75, "voxels": 70, "fraction": 0.01},
@@ -57,8 +59,8 @@ def export_model_set(networks: Networks, scans: Tensor, folder: Path, origin: Ma
     samples = {"scan": scans, "enhanced": enhanced, "mask": (networks.segvess(scans, enhanced) > 0).float()}
     exports = {
         "enhvess": _export(networks.enhvess, samples, (88, 128, 128)),
-        "segvess": _export(networks.segvess, samples, (48, 64, 128), 0.55),
-        "convess": _export(networks.convess, samples, (88, 88, 128), 0.4, _CLEANUP),
+        "segvess": _export(networks.segvess, samples, (48, 64, 128), _SEGVESS_THRESHOLD),
+        "convess": _export(networks.convess, samples, (88, 88, 128), _CONVESS_THRESHOLD, _CLEANUP),
     }
     return write_model_set(
         folder,

@@ -8,6 +8,7 @@ from octa_rt.simulate import draw_centrelines
 from octa_rt.simulate.drawing import Drawing
 
 _CAPILLARY_RADIUS_UM = 5.5
+"""Only in a thinner vessel do the blood cells pass in single file, with gaps between them."""
 
 
 def _cut_gaps(centrelines: Array, rng: Generator, per_voxel: float = 0.025) -> Array:

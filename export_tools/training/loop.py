@@ -15,6 +15,7 @@ Objective = Callable[[int, Generator, bool], Tensor]
 """The loss for a step, given its random numbers and whether the learning rate is already falling."""
 
 _WARM_UP_STEPS = 50
+"""The rate rises over these, while the optimiser's averages are still unsettled."""
 _CHECKPOINT_STEPS = 250
 
 

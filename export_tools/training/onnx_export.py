@@ -20,6 +20,7 @@ from octa_rt.core.arrays import Array
 
 View = Literal["volume", "planes", "depths"]
 _CONTEXT_CELL = 4
+"""Borders are cut in multiples of this many voxels, so that the levels' grids stay aligned."""
 _WORTH_TRIMMING = 8
 """Cutting off a spoilt border costs a copy, so one thinner than this many voxels is carried along."""
 

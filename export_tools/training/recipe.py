@@ -23,6 +23,7 @@ from octa_rt.version import __version__
 
 _RATE, _FINE_TUNING_RATE = 0.0035, 0.001
 _INT8_SAMPLES = 48
+"""Enough crops for the int8 ranges to meet both faint capillaries and wide vessels."""
 _FULL_POOL_STEP = 10_000
 """Early steps draw their crops from only a few scans."""
 
