@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from octa_rt.core.errors import InputError
+from octa_rt.core.words import listed
 from octa_rt.io.tables import as_text, read_text
 
 FIRST_COLUMNS = ("name", "input", "status", "error", "warnings", "reviewed", "input_path")
@@ -16,6 +19,7 @@ FIRST_COLUMNS = ("name", "input", "status", "error", "warnings", "reviewed", "in
 _IN_EVERY_RELEASE = FIRST_COLUMNS[:4]
 _NOT_IN_RELEASE_0_2 = {*FIRST_COLUMNS[4:], "version"}
 _STATUSES = ("done", "failed", "no result")
+_NUMBER = re.compile(r"-?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 
 Cells = dict[str, str]
 
@@ -29,8 +33,7 @@ def merged_table(
     """
     new = [{key: _cell(value) for key, value in row.items()} for row in rows]
     titles, header, old = _read(path, bool(written))
-    if not written:  # The table is from release 0.2.0, or the study's register is lost.
-        written = [name for name in columns if name not in _NOT_IN_RELEASE_0_2 or "input_path" in header]
+    written = written or _likely_written(header, old, columns, new)
     ours = _our_places(header, old, written, new)
     names = _headings(header, old, ours, columns)
     theirs = [name for at, name in names.items() if at not in ours]
@@ -76,18 +79,38 @@ def _read(path: Path, is_known: bool) -> tuple[list[list[str]], list[str], list[
     """The titles, header and rows, also after a spreadsheet has saved them in its own way."""
     if not path.exists() or not (text := read_text(path)).strip():
         return [], [], []
-    needed = {"name"} if is_known else set(_IN_EVERY_RELEASE)
+    needed = _IN_EVERY_RELEASE[: 1 if is_known else None]
     for separator in ",;\t|":
         with suppress(csv.Error):
             reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
             lines = [line for line in reader if any(map(str.strip, line))]
             for at, line in enumerate(lines):
-                if len(line) > 1 and needed <= set(map(_loose, line)):
+                if len(line) > 1 and set(needed) <= set(map(_loose, line)):
                     width = max(map(len, lines[at:]))
                     header, *rows = (row + [""] * (width - len(row)) for row in lines[at:])
                     titles = [title for title in lines[:at] if not title[0].startswith("sep=")]
                     return titles, [cell.strip() for cell in header], [row for row in rows if row != header]
-    raise InputError(f"{path} is not as octa_rt writes it, and would be replaced. Rename or move it.")
+    raise InputError(
+        f"{path} has no header with {listed(needed)}, so it is not as octa_rt writes it, and would be replaced. "
+        "Rename or move it."
+    )
+
+
+def _likely_written(
+    header: list[str], old: list[list[str]], columns: Sequence[str], new: list[Cells]
+) -> list[str]:
+    """Our columns in a table from release 0.2.0, or of a study whose register is lost."""
+
+    def is_plausible(name: str) -> bool:
+        if name not in header or name in _IN_EVERY_RELEASE:
+            return True
+        cells, values = {line[header.index(name)] for line in old} - {""}, {row.get(name, "") for row in new}
+        # A spreadsheet may have rounded our numbers.
+        are_numbers = all(any(map(_NUMBER.fullmatch, each)) for each in (cells, values))
+        return not cells or bool(cells & values) or are_numbers or header.count(name) > 1
+
+    is_recent = "input_path" in header
+    return [name for name in columns if (is_recent or name not in _NOT_IN_RELEASE_0_2) and is_plausible(name)]
 
 
 def _our_places(
@@ -151,4 +174,6 @@ class _RowFinder:
 
     @staticmethod
     def _key(keys: tuple[str, ...], cells: Cells) -> tuple[tuple[str, str], ...]:
-        return tuple((key, cells.get(key, "").strip().removeprefix("'")) for key in keys)
+        return tuple(
+            (key, unicodedata.normalize("NFC", cells.get(key, "")).strip().removeprefix("'")) for key in keys
+        )

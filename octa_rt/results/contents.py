@@ -1,7 +1,6 @@
 """contents.json: which files of a folder we wrote, and whether they are still as we wrote them."""
 
 import json
-import zlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -62,11 +61,13 @@ def signature(path: Path) -> list[int]:
 
 def checksum(paths: Iterable[Path]) -> int:
     """The CRC-32 of these files, one after the other."""
+    from imagecodecs import deflate_crc32  # The same value as zlib's, ten times as fast.
+
     crc = 0
     for path in paths:
         with path.open("rb") as file:
             while block := file.read(2**20):
-                crc = zlib.crc32(block, crc)
+                crc = deflate_crc32(block, crc)
     return crc
 
 

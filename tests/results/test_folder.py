@@ -3,17 +3,19 @@
 import errno
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from octa_rt import InputError
-from octa_rt.results.contents import CONTENTS, kept_notice
+from octa_rt.results.contents import CONTENTS, checksum, kept_notice
 from octa_rt.results.folder import ALWAYS_WRITTEN, check_target, is_whole, our_files, read_whole, writing
 
 NAMES = ("summary.json", "mask.tif", "segments.csv")
@@ -212,6 +214,12 @@ def test_changed_files_survive_every_overwrite(folder):
         "new",
         "own",
     )
+
+
+def test_checksums_are_those_that_release_0_2_recorded_of_its_inputs(tmp_path):
+    content = random.Random(0).randbytes(2**20 + 5)
+    (tmp_path / "scan").write_bytes(content)
+    assert checksum([tmp_path / "scan"] * 2) == zlib.crc32(content * 2)
 
 
 def test_a_copied_folder_is_not_taken_for_a_changed_one(folder):

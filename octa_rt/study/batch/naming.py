@@ -65,10 +65,14 @@ def _known_names(
     names = {source: name for source, name in promised.items() if (study / name).exists()}
     if len(names) == len(scans) or not study.exists():
         return names
-    used, free = set(names.values()), defaultdict(list)
-    for folder in sorted(study.iterdir()):
-        if folder.name not in used and (record := _record(folder, register)):
-            free[record[0].casefold()].append((folder.name, *record[1:]))
+    wanted = {source.name.casefold() for source in scans.values() if source not in names}
+    of_others = (
+        name for name, entry in register.scans.items() if Path(entry.path).name.casefold() not in wanted
+    )
+    free = defaultdict(list)
+    for name in sorted({path.name for path in study.iterdir()} - {*names.values(), *of_others}):
+        if record := _record(study / name, register):
+            free[record[0].casefold()].append((name, *record[1:]))
     sizes = {size for candidates in free.values() for _, size, _ in candidates}
     for source in (source for source in scans.values() if source not in names):
         candidates = free[source.name.casefold()]
@@ -102,9 +106,12 @@ def _new_names(sources: Sequence[Path], study: Path, register: Register) -> dict
     """Namesakes get their endings or their parent folders' names. Case does not count, as on Windows and macOS."""
     if not sources:
         return {}
-    present = (path.name for path in study.iterdir() if not path.is_dir() or folders.our_files(path))
+    unlisted = [path for path in study.iterdir() if path.name not in register.scans]
+    present = (path.name for path in unlisted if not path.is_dir() or folders.our_files(path))
     taken = {name.casefold() for name in (COHORT, SUPERSEDED, *register.scans, *present)}
     earlier = [Path(os.path.normpath(study.resolve() / entry.path)) for entry in register.scans.values()]
+    # Release 0.2.0 kept only the inputs' names.
+    earlier += [path / record[0] for path in unlisted if (record := _record(path, register))]
     bare = {path: _name(path, 0, False).casefold() for path in (*earlier, *sources)}
     homes = {path: path.parent.resolve() for path in sources}
     namesakes = Counter(bare.values())

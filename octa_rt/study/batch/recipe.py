@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from octa_rt.core.errors import InputError
-from octa_rt.inference.model_set import MANIFEST, load_model_set
+from octa_rt.inference.model_set import MANIFEST, ModelSet, load_model_set
 from octa_rt.pipelines.base import BasePipeline, pipeline_class
 from octa_rt.results.summary import plain
 from octa_rt.study.batch.eye_table import EyeTable
@@ -61,14 +61,17 @@ class Recipe:
         return [value for value in self.run.values() if isinstance(value, Path)]
 
     @cached_property
+    def models(self) -> ModelSet | None:
+        default, given = pipeline_class(self.name).default_models, self.pipeline.get("models")
+        return load_model_set(default if given in (None, "bundled") else given) if default else None
+
+    @cached_property
     def choices(self) -> dict[str, Any]:
         """Those that change what the folder holds. A file is known by its content, since its path may be private."""
         networks = {}
-        if default := pipeline_class(self.name).default_models:
-            models = self.pipeline.get("models")
-            manifest = load_model_set(default if models in (None, "bundled") else models).folder / MANIFEST
+        if self.models:
             networks = {
-                "manifest_sha256": hashlib.sha256(manifest.read_bytes()).hexdigest(),
+                "manifest_sha256": hashlib.sha256((self.models.folder / MANIFEST).read_bytes()).hexdigest(),
                 "precision": self.pipeline.get("precision", "exact"),
             }
         run = {

@@ -74,10 +74,19 @@ def is_finished(task: Task, recipe: Recipe) -> bool:
             f"{folder} holds a result of another scan, or of {task.source.name} before it changed. {way_out}"
         )
     (method, rest), (wanted_method, wanted_rest) = split_choices(made), split_choices(recipe.choices)
+    is_current = version_of(folder) == __version__
+    if (
+        not is_current
+        and recipe.models
+        and summary_in(folder).get("models", {}).get("name") == recipe.models.name
+    ):
+        method["the models"] = wanted_method[
+            "the models"
+        ]  # They changed with the version, not by the user's choice.
     if rest != wanted_rest or (method != wanted_method and not recipe.allow_mixed):
         keep = " To keep it as it is, give --allow-mixed." * (rest == wanted_rest)
         raise InputError(f"{folder} holds a result made with other options or models. {way_out}{keep}")
-    if folders.is_whole(folder) or (method == wanted_method and version_of(folder) == __version__):
+    if folders.is_whole(folder) or (method == wanted_method and is_current):
         return folders.is_whole(folder)
     if recipe.allow_mixed and summary_in(folder):
         return True

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unicodedata import normalize
 
 import pytest
 import tifffile
@@ -39,7 +40,7 @@ def as_release_0_2(study):
     (study / ".octa_rt-study.json").unlink()
     for path in study.glob("*/contents.json"):
         path.write_text(json.dumps({"octa_rt_files": json.loads(path.read_text())["octa_rt_files"]}))
-    later = ("warnings", "reviewed", "input_path", "version")
+    later = ("warnings", "reviewed", "input_path", "version", "kind")
     change_table(
         study / "cohort.csv",
         lambda rows: [
@@ -109,7 +110,10 @@ def test_the_user_s_columns_stay_whatever_they_are_called(tmp_path, masks, graph
     assert graph(*masks[:2]) == 0
     if old:
         as_release_0_2(tmp_path / "out")
-    added = [["Device", "Status", "warnings", "status"], *[["Zeiss", "done", "sick", "out"]] * 2]
+    added = [
+        ["Device", "Status", "warnings", "status", "kind"],
+        *[["Zeiss", "done", "sick", "out", "rat"]] * 2,
+    ]
     change_table(
         tmp_path / "out/cohort.csv",
         lambda rows: [
@@ -120,9 +124,22 @@ def test_the_user_s_columns_stay_whatever_they_are_called(tmp_path, masks, graph
     for _ in range(2):
         assert graph(*masks) == 0
         row = cohort()["b"]
-        assert [row[name] for name in ("Device", "Status", "warnings (yours)", "status (yours)")] == added[1]
+        assert [
+            row[name] for name in ("Device", "Status", "warnings (yours)", "status (yours)", "kind (yours)")
+        ] == added[1]
         assert (row["device"], row["status"], list(row)[:3]) == ("cpu", "done", ["name", "Device", "Status"])
         assert "sick" not in row["warnings"] and cohort()["mean"]["Device"] == "=1"
+
+
+def test_notes_follow_a_name_whose_accents_were_saved_in_another_way(tmp_path, write_mask, graph, cohort):
+    paths = [write_mask(tmp_path / name, 0) for name in ("Müller.tif", "b.tif")]
+    assert graph(*paths) == 0
+    change_table(
+        tmp_path / "out/cohort.csv",
+        lambda rows: [[normalize("NFD", c) for c in (*row, "note")] for row in rows],
+    )
+    assert graph(*paths) == 0
+    assert {name: row["note"] for name, row in cohort().items()} == {"b": "note", "Müller": "note"}
 
 
 def test_a_review_shows_in_its_row(tmp_path, masks, graph, cohort):
@@ -202,6 +219,19 @@ def test_a_batch_is_resumed_in_another_way_only_when_told(
     assert graph(*masks[2:], *options, "--allow-mixed") == 0
     assert graph(*masks, *options, "--overwrite") == 0
     assert len({(row["version"], row["spacing_x_um"]) for row in cohort().values()}) == 1
+
+
+def test_a_finished_batch_is_still_finished_after_an_upgrade(tmp_path, files, options, cohort):
+    command = ["analyze", *map(str, files[:2]), *options]
+    assert main(command) == 0
+    for path in (tmp_path / "out").glob("*/s*.json"):
+        record = json.loads(path.read_text()) | {"versions": {"octa_rt": "0.1.0"}}
+        record.get("choices", {})["manifest_sha256"] = "of the earlier networks"
+        path.write_text(json.dumps(record))
+    assert main(command) == 0
+    (tmp_path / "out/scan 0/enhanced.tif").unlink()
+    assert (main(command), main([*command, "--allow-mixed"])) == (2, 0)
+    assert [(row["status"], row["version"]) for row in cohort().values()] == [("done", "0.1.0")] * 2
 
 
 def test_a_batch_and_a_watch_share_a_folder(tmp_path, masks, graph, cohort, capsys):
