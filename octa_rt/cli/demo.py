@@ -8,6 +8,7 @@ from octa_rt.cli import options
 from octa_rt.cli.progress import print_notices, progress_bars
 
 _SHAPE, _SPACING_UM = (176, 192, 192), (1.5, 1.5, 1.5)
+_OF_MASK = {"mean_diameter_um": "mean_mask_diameter_um", "vessel_volume_fraction": "mask_volume_fraction"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +48,11 @@ def run(args: argparse.Namespace) -> int:
         ("Mean diameter (µm)", "mean_diameter_um", ".2f"),
         ("Vessel volume fraction", "vessel_volume_fraction", ".2%"),
     ):
-        print(f"{label:24}{found[key]:>10{style}}{true[key]:>10{style}}{found[key] / true[key] - 1:>+9.1%}")
+        rows = {label: found[key]} | (
+            {"  in the mask alone": found[_OF_MASK[key]]} if key in _OF_MASK else {}
+        )
+        for text, value in rows.items():
+            print(f"{text:24}{value:>10{style}}{true[key]:>10{style}}{value / true[key] - 1:>+9.1%}")
     overlap = 2 * np.sum(result.mask & truth.mask) / (result.mask.sum() + truth.mask.sum())
     print(f"Dice against the true mask: {overlap:.2f}")
     print(f"Report: {output / 'report.html'}")

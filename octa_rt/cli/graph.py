@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--image-channel", type=int, metavar="N", help="which channel of the image, from 0")
     add_read_options(parser, masks=True)
     options.add_refractive_index_option(parser)
+    options.add_resolution_option(parser)
     options.add_threads_option(parser)
     options.add_memory_option(parser)
     options.add_region_options(parser)

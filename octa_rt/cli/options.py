@@ -74,6 +74,17 @@ def add_refractive_index_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_resolution_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--resolution",
+        dest="resolution_um",
+        type=float,
+        nargs=3,
+        metavar=("Z", "Y", "X"),
+        help="the scanner's blur in tissue as FWHM in µm, for the diameters (default: estimated from the scan)",
+    )
+
+
 def add_scan_options(parser: argparse.ArgumentParser) -> None:
     """The settings that concern an angiogram; `settings_keywords` collects them."""
     parser.add_argument("--scale", choices=("linear", "log"), help="default: told from the scan's speckle")
@@ -91,6 +102,7 @@ def add_scan_options(parser: argparse.ArgumentParser) -> None:
         help="analyse these voxels only; ends may be left open",
     )
     add_refractive_index_option(parser)
+    add_resolution_option(parser)
     add_region_options(parser)
 
 

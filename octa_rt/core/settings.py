@@ -9,6 +9,9 @@ from octa_rt.core.errors import InputError
 
 Roi = tuple[tuple[int | None, int | None], ...]
 
+_RESOLUTIONS_UM = (0.1, 50.0)
+"""Light resolves nothing finer, and no scanner that shows capillaries is coarser. Other values are in mm or nm."""
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -22,6 +25,9 @@ class Settings:
 
     refractive_index: float | None = None
     """Divides the depth spacing, for scanners that state it in air."""
+
+    resolution_um: tuple[float, ...] | None = None
+    """The scanner's blur in tissue, as (z, y, x) full widths at half maximum. None estimates it from the scan."""
 
     roi: Roi | None = None
     """The (start, stop) voxels along z, y and x of the part to analyse. None is an open end."""
@@ -69,6 +75,8 @@ class Settings:
         self._check_number("depth_bin_um", 1, math.inf)
         if self.surface_depth_um is not None:
             self._check_number("surface_depth_um", 0, math.inf)
+        if self.resolution_um is not None:
+            object.__setattr__(self, "resolution_um", self._checked_resolution())
         if self.order_points_um is not None:
             object.__setattr__(self, "order_points_um", self._checked_points())
 
@@ -81,6 +89,19 @@ class Settings:
         if not (isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most):
             allowed = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
             raise InputError(f"{name} must be a number {allowed}, not {value!r}.")
+
+    def _checked_resolution(self) -> tuple[float, ...]:
+        given, (least, most) = self.resolution_um, _RESOLUTIONS_UM
+        try:
+            widths = tuple(map(float, () if given is None or isinstance(given, str) else given))
+        except (TypeError, ValueError):
+            widths = ()
+        if len(widths) != 3 or not all(least <= width <= most for width in widths):
+            raise InputError(
+                f"The resolution must be three numbers from {least:g} to {most:g}, not {given!r}. Give the blur's "
+                "full width at half maximum in µm, along z, y and x."
+            )
+        return widths
 
     def _checked_points(self) -> tuple[tuple[float, ...], ...]:
         given = self.order_points_um

@@ -1,8 +1,11 @@
 """An 8-bit copy of a volume to look at, so that the scan itself can be freed."""
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import numpy as np
 
-from octa_rt.core.arrays import Array
+from octa_rt.core.arrays import Array, Box
 from octa_rt.core.job import Job
 
 _BLOCK_VOXELS = 2**17  # Small enough to stay in the processor's cache from one pass to the next.
@@ -42,3 +45,23 @@ def make_preview(scan: Array, scale: str, job: Job) -> Array:
 
     job.map_slabs(convert, scan.shape)
     return preview
+
+
+@dataclass(frozen=True)
+class GreyScan:
+    """A preview with what its greys stand for, so that the scan can still be measured in it."""
+
+    grey: Array
+    """(z, y, x) as `make_preview` gives it."""
+    scale: str
+    """The scan's: "linear" or "log"."""
+    span: float
+    """The scan's value at white less that at black."""
+
+    @classmethod
+    def of(cls, scan: Array, scale: str, job: Job) -> Self:
+        black, white = grey_range(scan)
+        return cls(make_preview(scan, scale, job), scale, white - black)
+
+    def within(self, box: Box) -> Self:
+        return replace(self, grey=self.grey[box])

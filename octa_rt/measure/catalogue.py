@@ -1,14 +1,19 @@
 """Every measure of a whole scan, once. Summaries, tables, reports, comparisons and the manual all read this list."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from octa_rt.core.kind import Kind
+from octa_rt.measure.classes import CLASSES
 from octa_rt.measure.definition import GRAPHS, VOLUMES, Measure, total
 from octa_rt.measure.retina.catalogue import OF_THE_EYE
 from octa_rt.measure.vasculature import Vasculature, ratio
+
+_BRAINS = (Kind.CORTEX, Kind.MASK)
 
 # fmt: off
 _OF_ANY_NETWORK = (
@@ -33,6 +38,9 @@ _OF_ANY_NETWORK = (
             lambda v: v.median("diameter_um")),
     Measure("mean_diameter_um", "Mean diameter, weighted by length", "µm", "The mean of the segments' `diameter_um`.",
             lambda v: v.mean_by_length("diameter_um")),
+    Measure("mean_mask_diameter_um", "Mean diameter in the mask, weighted by length", "µm",
+            "The mean of the segments' `mask_diameter_um`.", lambda v: v.mean_by_length("mask_diameter_um"), _BRAINS,
+            part_of="mean_diameter_um"),
     Measure("mean_fwhm_um", "Mean FWHM, weighted by length", "µm", "The mean of the segments' `fwhm_um`.",
             lambda v: v.mean_by_length("fwhm_um"), VOLUMES),
     Measure("mean_tortuosity", "Mean tortuosity", "",
@@ -41,8 +49,11 @@ _OF_ANY_NETWORK = (
             lambda v: ratio(v.lengths_um.sum() / 1000, v.volume_mm3), VOLUMES),
     Measure("junction_density_per_mm3", "Junction density", "per mm³", "The junctions over the tissue's volume.",
             lambda v: ratio(v.is_junction.sum(), v.volume_mm3), VOLUMES),
-    Measure("vessel_volume_fraction", "Vessel volume fraction", "", "The vessels' share of the tissue.",
-            lambda v: v.mask.vessel_voxels.sum() / max(v.mask.tissue_voxels.sum(), 1)),
+    Measure("vessel_volume_fraction", "Vessel volume fraction", "",
+            "The vessels' share of the tissue: the mask's share, corrected as the radii are.",
+            lambda v: min(v.mask_fraction * v.volume_factors()[0], 1.0)),
+    Measure("mask_volume_fraction", "Mask volume fraction", "", "The mask's share of the tissue.",
+            lambda v: v.mask_fraction, _BRAINS, part_of="vessel_volume_fraction"),
     Measure("vessel_area_fraction", "Vessel area fraction", "", "The share of measured A-lines that meet the mask.",
             lambda v: v.mask.area_fraction),
     total("tissue_volume_mm3", "Tissue volume", "mm³", "The volume of the measured region.",
@@ -66,10 +77,32 @@ _OF_ANY_NETWORK = (
     total("mean_betweenness", "Mean betweenness", "", "The mean of the nodes' `betweenness`.",
           lambda v: v.centrality["mean_betweenness"]),
 )
+
+
+def _of_class(name: str) -> Iterator[Measure]:
+    """The measures of the whole network that are also given for one `vessel_class`."""
+    functions: dict[str, Callable[[Vasculature], Any]] = {
+        "n_segments": lambda v: v.is_of(name).sum(),
+        "total_length_um": lambda v: v.lengths_of(name).sum(),
+        "length_density_mm_per_mm3": lambda v: ratio(v.lengths_of(name).sum() / 1000, v.volume_mm3),
+        "mean_diameter_um": lambda v: v.mean_by_length("diameter_um", name),
+        "mean_tortuosity": lambda v: v.mean_tortuosity(name),
+    }
+
+    def if_classed(function: Callable[[Vasculature], Any], v: Vasculature) -> Any:
+        return function(v) if v.has_classes else None
+
+    vessels = "Capillaries" if name == "capillary" else f"{name.title()} vessels"
+    for whole in (each for each in _OF_ANY_NETWORK if each.name in functions):
+        yield replace(whole, name=f"{name}_{whole.name}", kinds=_BRAINS, part_of=whole.name,
+                      title=f"{vessels}: {whole.title.lower()}",
+                      definition=f"`{whole.name}` of the segments whose `vessel_class` is `{name}`.",
+                      function=partial(if_classed, functions[whole.name]))
 # fmt: on
 
 
-MEASURES = {measure.name: measure for measure in (*_OF_ANY_NETWORK, *OF_THE_EYE)}
+_OF_CLASSES = [measure for name in CLASSES for measure in _of_class(name)]
+MEASURES = {measure.name: measure for measure in (*_OF_ANY_NETWORK, *_OF_CLASSES, *OF_THE_EYE)}
 
 
 def measure_all(kind: Kind, vessels: Vasculature) -> dict[str, Any]:
@@ -81,6 +114,11 @@ def measure_all(kind: Kind, vessels: Vasculature) -> dict[str, Any]:
         **({"by_depth": vessels.by_depth()} if kind in VOLUMES else {}),
         **(vessels.eye.summary() if kind.is_eye else {}),
     }
+
+
+def with_parts(names: Collection[str], among: Collection[str]) -> tuple[str, ...]:
+    """Those of `among` that are one of `names`, or a part of one."""
+    return tuple(n for n in among if n in names or (n in MEASURES and MEASURES[n].part_of in names))
 
 
 def measures_of(summary: Mapping[str, Any]) -> dict[str, float | None]:

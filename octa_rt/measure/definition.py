@@ -29,6 +29,9 @@ class Measure:
     is_total: bool = False
     """It grows with the size of the region, so it compares only between equal regions."""
 
+    part_of: str | None = None
+    """The measure that this one repeats for one class, or for the mask. What withholds that one withholds this one."""
+
     @property
     def label(self) -> str:
         return f"{self.title} ({self.unit})" if self.unit else self.title

@@ -15,10 +15,21 @@ SAMPLES = 11
 """Along each side of a section. Its size follows the vessel's, so that none is too wide for it."""
 
 MIN_R2 = 0.8
+"""A fit passes above this, as in the paper."""
 
 _MIDDLE = SAMPLES // 2
 _FWHM_PER_SIGMA = 2 * math.sqrt(2 * math.log(2))
 _MIN_SIGMA, _MAX_SIGMA = 0.4, 2.0 * _MIDDLE
+"""In samples. A narrower Gaussian is one bright sample, and a wider one is flat over the section."""
+_SECTION_RADII = 1.7
+"""A section reaches this far and a voxel more from the axis, so that its rim is background."""
+_MOST_OFF_CENTRE = 0.6 * _MIDDLE
+"""In samples. A peak that is further from the middle lies outside the wall, and is another vessel's."""
+_FIRST_SIGMA, _FIRST_HEIGHT, _FIRST_OFFSET = 1.8, 1.2, -0.17
+"""The start of a fit: a usual vessel's width in samples, its height over the middle's excess over the section's
+mean, and the offset, as a share of the height, that gives such a Gaussian a mean of 0."""
+_MOST_STEPS, _CONVERGED = 30, 1e-5
+"""A fit ends when a step explains less than this share of the variance, or else after this many steps."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,7 @@ def fit_gaussians(
         # Linear interpolation between voxels adds a sixth of their squared size to the variance.
         blur = np.stack([axis**2 @ spacing**2 / 6 for axis in section_axes(tangents[part])], axis=1)
         fwhm = _FWHM_PER_SIGMA * np.maximum(sigma**2 - blur, sigma**2 / 4).prod(axis=1) ** 0.25
-        peak = (fit[:, 0] > 0) & (np.abs(fit[:, 2:4] - _MIDDLE).max(axis=1) < 0.6 * _MIDDLE)
+        peak = (fit[:, 0] > 0) & (np.abs(fit[:, 2:4] - _MIDDLE).max(axis=1) < _MOST_OFF_CENTRE)
         r2 = np.where(peak, fit[:, 6], 0.0)
         passes = (r2 > MIN_R2) & (fit[:, 4:6].max(axis=1) < 0.99 * _MAX_SIGMA)
         core = slice(_MIDDLE - 1, _MIDDLE + 2)
@@ -66,7 +77,7 @@ def sample_sections(
     image: Array, spacing: Array, points: Array, tangents: Array, radius: Array
 ) -> tuple[Array, Array]:
     """The (n, SAMPLES, SAMPLES) sections by linear interpolation, and the distance between samples in each."""
-    pitch = (1.7 * radius + np.cbrt(spacing.prod())) / _MIDDLE
+    pitch = (_SECTION_RADII * radius + np.cbrt(spacing.prod())) / _MIDDLE
     first, second = (axis * pitch[:, None] / spacing for axis in section_axes(tangents))
     return _sample(*flattened(image), image.shape, points / spacing, first, second), pitch
 
@@ -98,6 +109,10 @@ def _sample(
     first: Array,
     second: Array,
 ) -> Array:
+    """(n, SAMPLES, SAMPLES) sections of the flat float32 `image`, whose `layout` is as `flattened` gives it.
+
+    `centres` and the steps `first` and `second` from sample to sample are (n, 3) in voxels. The faces repeat outwards.
+    """
     sections = np.empty((len(centres), SAMPLES, SAMPLES), np.float32)
     for n in range(len(centres)):
         for i in range(SAMPLES):
@@ -121,10 +136,10 @@ def _sample(
 
 @vector_kernel
 def fit_sections(sections: Array) -> Array:
-    """Fit `a exp(-(i - i0)² / 2 si² - (j - j0)² / 2 sj²) + b` to each section by Levenberg–Marquardt.
+    """Fit `a exp(-(i - i0)² / 2 si² - (j - j0)² / 2 sj²) + b` to (n, SAMPLES, SAMPLES) `sections`.
 
-    Returns (n, 7): a, b, i0, j0, si, sj in samples, and R². The model and each of its derivatives is a function
-    of i times one of j, so the normal equations come from sums along one axis at a time.
+    Returns (n, 7): a, b, i0, j0, si, sj in samples, and R². The method is Levenberg–Marquardt. The model and each
+    of its derivatives is a function of i times one of j, so the normal equations come from sums along single axes.
     """
     fits = np.zeros((len(sections), 7))
     data, factors = np.empty((SAMPLES, SAMPLES)), np.ones((2, 4, SAMPLES))
@@ -144,18 +159,18 @@ def fit_sections(sections: Array) -> Array:
         if spread <= 1e-10 * mean**2:
             continue
         scale = math.sqrt(spread)
-        trial[0] = max(data[_MIDDLE, _MIDDLE], 0.1 * scale) * 1.2
-        trial[1] = -0.17 * trial[0]
+        trial[0] = max(data[_MIDDLE, _MIDDLE], 0.1 * scale) * _FIRST_HEIGHT
+        trial[1] = _FIRST_OFFSET * trial[0]
         trial[2] = trial[3] = _MIDDLE
-        trial[4] = trial[5] = 1.8
+        trial[4] = trial[5] = _FIRST_SIGMA
         error, damping = 1e300, 1e-3
-        for _ in range(30):
+        for _ in range(_MOST_STEPS):
             tried = spread + _evaluate(data, trial, factors, products, projected)
             if tried < error:
                 gain, error, damping = error - tried, tried, damping / 5
                 for k in range(6):
                     best[k] = trial[k]
-                if gain < 1e-5 * spread:
+                if gain < _CONVERGED * spread:
                     break
                 _linearise(best, factors, products, projected, normal, gradient)
             else:
@@ -213,6 +228,7 @@ def _evaluate(data: Array, model: Array, factors: Array, products: Array, projec
 def _linearise(
     model: Array, factors: Array, products: Array, projected: Array, normal: Array, gradient: Array
 ) -> None:
+    """Fill the (6, 6) `normal` matrix and the (6,) `gradient` from the sums that `_evaluate` left for `model`."""
     for k in range(6):
         a, b, height = _FACTOR_I[k], _FACTOR_J[k], model[0] if k > 1 else 1.0
         total = (

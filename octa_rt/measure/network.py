@@ -8,11 +8,22 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.settings import Settings
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.vessel_graph import COORDINATES, VesselGraph, positions
-from octa_rt.measure.order import branch_order, find_penetrating
+from octa_rt.measure.classes import find_penetrating, vessel_classes
+from octa_rt.measure.diameters import with_mask_radii
+from octa_rt.measure.order import branch_order
 from octa_rt.measure.segments import segment_measures
 from octa_rt.measure.tissue import Tissue
 
-POINT_VALUES = ("radius_um", "measured", "fwhm_um", "fit_r2", "at_face", "bridged")
+POINT_VALUES = (
+    "radius_um",
+    "radius_error_um",
+    "mask_radius_um",
+    "measured",
+    "fwhm_um",
+    "fit_r2",
+    "at_face",
+    "bridged",
+)
 """The values that `tabulate` needs, and keeps in the table of points."""
 
 
@@ -52,6 +63,8 @@ def tabulate(
     }
     segments["penetrating"] = find_penetrating(lines, segments) if penetrating is None else penetrating
     segments["branch_order"] = branch_order(lines, segments, settings, origin)
+    if len(tissue.region) > 1:
+        segments["vessel_class"] = vessel_classes(lines, segments, settings.surface_depth_um)
     points = {
         "segment_id": lines.line,
         **dict(zip(COORDINATES, (lines.points + origin).T.copy(), strict=True)),
@@ -62,5 +75,7 @@ def tabulate(
 
 def centrelines_of(graph: VesselGraph, tissue: Tissue) -> Centrelines:
     """The lines that `tabulate` made `graph` from, in µm from the volume's first voxel."""
-    values = {name: graph.points[name] for name in POINT_VALUES}
-    return Centrelines(positions(graph.points) - tissue.origin_um, graph.starts, graph.end_rows, values)
+    values = {name: graph.points[name] for name in POINT_VALUES if name in graph.points}
+    lines = Centrelines(positions(graph.points) - tissue.origin_um, graph.starts, graph.end_rows, values)
+    # Release 0.2.0 stored the mask's radii alone.
+    return lines if "mask_radius_um" in values else with_mask_radii(lines)

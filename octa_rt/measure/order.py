@@ -7,12 +7,11 @@ from octa_rt.core.errors import InputError
 from octa_rt.core.jit import kernel
 from octa_rt.core.settings import Settings
 from octa_rt.graph.centrelines import Centrelines, norms
-from octa_rt.graph.tracing import components, incidence
+from octa_rt.graph.tracing import incidence
+from octa_rt.measure.classes import top_layer
 
-_STEEP_DEG = 40.0
-_WIDER_THAN_CAPILLARIES = 1.25
-_PENETRATING_DEPTH_UM = 100.0
 _POINT_REACH_UM = 50.0
+"""No tissue of the cortex is this far from a vessel, so such a point was given in the wrong unit."""
 
 
 def branch_order(
@@ -26,39 +25,8 @@ def branch_order(
     elif settings.order_from == "penetrating":
         first_order = segments["penetrating"]
     else:
-        first_order = _surface_vessels(segments, settings.surface_depth_um)
+        first_order = top_layer(segments, settings.surface_depth_um, None)
     return _spread(np.flatnonzero(first_order), lines.ends.ravel(), *incidence(lines.ends))
-
-
-def _surface_vessels(segments: dict[str, Array], surface_depth_um: float | None) -> Array:
-    depth = segments["depth_um"]
-    if surface_depth_um is not None:
-        return np.asarray(depth <= surface_depth_um)
-    # Specks and the stumps of cut vessels are often shallower than any vessel, and would leave the rest unreached.
-    ends = np.stack([segments["node_a"], segments["node_b"]], axis=1)
-    component = components(int(ends.max()) + 1, ends)[0][ends[:, 0]]
-    length = np.bincount(component, segments["length_um"])[component]
-    main = length >= 0.1 * length.max()
-    radius = np.nan_to_num(segments["diameter_um"]) / 2
-    top = np.argmin(np.where(main, depth, np.inf))
-    return np.asarray(depth - radius <= depth[top] + max(radius[top], 0.05 * np.ptp(depth[main])) + 1e-6)
-
-
-def find_penetrating(lines: Centrelines, segments: dict[str, Array]) -> Array:
-    """Which segments belong to a run of steep, wide ones that dives 100 µm, or half the network's depth if less."""
-    diameter, known = segments["diameter_um"], np.isfinite(segments["diameter_um"])
-    if not known.any() or not np.ptp(lines.points[:, 0]):  # Nothing dives in a single slice.
-        return np.zeros_like(known)
-    capillary = np.quantile(diameter[known], 0.3, weights=lines.lengths[known] + 1e-9, method="inverted_cdf")
-    wide = diameter >= _WIDER_THAN_CAPILLARIES * capillary
-    # A piece no longer than it is wide has no direction to speak of, and must not break the run.
-    steep = wide & ((segments["angle_deg"] <= _STEEP_DEG) | (lines.lengths < diameter))
-    run = components(int(lines.ends.max()) + 1, lines.ends[steep])[0][lines.ends[:, 0]]
-    top, bottom = np.full(run.max() + 1, np.inf), np.full(run.max() + 1, -np.inf)
-    z = lines.points[:, 0]
-    np.minimum.at(top, run[steep], np.minimum.reduceat(z, lines.starts[:-1])[steep])
-    np.maximum.at(bottom, run[steep], np.maximum.reduceat(z, lines.starts[:-1])[steep])
-    return np.asarray(steep & ((bottom - top)[run] >= min(_PENETRATING_DEPTH_UM, np.ptp(z) / 2)))
 
 
 def _nearest_segments(lines: Centrelines, points_um: Array, origin_um: Array) -> Array:
@@ -77,6 +45,10 @@ def _nearest_segments(lines: Centrelines, points_um: Array, origin_um: Array) ->
 
 @kernel
 def _spread(first_order: Array, vertices: Array, ends: Array, first: Array) -> Array:
+    """(segments,) the order of each, by a breadth-first search from the rows `first_order`.
+
+    `vertices` (2 × segments,) is the node at each segment end, and `ends[first[n] : first[n + 1]]` are those at node n.
+    """
     order, queue = np.full(len(vertices) // 2, np.nan), np.empty(len(vertices) // 2, np.int64)
     done, found = 0, len(first_order)
     for place, segment in enumerate(first_order):

@@ -69,4 +69,6 @@ def segment_measures(lines: Centrelines, depth_um: Array) -> dict[str, Array]:
         "at_face": at_face.any(axis=1),
         "dead_end": ((lines.degrees == 1) & ~at_face).any(axis=1),
         "bridged": lines.sum(values["bridged"]) > 0,
+        "diameter_error_um": 2 * lines.mean(values["radius_error_um"], values["measured"]),
+        "mask_diameter_um": 2 * lines.mean(values["mask_radius_um"], values["measured"]),
     }

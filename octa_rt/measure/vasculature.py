@@ -9,9 +9,12 @@ import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
+from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.tracing import components
 from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.measure.centrality import centralities
+from octa_rt.measure.classes import CLASSES
+from octa_rt.measure.diameters import DiameterFit
 from octa_rt.measure.distance import vessel_distances
 from octa_rt.measure.fractal import fractal_dimension
 from octa_rt.measure.network import centrelines_of
@@ -54,6 +57,8 @@ class Vasculature:
     job: Job
     findings: Eye | None = None
     """What was found in a retina beside its graph."""
+    diameter_fit: DiameterFit | None = None
+    """If the radii were fitted to a scan."""
 
     @classmethod
     def of(
@@ -67,6 +72,10 @@ class Vasculature:
     def eye(self) -> Eye:
         assert self.findings is not None, "Only a retina's measures ask for it."
         return self.findings
+
+    @property
+    def has_classes(self) -> bool:
+        return "vessel_class" in self.graph.segments and self.findings is None
 
     @property
     def lengths_um(self) -> Array:
@@ -92,37 +101,93 @@ class Vasculature:
     def volume_mm3(self) -> float:
         return float(self.mask.tissue_voxels.sum() * self.tissue.voxel_mm3)
 
-    def mean_by_length(self, column: str) -> float:
-        """Of the segments that have a value in `column`."""
-        known = np.isfinite(values := self.graph.segments[column])
-        return float(ratio((values * self.lengths_um)[known].sum(), self.lengths_um[known].sum()))
+    @cached_property
+    def lines(self) -> Centrelines:
+        return centrelines_of(self.graph, self.tissue)
 
     def median(self, column: str) -> float:
         known = self.graph.segments[column][np.isfinite(self.graph.segments[column])]
         return float(np.median(known)) if len(known) else np.nan
 
-    def mean_tortuosity(self) -> float:
+    def lengths_of(self, vessel_class: str | None) -> Array:
+        """Each segment's length if it is of that class, and else 0. None is any class."""
+        return np.asarray(self.lengths_um * self.is_of(vessel_class))
+
+    def is_of(self, vessel_class: str | None) -> Array:
+        if vessel_class is None:
+            return np.ones(len(self.lengths_um), bool)
+        return np.asarray(self.graph.segments["vessel_class"] == vessel_class)
+
+    def mean_by_length(self, column: str, vessel_class: str | None = None) -> float:
+        """Of the segments that have a value in `column`."""
+        known, lengths = np.isfinite(values := self.graph.segments[column]), self.lengths_of(vessel_class)
+        return float(ratio((values * lengths)[known].sum(), lengths[known].sum()))
+
+    def mean_tortuosity(self, vessel_class: str | None = None) -> float:
         """A ratio of sums, so that one nearly closed segment does not rule it."""
-        is_open = np.isfinite(tortuosity := self.graph.segments["tortuosity"])
-        return float(ratio(self.lengths_um[is_open].sum(), (self.lengths_um / tortuosity)[is_open].sum()))
+        tortuosity, lengths = self.graph.segments["tortuosity"], self.lengths_of(vessel_class)
+        is_open = np.isfinite(tortuosity)
+        return float(ratio(lengths[is_open].sum(), (lengths / tortuosity)[is_open].sum()))
+
+    @property
+    def mask_fraction(self) -> float:
+        return float(self.mask.vessel_voxels.sum() / max(self.mask.tissue_voxels.sum(), 1))
+
+    def volume_factors(self, layers: Array | int = 0, count: int = 1) -> Array:
+        """(count,) the vessels' volume over the mask's, in the layers that the points lie in.
+
+        It is the ratio of two sums along the centrelines, in which their overlap within junctions cancels.
+        """
+        lines, layers = self.lines, np.broadcast_to(layers, len(self.lines.points))
+        fitted, of_mask = (
+            np.bincount(layers, np.nan_to_num(lines.values[name]) ** 2 * lines.shares, count)[:count]
+            for name in ("radius_um", "mask_radius_um")
+        )
+        return np.nan_to_num(ratio(fitted, of_mask), nan=1)
 
     def by_depth(self) -> dict[str, Any]:
-        """The densities in each layer of `depth_bin_um` under the surface."""
-        volumes, lines = self.layer_volumes_mm3, centrelines_of(self.graph, self.tissue)
+        """Measures for each layer of `depth_bin_um` under the surface, of all vessels and of each class.
+
+        A segment is counted in the layer of its mean depth. For all else, each layer takes its share of the length.
+        """
+        volumes, lines, segments = self.layer_volumes_mm3, self.lines, self.graph.segments
         count = len(volumes)
+        of_points, of_segments, of_junctions = (
+            np.minimum(self._layers(depth_um), max(count - 1, 0))
+            for depth_um in (
+                self.tissue.depth_um(lines.points),
+                segments["depth_um"],
+                self.graph.nodes["depth_um"][self.is_junction],
+            )
+        )
 
-        def density(depth_um: Array, weights: Array | None) -> Array:
-            layers = np.minimum(self._layers(depth_um), max(count - 1, 0))
-            return ratio(np.bincount(layers, weights, count)[:count], volumes)
+        def total(layers: Array, weights: Array | None = None) -> Array:
+            return np.bincount(layers, weights, count)[:count]
 
-        voxels = (self._in_layers(n)[:count] for n in (self.mask.vessel_voxels, self.mask.tissue_voxels))
-        return {
+        def mean(values: Array, lengths: Array) -> Array:
+            known = np.isfinite(values)[lines.line]
+            return ratio(*(total(of_points[known], (v * lengths)[known]) for v in (values[lines.line], 1)))
+
+        fraction = ratio(
+            *(self._in_layers(n)[:count] for n in (self.mask.vessel_voxels, self.mask.tissue_voxels))
+        )
+        layers = {
             "depth_um": (np.arange(count) + 0.5) * self.depth_bin_um,
             "tissue_volume_mm3": volumes,
-            "vessel_volume_fraction": ratio(*voxels),
-            "length_density_mm_per_mm3": density(self.tissue.depth_um(lines.points), lines.shares / 1000),
-            "junction_density_per_mm3": density(self.graph.nodes["depth_um"][self.is_junction], None),
+            "vessel_volume_fraction": np.minimum(fraction * self.volume_factors(of_points, count), 1),
+            "mask_volume_fraction": fraction,
+            "junction_density_per_mm3": ratio(total(of_junctions), volumes),
         }
+        for name in (None, *(CLASSES if self.has_classes else ())):
+            prefix, lengths = f"{name}_" if name else "", lines.shares * self.is_of(name)[lines.line]
+            layers |= {
+                f"{prefix}n_segments": total(of_segments[self.is_of(name)]),
+                f"{prefix}total_length_um": total(of_points, lengths),
+                f"{prefix}length_density_mm_per_mm3": ratio(total(of_points, lengths / 1000), volumes),
+                f"{prefix}mean_diameter_um": mean(segments["diameter_um"], lengths),
+                f"{prefix}mean_tortuosity": 1 / mean(1 / segments["tortuosity"], lengths),
+            }
+        return layers
 
     def _in_layers(self, voxels: Array) -> Array:
         return np.bincount(self._layers(np.arange(len(voxels)) * self.tissue.spacing_um[0]), voxels)

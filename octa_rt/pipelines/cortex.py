@@ -20,6 +20,7 @@ from octa_rt.io.orientation import NOT_CHECKED, check_cortex_orientation
 from octa_rt.io.regions import Drawing
 from octa_rt.io.scan import Source, load_scan
 from octa_rt.measure.checks import scan_caveats
+from octa_rt.measure.diameters import blur_quality
 from octa_rt.measure.tissue import Tissue
 from octa_rt.pipelines.graph_stages import build_graph
 from octa_rt.pipelines.networks import NetworkPipeline
@@ -105,14 +106,16 @@ class Pipeline(NetworkPipeline):
             measured = choice.apply(boxes.between(prepared.tissue, mask.shape), part)
             mask &= measured
         tissue = Tissue.of(part, spacing, prepared.tissue, measured)
-        skeleton, vessels = build_graph(mask, tissue, enhanced, settings, job, cut_by_region=True)
+        grey = prepared.preview
+        skeleton, vessels = build_graph(mask, tissue, enhanced, settings, job, cut_by_region=True, scan=grey)
         with job.stage("preview"):
-            preview = boxes.pasted(prepared.preview, part, roi)
+            preview = boxes.pasted(grey.grey, part, roi)
         enhanced, mask, skeleton = (boxes.pasted(array, part, roi) for array in (enhanced, mask, skeleton))
         facts: dict[str, Any] = {
             "measured_box": boxes.ranges(boxes.within(part, roi)),
             "region": choice.record("found"),
             "preprocessing": prepared.facts | {"orientation": orientation},
+            "diameters": vessels.diameter_fit,
         }
         return Result(
             mask=mask,
@@ -121,6 +124,7 @@ class Pipeline(NetworkPipeline):
             enhanced=enhanced,
             preview=preview,
             tissue=prepared.tissue,
+            quality=blur_quality(vessels.diameter_fit),
             **measured_fields(Kind.CORTEX, vessels, scan_caveats(volume, roi, preview, mask)),
             **origin_fields(volume, roi, settings, job, inputs=choice.paths, **facts, **engine.describe()),
         )

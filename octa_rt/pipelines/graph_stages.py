@@ -14,6 +14,7 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
 from octa_rt.filters.components import fill_cavities
+from octa_rt.filters.preview import GreyScan
 from octa_rt.filters.roughness import surface_faces
 from octa_rt.graph.bridging import bridge_gaps
 from octa_rt.graph.centrelines import Centrelines
@@ -21,6 +22,7 @@ from octa_rt.graph.centring import centre_lines
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.pruning import prune_short, prune_unseen, prune_wall
 from octa_rt.graph.voxels import trace_skeleton, voxels_of, with_bridge_voxels
+from octa_rt.measure.diameters import fit_diameters, with_mask_radii
 from octa_rt.measure.network import tabulate
 from octa_rt.measure.segments import measure_image, measure_sections
 from octa_rt.measure.tissue import Tissue
@@ -41,10 +43,12 @@ def build_graph(
     job: Job,
     *,
     cut_by_region: bool = False,
+    scan: GreyScan | None = None,
 ) -> tuple[Array, Vasculature]:
     """The skeleton and the measured graph of a (z, y, x) bool mask. `image` is a grey volume on its grid.
 
     With `cut_by_region`, a vessel that ends at the edge of the region leaves it, as it would through a face.
+    With a `scan`, the radii are fitted to it. Without one they are the mask's.
     """
     spacing_um = tissue.spacing_um
     with job.stage("thinning"):
@@ -59,14 +63,20 @@ def build_graph(
         image = None if image is None else mirror.volume(np.ascontiguousarray(image, np.float32))
     lines, specks, voxels = _measured_lines(voxels, lumen, image, settings)
     del lumen, turned, image
+    lines, fit = (
+        with_mask_radii(replace(lines, points=mirror.points(lines.points, np.array(spacing_um)))),
+        None,
+    )
+    if scan is not None:
+        with job.stage("diameters"):
+            lines, fit = fit_diameters(lines, Lumen(mask, spacing_um, job), scan, settings.resolution_um)
     with job.stage("measuring"):
-        lines = replace(lines, points=mirror.points(lines.points, np.array(spacing_um)))
         specks = mirror.points(specks, np.array(spacing_um))
         if cut_by_region:
             lines = _with_ends_at_the_edge(lines, tissue)
         graph = tabulate(lines, tissue, settings, specks=specks)
         vessels = Vasculature.of(graph, tissue, measure_mask(), settings.depth_bin_um, job)
-        return draw_voxels(mirror.points(voxels), mask.shape), vessels
+        return draw_voxels(mirror.points(voxels), mask.shape), replace(vessels, diameter_fit=fit)
 
 
 def _with_ends_at_the_edge(lines: Centrelines, tissue: Tissue) -> Centrelines:

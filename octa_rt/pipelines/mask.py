@@ -15,14 +15,16 @@ from octa_rt.core.memory import mask_footprint
 from octa_rt.core.settings import Settings
 from octa_rt.filters.components import remove_small
 from octa_rt.filters.morphology import close
-from octa_rt.filters.preview import make_preview
+from octa_rt.filters.preview import GreyScan, make_preview
 from octa_rt.filters.roughness import check_not_noise, surface_faces
+from octa_rt.filters.scale import looks_logarithmic
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions
 from octa_rt.io.regions import Drawing
 from octa_rt.io.scan import Source, load_scan
 from octa_rt.io.volume import Volume
 from octa_rt.measure.checks import scan_caveats
+from octa_rt.measure.diameters import blur_quality
 from octa_rt.measure.tissue import Tissue
 from octa_rt.pipelines.base import BasePipeline
 from octa_rt.pipelines.graph_stages import build_graph
@@ -114,16 +116,26 @@ class MaskPipeline(BasePipeline):
         voxels = np.logical_and(_cleaned(volume.data, settings, job)[part], measured, order="C")
         tissue = Tissue.of(part, spacing, bounds, measured, origin_um)
         check_not_noise(voxels, volume.name, job)
+        grey, settings = _scan_for_diameters(frame, scan, settings, job)
         skeleton, vessels = build_graph(
-            voxels, tissue, scan.data[part] if scan else None, settings, job, cut_by_region=True
+            voxels,
+            tissue,
+            scan.data[part] if scan else None,
+            settings,
+            job,
+            cut_by_region=True,
+            scan=grey and grey.within(part),
         )
         voxels, skeleton, measured = (
             boxes.pasted(array, part, box) for array in (voxels, skeleton, measured)
         )
-        preview = None if brightness is None else make_preview(brightness, "log", job)
+        preview = (
+            grey.grey[box] if grey else None if brightness is None else make_preview(brightness, "log", job)
+        )
         facts: dict[str, Any] = {
             "region": choice.record("result" if frame else "whole"),
             "measured_box": None if bounds is None else boxes.ranges(boxes.within(part, box)),
+            "diameters": vessels.diameter_fit,
             "origin_um": origin_um + np.multiply(boxes.corner(box), spacing),
         }
         return Result(
@@ -132,7 +144,7 @@ class MaskPipeline(BasePipeline):
             region=measured,
             tissue=bounds,
             preview=preview,
-            quality=frame.quality if frame else {},
+            quality={**(frame.quality if frame else {}), **blur_quality(vessels.diameter_fit)},
             **measured_fields(
                 Kind.MASK, vessels, frame.caveats if frame else scan_caveats(volume, box, preview, voxels)
             ),
@@ -162,7 +174,7 @@ def extract_graph(
     The mask is used as it is, unless `close_mask` or `min_component_voxels` ask otherwise. `image` is a scan on the
     same grid, on which the skeleton is recentred and `fwhm_um` is fitted. `options` are those of `Pipeline.run`,
     and `image_options`, which holds the keywords of `read_volume` for the image's file. A mask from a result folder
-    is measured in that result's region.
+    is measured in that result's region and scan.
     """
     return MaskPipeline(threads=threads, memory_gib=memory_gib).run(mask, spacing_um, image=image, **options)
 
@@ -172,6 +184,23 @@ def _inherited_frame(mask: Volume, *sources: object) -> Frame | None:
     folder = next(filter(None, map(result_folder_of, sources)), None)
     frame = load_frame(folder) if folder else None
     return frame if frame and frame.provenance.shape == mask.data.shape else None
+
+
+def _scan_for_diameters(
+    frame: Frame | None, image: Volume | None, settings: Settings, job: Job
+) -> tuple[GreyScan | None, Settings]:
+    """A result's mask is measured in that result's scan and at its resolution. Any other keeps its own diameters,
+    unless a resolution says that the image is the scanner's."""
+    if frame and frame.scan:
+        resolution = settings.resolution_um or frame.provenance.settings.get("resolution_um")
+        return frame.scan, replace(settings, resolution_um=resolution)
+    if settings.resolution_um is None:
+        return None, settings
+    if image is None or len(image.data) == 1:
+        raise InputError(
+            "A resolution is for fitting the diameters to a 3D scan. Give that with --image, or leave out --resolution."
+        )
+    return GreyScan.of(image.data, "log" if looks_logarithmic(image.data) else "linear", job), settings
 
 
 def _cleaned(mask: Array, settings: Settings, job: Job) -> Array:

@@ -29,7 +29,7 @@ class RetinaPipeline(NetworkPipeline):
     """
 
     name, default_models, settings_class = "retina", "retina", RetinaSettings
-    unused_settings = ("scale", "roi", "close_mask", "min_component_voxels")
+    unused_settings = ("scale", "resolution_um", "roi", "close_mask", "min_component_voxels")
 
     def _check_models(self, models: ModelSet) -> None:
         segmentation.check_recipe(models)

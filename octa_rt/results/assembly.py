@@ -13,7 +13,7 @@ from octa_rt.core.job import Job
 from octa_rt.core.kind import Kind
 from octa_rt.core.settings import Settings
 from octa_rt.io.volume import Volume
-from octa_rt.measure.catalogue import measure_all
+from octa_rt.measure.catalogue import measure_all, with_parts
 from octa_rt.measure.checks import Caveat, graph_caveats
 from octa_rt.measure.definition import GRAPHS
 from octa_rt.measure.vasculature import Vasculature
@@ -26,7 +26,7 @@ def measured_fields(kind: Kind, vessels: Vasculature, of_scan: Iterable[Caveat] 
     with vessels.job.stage("measuring"):
         measures = plain(measure_all(kind, vessels))
         caveats = [*of_scan, *(graph_caveats(kind, vessels, measures) if kind in GRAPHS else ())]
-    caveats = [replace(each, withholds=tuple(n for n in each.withholds if n in measures)) for each in caveats]
+    caveats = [replace(each, withholds=with_parts(each.withholds, measures)) for each in caveats]
     for name in {name for caveat in caveats for name in caveat.withholds}:
         measures[name] = None
         if name in (layers := measures.get("by_depth", {})):

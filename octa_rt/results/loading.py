@@ -16,6 +16,7 @@ from octa_rt.core import boxes
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.kind import Kind
+from octa_rt.filters.preview import GreyScan
 from octa_rt.io.read import read_image
 from octa_rt.io.stacks import read_stack
 from octa_rt.measure.checks import OF_THE_GRAPH, Caveat
@@ -24,6 +25,7 @@ from octa_rt.measure.retina.eye import Eye
 from octa_rt.measure.retina.faz import Faz
 from octa_rt.results import folder as folders
 from octa_rt.results.graph_files import read_graph
+from octa_rt.results.journal import REVIEWED
 from octa_rt.results.provenance import Provenance
 from octa_rt.results.result import Result
 from octa_rt.results.summary import read_summary
@@ -84,6 +86,8 @@ class Frame:
     quality: Mapping[str, Any]
     tissue: Array | None
     region: Array
+    scan: GreyScan | None
+    """If its radii were fitted to one."""
 
 
 def load_frame(folder: Path) -> Frame:
@@ -97,12 +101,17 @@ def load_frame(folder: Path) -> Frame:
             region = _read_array(folder / ARRAY_FILES["region"], made.shape, "region")
         else:
             region = _region_between(tissue, made)
+        scan = None
+        if fit := made.diameters:
+            preview = (folder.parent if folder.name == REVIEWED else folder) / ARRAY_FILES["preview"]
+            scan = GreyScan(_read_array(preview, made.shape, "preview"), fit["scale"], fit["span"])
     except (OSError, ValueError, KeyError, EOFError, msgspec.ValidationError) as error:
         raise InputError(
-            f"The measured region in {folder} cannot be read: {error} Restore it, or move the mask to another folder."
+            f"The measured region or the scan's preview in {folder} cannot be read: {error} "
+            "Restore it, or move the mask to another folder."
         ) from error
     of_scan = tuple(caveat for caveat in fields["caveats"] if caveat.code not in OF_THE_GRAPH)
-    return Frame(made, of_scan, fields["quality"], tissue, region)
+    return Frame(made, of_scan, fields["quality"], tissue, region, scan)
 
 
 def _region_between(bounds: Array | None, made: Provenance) -> Array:

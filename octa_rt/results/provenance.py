@@ -39,6 +39,8 @@ class Provenance(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     image: Facts | None = None
     oct: Facts | None = None
     preprocessing: Facts | None = None
+    diameters: Facts | None = None
+    """The `DiameterFit`, if the radii were fitted to a scan."""
 
     eye: str | UnsetType | None = UNSET
     slab: str | None = None

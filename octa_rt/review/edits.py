@@ -8,6 +8,7 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.lumen import Lumen
+from octa_rt.measure.diameters import corrected_like
 from octa_rt.measure.network import POINT_VALUES, centrelines_of
 from octa_rt.measure.segments import measure_image, measure_sections, segment_measures
 from octa_rt.results.journal import Entry
@@ -86,7 +87,8 @@ def _add_line(draft: Draft, points: Array, attached: list[int | None], volumes: 
         points[rows] = [point for _, point in found]
     neighbours = list(dict.fromkeys(segment for node in nodes for segment in draft.meeting(node)))
     line = Segment((nodes[0], nodes[1]), points, {})
-    values = _measured(line, neighbours, volumes)
+    in_mask = as_lines([replace(line, values=_measured(line, neighbours, volumes))])
+    values = corrected_like(in_mask, volumes.result.graph.points).values
     flags = {name: np.full(len(points), name == "drawn") for name in (*_FLAGS, "at_face", "bridged")}
     flags["at_face"][[0, -1]] = volumes.lumen.on_face(points[[0, -1]]) & [a is None, b is None]
     draft.add(replace(line, values={name: values[name] for name in POINT_VALUES if name in values} | flags))
@@ -108,7 +110,7 @@ def _measured(line: Segment, neighbours: list[Segment], volumes: Volumes) -> dic
         return measured_in(lumen, np.zeros(3))
 
     tips = [
-        float(other.values["radius_um"][row])
+        float(other.values["mask_radius_um"][row])
         for other in neighbours
         for row in (0, -1)
         if other.ends[row] in line.ends

@@ -78,14 +78,14 @@ def _tables(lines: Centrelines, ids: Array, volumes: Volumes, settings: Settings
 def _erase(mask: Array, skeleton: Array, deleted: Centrelines, kept: Centrelines, volumes: Volumes) -> None:
     """Clear the voxels round deleted lines that are nearer to their wall than to any other vessel's."""
     spacing = volumes.lumen.spacing
-    reach = 2 * np.nan_to_num(deleted.values["radius_um"]) + 2 * spacing.max()
+    reach = 2 * np.nan_to_num(deleted.values["mask_radius_um"]) + 2 * spacing.max()
     voxels = _balls(deleted.points, reach, volumes)
     voxels = voxels[(mask | skeleton)[tuple(voxels.T)]]
 
     def distances(lines: Centrelines) -> tuple[Array, Array]:
         """To the nearest centreline, and to its wall."""
         to_axis, rows = KDTree(lines.points).query(voxels * spacing)
-        return to_axis, to_axis - np.append(np.nan_to_num(lines.values["radius_um"]), 0)[rows]
+        return to_axis, to_axis - np.append(np.nan_to_num(lines.values["mask_radius_um"]), 0)[rows]
 
     (axis, wall), (kept_axis, kept_wall) = distances(deleted), distances(kept)
     outside = (wall < kept_wall) & (kept_wall > volumes.lumen.pitch / 2)
@@ -101,7 +101,7 @@ def _paint(mask: Array, skeleton: Array, lines: Centrelines, volumes: Volumes) -
     """Add the drawn lines to the skeleton, and as tubes where the mask lacks them."""
     drawn = lines.values["drawn"]
     missing = drawn & ~mask[tuple(volumes.voxels(lines.points).T)]
-    radii = np.nan_to_num(lines.values["radius_um"][missing])
+    radii = np.nan_to_num(lines.values["mask_radius_um"][missing])
     mask[tuple(_balls(lines.points[missing], radii, volumes).T)] = True
     voxels = volumes.voxels(lines.points)
     rows = np.flatnonzero((drawn[:-1] | drawn[1:]) & (lines.place[1:] > 0))
@@ -109,7 +109,7 @@ def _paint(mask: Array, skeleton: Array, lines: Centrelines, volumes: Volumes) -
     # A smooth centreline lies a little off the skeleton, and runs on beyond it to the vessel's tip.
     handovers = rows[drawn[rows] != drawn[rows + 1]]
     for row in (*handovers, *lines.tips[drawn[lines.tips] & (lines.degrees > 1)]):
-        reach = 2 * np.nan_to_num(lines.values["radius_um"][[row]]) + 3 * volumes.lumen.spacing.max()
+        reach = 2 * np.nan_to_num(lines.values["mask_radius_um"][[row]]) + 3 * volumes.lumen.spacing.max()
         near = _balls(lines.points[[row]], reach, volumes)
         if len(near := near[skeleton[tuple(near.T)]]):
             links.append(

@@ -102,7 +102,7 @@ def _landing(segment: Segment, place: Array, volumes: Volumes) -> Array:
     row = np.argmin(norms(segment.points - place))
     tips = segment.points[[0, -1]]
     gaps = norms(tips - segment.points[row])
-    near_tip = gaps.min() <= _reach(segment.values["radius_um"][row], volumes)
+    near_tip = gaps.min() <= _reach(segment.values["mask_radius_um"][row], volumes)
     return np.asarray(tips[np.argmin(gaps)] if near_tip else segment.points[row])
 
 
@@ -113,7 +113,7 @@ def _segments_under(way: Array, network: Network, volumes: Volumes) -> list[int 
         return [None] * len(way)
     lines = as_lines([network[key] for key in keys])
     distances, rows = KDTree(lines.points, balanced_tree=False, compact_nodes=False).query(way)
-    inside = distances <= _reach(lines.values["radius_um"][rows], volumes)
+    inside = distances <= _reach(lines.values["mask_radius_um"][rows], volumes)
     return [
         keys[line] if is_inside else None for line, is_inside in zip(lines.line[rows], inside, strict=True)
     ]

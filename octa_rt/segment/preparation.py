@@ -14,7 +14,7 @@ from octa_rt.filters.contrast import tissue_contrast
 from octa_rt.filters.levels import Canonical, canonical, pedestal
 from octa_rt.filters.normalise import median_log
 from octa_rt.filters.padding import unpadded_box
-from octa_rt.filters.preview import make_preview
+from octa_rt.filters.preview import GreyScan
 from octa_rt.filters.resample import resample
 from octa_rt.filters.scale import sample_rows
 from octa_rt.filters.tissue import find_tissue
@@ -34,7 +34,7 @@ class Prepared:
     """Where the two overlap: what is measured."""
     tissue: Array
     """As `find_tissue` gives it, for `part`."""
-    preview: Array
+    preview: GreyScan
     """An 8-bit copy of `part`."""
     facts: dict[str, Any]
 
@@ -50,7 +50,7 @@ def prepare(
         raise InputError("The ROI holds nothing but the padding around the scan.")
     stored = canonical(data[content], settings.scale, job)
     z, y, x = boxes.within(part, content)
-    preview = make_preview(stored.values[z, y, x], stored.scale, job)
+    preview = GreyScan.of(stored.values[z, y, x], stored.scale, job)
     scan, tissue, facts = preprocess(stored, spacing_um, models, job)
     del stored
     return packed(scan, job), Prepared(roi, content, part, tissue[:, y, x] - z.start, preview, facts)

@@ -105,11 +105,12 @@ class Eye:
         return _share(float(graph.segments["length_um"] @ (1 - deep, deep)[number]) / 1000, volume_mm3)
 
     def with_plexuses(self, graph: VesselGraph) -> VesselGraph:
-        """The graph of a volume with the `plexus` in which most of each segment lies."""
+        """The graph of a volume with the `plexus` in which most of each segment lies, for a cortex's class."""
         if not self.layers:
             return graph
         plexus = np.array(PLEXUSES)[(self._deep_shares(graph) > 0.5).astype(int)]
-        return replace(graph, segments={**graph.segments, "plexus": plexus})
+        segments = {name: column for name, column in graph.segments.items() if name != "vessel_class"}
+        return replace(graph, segments=segments | {"plexus": plexus})
 
     def summary(self) -> dict[str, Any]:
         source = "FAZ" if self.faz else "the scan's centre"

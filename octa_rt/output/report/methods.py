@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from octa_rt.core.kind import Kind
 from octa_rt.core.words import counted, listed, times, voxel_size
 from octa_rt.measure.catalogue import MEASURES
+from octa_rt.measure.classes import CAPILLARY_UM
 from octa_rt.measure.definition import GRAPHS
 from octa_rt.results.provenance import Provenance
 
@@ -39,7 +40,13 @@ def methods(kind: Kind, made: Provenance) -> tuple[str, list[str]]:
     """The paragraph and its references."""
     mask = _of_eye if kind.is_eye else _of_cortex if kind is Kind.CORTEX else _of_given_mask
     text = " ".join(
-        (*_input(kind, made), *mask(made), *(_graph(made) if kind in GRAPHS else ()), *_corrections(made))
+        (
+            *_input(kind, made),
+            *mask(made),
+            *(_graph(made) if kind in GRAPHS else ()),
+            *_classes(kind, made),
+            *_corrections(made),
+        )
     )
     return text, [entry for key, entry in _REFERENCES.items() if key in text]
 
@@ -135,11 +142,38 @@ def _graph(made: Provenance) -> Iterator[str]:
             if has_image
             else ""
         )
-        yield f"Diameter is that of the circle with the area of the mask's perpendicular section.{fwhm}"
+        yield f"{_diameters(made)}{fwhm}"
     source = (
         "chosen points" if settings.get("order_points_um") else f"the {settings.get('order_from')} vessels"
     )
     yield f"Tortuosity is a segment's length over the distance between its ends, and order counts from {source}."
+
+
+def _diameters(made: Provenance) -> str:
+    in_mask, fit = "that of the circle with the area of the mask's perpendicular section", made.diameters
+    if not fit:
+        return f"Diameter is {in_mask}."
+    if not (weight := fit["correction_weight"]):
+        return f"Diameter is {in_mask}, since a model of blurred, round vessels did not fit the scan."
+    blur = f"blur, whose lateral full width at half maximum was estimated as {fit['blur_fwhm_um']:.1f} µm"
+    if given := made.settings.get("resolution_um"):
+        blur = f"blur of {times(given)} µm (full width at half maximum, depth first)"
+    partly = f" The model fitted poorly, so {weight:.0%} of the correction was applied." * (weight < 1)
+    return (
+        f"Diameter was first taken as {in_mask}, and then corrected by fitting the scan's lateral cross-profile, "
+        f"averaged along each vessel, with a disc convolved with the scanner's {blur}. Volumes and surfaces follow "
+        f"from the corrected diameters.{partly}"
+    )
+
+
+def _classes(kind: Kind, made: Provenance) -> Iterator[str]:
+    if not kind.is_eye and made.shape[0] > 1:
+        depth = made.settings.get("surface_depth_um")
+        top = "in the top layer" if depth is None else f"down to {depth:g} µm"
+        yield (
+            "Runs of wide, steep segments were classed as penetrating vessels, other segments under "
+            f"{CAPILLARY_UM:g} µm in diameter as capillaries, and wider ones {top} as surface vessels."
+        )
 
 
 def _corrections(made: Provenance) -> Iterator[str]:

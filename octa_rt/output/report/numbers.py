@@ -30,7 +30,12 @@ _EYE_HEADLINES = (
     "n_flow_deficits",
     "mean_flow_deficit_um2",
 )
-_PROFILES = ("vessel_volume_fraction", "length_density_mm_per_mm3", "junction_density_per_mm3")
+_PROFILES = (
+    "vessel_volume_fraction",
+    "length_density_mm_per_mm3",
+    "junction_density_per_mm3",
+    "capillary_length_density_mm_per_mm3",
+)
 _SOURCES = {"user": "given by the user", "file": "read from the file"}
 
 
@@ -64,7 +69,7 @@ def charts(result: Result) -> list[Chart]:
     tissue = np.array(by_depth.get("tissue_volume_mm3", ()), float)
     # A sliver of tissue at the bottom holds a vessel or none by chance.
     if len(bins := np.flatnonzero(tissue > 0.05 * tissue.max(initial=0))) > 1:
-        for key in _PROFILES:
+        for key in filter(by_depth.__contains__, _PROFILES):
             title = f"{MEASURES[key].title} by depth"
             values, depths = ([by_depth[name][n] for n in bins] for name in (key, "depth_um"))
             found.append(Chart(title, MEASURES[key].label, "Depth (µm)", values, depths, is_profile=True))

@@ -11,6 +11,7 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.kind import Kind
 from octa_rt.core.words import counted, label, times, voxel_size
 from octa_rt.graph.vessel_graph import VesselGraph, positions
+from octa_rt.measure.classes import CLASSES
 from octa_rt.output.report import document, numbers
 from octa_rt.output.report.content import Panel
 from octa_rt.output.report.document import each, joined, section
@@ -29,7 +30,10 @@ _MOST_SEGMENTS = 40_000
 _POINTS_BETWEEN_ENDS = 50_000
 
 _COLOURINGS = ("diameter_um", "length_um", "tortuosity", "branch_order", "depth_um")
-_CLASS_COLOURS = {"plexus": {name: "#" + bytes(rgb).hex() for name, rgb in COLOURS.items()}}
+_CLASS_COLOURS = {
+    "vessel_class": dict(zip(CLASSES, ("#2fd0b0", "#e879f9", "#ffb347", "#6aa9ff"), strict=True)),
+    "plexus": {name: "#" + bytes(rgb).hex() for name, rgb in COLOURS.items()},
+}
 """The colourings by a text column of the segments."""
 _TAB = Markup('<button type="button" value="{}" aria-pressed="{}">{}</button>')
 

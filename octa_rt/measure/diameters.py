@@ -1,0 +1,182 @@
+"""Radii of the vessels themselves, where a mask gives those of their blurred image. See docs/diameters.md."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from octa_rt.core.arrays import Array
+from octa_rt.filters.preview import GreyScan
+from octa_rt.graph.centrelines import Centrelines
+from octa_rt.graph.lumen import Lumen
+from octa_rt.measure.profiles import Profiles, level_profiles, stretches
+from octa_rt.measure.scanner_fit import FWHM_PER_SIGMA, ScannerFit
+
+_GREY_LEVELS = (np.arange(256) + 0.5) / 255.5
+"""The middle of what `to_grey` maps onto each value, from 0 for black to 1 for white."""
+_LEAST_INSIDE, _LEAST_OUTSIDE, _OUTSIDE_UM = 4, 8, 2.0
+"""A profile needs this many voxels within the mask's wall, and this many more than this far beyond it."""
+_STATED_WIDENING, _GRID_BLUR = 1.025, 0.18
+"""The centreline's own error widens a stated blur by this factor, and the grid adds a blur of this many voxels."""
+
+_NATS_PER_UNIT = np.array([math.log(10) / 20, math.log(10) / 10, 1.0])
+"""The usual logarithms: decibels of an amplitude, decibels of a power, and natural ones."""
+_USUAL_NATS = (2.0, 12.0)
+"""From black to white, a scan spans between these natural logarithms, or 17 to 104 dB."""
+_LEAST_FOUND_GAIN = 0.78
+"""The fitted gain of a logarithm is seldom less than this share of the true one."""
+_UNIT_TOLERANCE = 0.12
+"""A usual logarithm is the wrong guess if undoing it changes the typical radius by more than this share."""
+
+_NOISE_CORRELATION = 1.5
+"""Neighbouring bins share speckle, which multiplies the variance of a stretch's own radius by about this."""
+_FREEDOM = 4
+"""Of the Student's t distribution of the stretches' own radii. Its tails let a clear profile overrule the mask."""
+_LEAST_SCATTER, _MOST_SCATTER = 0.04, 0.06
+"""The limits of that distribution's scale, as a share of the radius. More scatter is mostly noise."""
+_MOST_OWN = 0.5
+"""A profile that differs from the mask by more than this logarithm shows another vessel."""
+_TRUSTED_SCATTER, _UNTRUSTED_SCATTER = 0.17, 0.23
+"""Where profiles and mask scatter by more than the first, the vessels are not the model's round tubes. From there
+to the second the correction fades out. Usable simulated scans stay under 0.16."""
+_CLEAR_ERROR, _CLEAR_SHARES = 0.5, (0.4, 0.6)
+"""A clear profile gives its radius to within this share. The correction also fades out between these shares of
+clear profiles, since a scan that does not show the mask's vessels says nothing of them."""
+
+_JUNCTION_ERROR, _GRID_ERROR = 0.16, 0.08
+"""Errors that no profile shows, as found on simulated scans. The first is a share of the radius, for a segment
+that is measured over half a radius, and falls with the root of that length. The second is in voxels."""
+
+
+@dataclass(frozen=True)
+class DiameterFit:
+    """What the fit took and found of the scan as a whole. It is the summary's entry "diameters"."""
+
+    scale: str
+    span: float
+    blur_fwhm_um: float | None = None
+    """Laterally, with the voxels' own share. None if no vessel has a profile."""
+    correction_weight: float = 0.0
+    """1 if the radii are the fitted ones, and 0 if the model does not fit and they are the mask's."""
+
+
+def blur_quality(fit: DiameterFit | None) -> dict[str, float | None]:
+    """The fit's part of the summary's "quality"."""
+    return {"blur_fwhm_um": fit.blur_fwhm_um} if fit else {}
+
+
+def with_mask_radii(lines: Centrelines) -> Centrelines:
+    """Lines whose `radius_um` is the mask's, with the values that `fit_diameters` adds to it."""
+    radius = lines.values["radius_um"]
+    return lines.with_values(mask_radius_um=radius, radius_error_um=np.full(len(radius), np.nan))
+
+
+def fit_diameters(
+    lines: Centrelines, lumen: Lumen, scan: GreyScan, resolution_um: Sequence[float] | None
+) -> tuple[Centrelines, DiameterFit]:
+    """The lines with `radius_um` and `radius_error_um` from their `mask_radius_um` and the scan.
+
+    `resolution_um` is the blur's (z, y, x) full width at half maximum. None estimates it.
+    """
+    if not len(lines):
+        return lines, DiameterFit(scan.scale, scan.span)
+    stretch, blur_um = stretches(lines), None
+    if resolution_um is not None:
+        blur_um = np.hypot(
+            np.multiply(resolution_um, _STATED_WIDENING / FWHM_PER_SIGMA), _GRID_BLUR * lumen.spacing
+        )
+    # The preview of a linear scan holds square roots.
+    profiles = level_profiles(
+        lines, stretch, lumen, scan.grey, _GREY_LEVELS ** (1 + (scan.scale == "linear"))
+    )
+    if not len(usable := _usable(profiles)):
+        return _corrected(lines, lumen, 0.0, _UNTRUSTED_SCATTER**2), DiameterFit(scan.scale, scan.span)
+    fit = ScannerFit(profiles.rows(usable), scan.scale, blur_um, lumen.job)
+    if scan.scale == "log" and (nats := _usual_gain(fit.compression, scan.span)):
+        # Decibels are undone exactly, so that they give the numbers of the linear scan.
+        linear = level_profiles(
+            lines, stretch, lumen, scan.grey, np.expm1(nats * _GREY_LEVELS) / np.expm1(nats)
+        )
+        undone = ScannerFit(linear.rows(usable), "linear", blur_um, lumen.job)
+        if abs(undone.typical_correction - fit.typical_correction) < _UNIT_TOLERANCE:
+            fit = undone
+
+    correction, variance = fit.correction(profiles)
+    own, own_variance, scatter, clear = _own_radii(fit)
+    correction[usable] += own
+    variance += scatter**2
+    variance[usable] += own_variance - scatter**2
+    weight = float(np.interp(scatter, (_TRUSTED_SCATTER, _UNTRUSTED_SCATTER), (1, 0)))
+    weight *= float(np.interp(clear, _CLEAR_SHARES, (0, 1)))
+    variance += (1 - weight) * (scatter**2 + correction**2)
+    lines = _corrected(lines, lumen, weight * correction[stretch], variance[stretch])
+    return lines, DiameterFit(scan.scale, scan.span, fit.blur_fwhm_um, weight)
+
+
+def corrected_like(lines: Centrelines, others: dict[str, Array]) -> Centrelines:
+    """New lines that were measured in the mask alone, corrected as the points `others` of about their radius."""
+    lines = with_mask_radii(lines)
+    known = np.flatnonzero(np.isfinite(others.get("radius_error_um", np.empty(0))))
+    if not len(known):
+        return lines
+    known = known[np.argsort(others["mask_radius_um"][known], kind="stable")]
+    groups = np.array_split(known, math.ceil(len(known) ** (1 / 3)))
+    mask, radius, error = (
+        np.array([others[name][group].mean() for group in groups])
+        for name in ("mask_radius_um", "radius_um", "radius_error_um")
+    )
+    own = lines.values["mask_radius_um"]
+    factor, share = (np.interp(own, mask, values / mask) for values in (radius, error))
+    return lines.with_values(radius_um=own * factor, radius_error_um=own * np.hypot(share, _MOST_SCATTER))
+
+
+def _usable(profiles: Profiles) -> Array:
+    """The rows whose profile shows both the vessel and its background."""
+    beyond = profiles.distance_um - profiles.radius_um[:, None]
+    inside, outside = ((profiles.count * part).sum(axis=1) for part in (beyond < 0, beyond > _OUTSIDE_UM))
+    return np.flatnonzero((inside >= _LEAST_INSIDE) & (outside >= _LEAST_OUTSIDE))
+
+
+def _usual_gain(compression: float, span: float) -> float | None:
+    """The natural logarithm of white over black, if the scan could be in a usual unit.
+
+    In doubt it is the smaller one, since a linear fit can make up for compression that is left, but not for too much.
+    """
+    gains = _NATS_PER_UNIT * span
+    nats = float(gains[gains * _LEAST_FOUND_GAIN <= compression].max(initial=gains[0]))
+    return nats if _USUAL_NATS[0] <= nats <= _USUAL_NATS[1] else None
+
+
+def _own_radii(fit: ScannerFit) -> tuple[Array, Array, float, float]:
+    """What each stretch's own profile adds to the logarithm of its radius, the variance of that, the scatter, and
+    the share of the profiles that are clear.
+
+    The estimates are shrunk towards 0 by their noise, under a prior whose scale, the scatter, is estimated from all.
+    """
+    own, scatter = np.zeros(1), _MOST_SCATTER
+    for _ in range(2):
+        products = fit.compare(free=1, own=own).products / _NOISE_CORRELATION
+        information = products[:, 0, 0]
+        score = products[:, 0, 1] + information * own
+        for _ in range(10):
+            tail = np.minimum(1, (_FREEDOM + 1) / (_FREEDOM + (own / scatter) ** 2))
+            own = (score / (information + tail / scatter**2)).clip(-_MOST_OWN, _MOST_OWN)
+            informed = np.sum(information / (information + scatter**-2))
+            # Outliers count as three times the scale. One more stretch of the usual scatter steadies a few.
+            squares = np.minimum(own**2, (3 * scatter) ** 2).sum() + _MOST_SCATTER**2
+            scatter = max(math.sqrt(squares / (informed + 1)), _LEAST_SCATTER)
+    clear = float(np.mean(information > _CLEAR_ERROR**-2))
+    own = score / (information + tail / min(scatter, _MOST_SCATTER) ** 2)
+    return own.clip(-_MOST_OWN, _MOST_OWN), 1 / (information + tail / scatter**2), scatter, clear
+
+
+def _corrected(
+    lines: Centrelines, lumen: Lumen, correction: Array | float, variance: Array | float
+) -> Centrelines:
+    """`correction` is the logarithm of each point's radius over the mask's, and `variance` the fit's for it."""
+    radius, measured = lines.values["mask_radius_um"] * np.exp(correction), lines.values["measured"]
+    in_radii = lines.sum(np.where(measured, lines.shares / radius, 0))[lines.line]
+    variance = variance + _JUNCTION_ERROR**2 / (in_radii + 0.5)
+    error = np.hypot(radius * np.sqrt(variance), _GRID_ERROR * lumen.pitch)
+    return lines.with_values(radius_um=radius, radius_error_um=error)
