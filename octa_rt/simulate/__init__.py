@@ -1,6 +1,7 @@
 """Vessel networks with known graphs, and angiograms of them."""
 
 from octa_rt.simulate.drawing import draw, draw_centrelines, draw_mask
+from octa_rt.simulate.framing import Framing
 from octa_rt.simulate.growth import Anatomy, grow_network, random_anatomy
 from octa_rt.simulate.network import VesselNetwork, load_cortex_graph
 from octa_rt.simulate.optics import Optics, random_optics
@@ -9,6 +10,7 @@ from octa_rt.simulate.scene import Simulation, simulate_scan
 
 __all__ = [
     "Anatomy",
+    "Framing",
     "Optics",
     "Simulation",
     "VesselNetwork",

@@ -7,23 +7,33 @@ tails, and the loss of signal in vessels along the beam.
 import numpy as np
 from numpy.random import Generator
 
-from octa_rt.core.arrays import Array
+from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.jit import vector_kernel
 from octa_rt.simulate.drawing import Drawing
 from octa_rt.simulate.fields import apply_speckle, blur, normal_field, smooth_field
+from octa_rt.simulate.framing import Frame
 from octa_rt.simulate.optics import Encoding, Optics
 
 CAPILLARY_RADIUS_UM = 3.0
+_STRUCTURAL_FLOOR = 0.01
+"""The structural scan's noise, as a share of the reflectance at the tissue's surface."""
 
 
 def render_scan(
-    drawing: Drawing, optics: Optics | None = None, seed: int | Generator = 0, surface_um: Array | float = 0.0
+    drawing: Drawing,
+    optics: Optics | None = None,
+    seed: int | Generator = 0,
+    surface_um: Array | float = 0.0,
+    frame: Frame | None = None,
 ) -> Array:
     """The (z, y, x) scan of `drawing`. `surface_um` is the tissue's depth, in all A-lines or in each."""
     rng, optics = np.random.default_rng(seed), optics or Optics()
     shape, spacing = drawing.edge.shape, np.array(drawing.spacing_um)
     surface = np.broadcast_to(surface_um, shape[1:]).astype(np.float32)
     scan = _mean_signal(drawing, optics, rng, surface)
+    if frame:
+        for z, plane in enumerate(scan):
+            plane[:] = plane * frame.tissue_light(z) + frame.glass(z) + frame.motion
 
     depth = np.arange(shape[0]) * spacing[0] - surface.mean()
     widening = np.hypot(1, (depth - optics.focus_um) / optics.rayleigh_length_um).clip(max=2)
@@ -47,6 +57,32 @@ def render_scan(
         scan = np.abs(scan) if rng.random() < 0.6 else scan.clip(0)
     scan *= np.exp(optics.flicker * rng.standard_normal((shape[1], 1), np.float32))
     return encode(scan, optics.encoding)
+
+
+def tissue_light(frame: Frame, optics: Optics, depths: int) -> Array:
+    """The (z, y, x) share of the light that the tissue gets, leaving out the shadows of vessels. 0 outside it."""
+    light = np.empty((depths, *frame.surface_um.shape), np.float32)
+    for z in range(depths):
+        depth = z * frame.step_um - frame.surface_um
+        light[z] = (
+            frame.tissue_light(z) * (depth >= 0) * np.exp(-depth.clip(0) / optics.attenuation_length_um)
+        )
+    return light
+
+
+def render_structure(frame: Frame, optics: Optics, depths: int, spacing_um: Spacing, rng: Generator) -> Array:
+    """The linear (z, y, x) structural OCT, which shows tissue and glass whether blood flows or not."""
+    scan = tissue_light(frame, optics, depths)
+    scan *= np.exp(
+        optics.tissue_texture * smooth_field(rng, scan.shape, optics.texture_size_um / np.array(spacing_um))
+    )
+    for z, plane in enumerate(scan):
+        plane += frame.glass(z) + _STRUCTURAL_FLOOR
+    scan = blur(
+        scan, np.divide([optics.axial_blur_um, optics.lateral_blur_um, optics.lateral_blur_um], spacing_um)
+    )
+    apply_speckle(scan, rng, 2.0, np.divide(optics.grain_um, spacing_um))
+    return scan
 
 
 def encode(scan: Array, encoding: Encoding) -> Array:
