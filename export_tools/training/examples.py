@@ -11,8 +11,8 @@ from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.job import Job
 from octa_rt.filters.contrast import tissue_contrast
 from octa_rt.filters.levels import canonical
+from octa_rt.filters.region import find_region
 from octa_rt.filters.resample import resample
-from octa_rt.filters.tissue import find_tissue
 from octa_rt.simulate import (
     Optics,
     VesselNetwork,
@@ -186,7 +186,7 @@ class Simulator:
         # Now and then a linear scan passes for a logarithmic one.
         scale = "log" if optics.encoding in ("decibels", "log8") or rng.random() < 0.08 else "linear"
         scan = canonical(scan, scale, Job(1)).values
-        tissue = find_tissue(scan, spacing, Job(1))
+        tissue = find_region(scan, spacing, Job(1)).bounds
         scan = resample(tissue_contrast(scan, tissue, spacing, scale, Job(1))[0], SHAPE, Job(1), average=True)
         if shape != SHAPE:
             grid = np.array(spacing) * shape / SHAPE

@@ -43,7 +43,7 @@ def load_labelled(
         raise InputError(
             f"The mask {mask_path} marks {mask.mean():.0%} of the volume. Vessels must be nonzero and the rest zero."
         )
-    scan, _, facts = preprocess(canonical(volume.data, scale, job), spacing, models, job)
+    scan, facts = preprocess(canonical(volume.data, scale, job), spacing, models, job)
     mask = resample(mask, scan.shape, job, average=True) > 0.5
     centrelines = octa_rt.skeletonize(mask)
     return Example(

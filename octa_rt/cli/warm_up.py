@@ -49,6 +49,7 @@ def _cortex() -> None:
             pipeline.run(scan[:16, :24, :24], (3.0, 1.0, 1.5), axes="zyx")
             resample(scan, (8, 8, 8), job)
             extract_graph(simulated.mask, spacing, scan, bridge_gap_um=10.0, close_mask=True)
+        pipeline.run(simulate_scan((64, 32, 32), spacing, 0, air_um=30).scan, spacing, axes="zyx")
         median3(canonical(simulated.scan.clip(max=1), None, job).values, job)
         pipeline.run_network("enhvess", simulated.scan[:4, :4, :4])
     smooth(simulated.mask, 1.0, 0.3, job)

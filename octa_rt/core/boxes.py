@@ -62,6 +62,15 @@ def between(bounds: Array | None, shape: Sequence[int]) -> Array:
     return inside
 
 
+def around(mask: Array, start: Sequence[int]) -> Box:
+    """The smallest box that holds all of a (z, y, x) mask, which begins at `start` and is not empty."""
+    from_above = np.asarray(mask.any(axis=0))
+    used = map(np.flatnonzero, (mask.any(axis=(1, 2)), from_above.any(axis=1), from_above.any(axis=0)))
+    return tuple(
+        slice(at + int(places[0]), at + int(places[-1]) + 1) for at, places in zip(start, used, strict=True)
+    )
+
+
 def roi_box(roi: Roi | Box | None, shape: Sequence[int]) -> Box:
     """The voxels that a region of interest names, given as (start, stop) pairs or slices."""
     if roi is None:

@@ -13,7 +13,7 @@ from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.jit import vector_kernel
 from octa_rt.core.job import Job
 from octa_rt.filters.levels import pedestal
-from octa_rt.filters.tissue import sample_lines
+from octa_rt.filters.region.blocks import sample_lines
 
 _LINES = 64
 _BACKGROUND_QUANTILE = 0.4
@@ -33,7 +33,7 @@ def tissue_contrast(
 ) -> tuple[Array, dict[str, Any]]:
     """Overwrite a canonical scan: 0 for missing data, about 0.25 for the background and 1 for vessels, at most 3.
 
-    `tissue` is what `find_tissue` gives for the volume.
+    `tissue` is the `bounds` of the volume's `Region`.
     """
     counts = min(_LINES, volume.shape[1]), min(_LINES, volume.shape[2])
     first, last = sample_lines(tissue, counts).reshape(2, -1)

@@ -89,23 +89,30 @@ class Pipeline(NetworkPipeline):
         choice = RegionChoice.load(region, exclude, volume, job)
         with job.stage("preprocess"):
             orientation = check_cortex_orientation(volume) if settings.check_orientation else NOT_CHECKED
-            scan, prepared = prepare(volume.data, spacing, settings, self.models, job)
+            scan, prepared = prepare(volume.data, spacing, settings, self.models, job, choice.bounds)
         volume = replace(volume, data=np.empty(0))  # Each large array is freed once it has served.
 
-        part, roi, shape = prepared.part, prepared.roi, boxes.extent(prepared.content)
-        wanted, runner = (
-            boxes.within(part, prepared.content),
-            engine.runner(scan.shape, job.memory.workspace(), job),
-        )
+        part, roi, found, shape = prepared.part, prepared.roi, prepared.found, boxes.extent(prepared.content)
+        with job.stage("region"):
+            measured = choice.apply(boxes.between(found.bounds, boxes.extent(part)), part)
+            if not measured.any():
+                raise InputError(
+                    "The ROI holds no tissue in which a capillary would be seen. "
+                    "Move it, or give --region to measure it anyway."
+                )
+            # The networks compute only the box around the region.
+            offered = boxes.within(part, prepared.content)
+            wanted = boxes.around(measured, boxes.corner(offered))
+        runner = engine.runner(scan.shape, job.memory.workspace(), job)
         needed = source_box(wanted, shape, scan.shape)
         enhanced, mask = segmentation.segment(scan, needed, self.models, runner, job)
         del scan
         enhanced, mask = segmentation.map_back(enhanced, mask, wanted, shape, job)
+        for array in enhanced, mask:  # Outside the region, they show the mirror image that the networks saw.
+            array *= measured[boxes.within(wanted, offered)]
+        enhanced, mask = (boxes.pasted(array, wanted, offered) for array in (enhanced, mask))
 
-        with job.stage("region"):
-            measured = choice.apply(boxes.between(prepared.tissue, mask.shape), part)
-            mask &= measured
-        tissue = Tissue.of(part, spacing, prepared.tissue, measured)
+        tissue = Tissue.of(part, spacing, np.stack([found.surface, found.bounds[1]]), measured)
         grey = prepared.preview
         skeleton, vessels = build_graph(mask, tissue, enhanced, settings, job, cut_by_region=True, scan=grey)
         with job.stage("preview"):
@@ -113,7 +120,8 @@ class Pipeline(NetworkPipeline):
         enhanced, mask, skeleton = (boxes.pasted(array, part, roi) for array in (enhanced, mask, skeleton))
         facts: dict[str, Any] = {
             "measured_box": boxes.ranges(boxes.within(part, roi)),
-            "region": choice.record("found"),
+            "region": choice.record("found")
+            | {"surface_found": found.surface_found, "left_out": found.left_out},
             "preprocessing": prepared.facts | {"orientation": orientation},
             "diameters": vessels.diameter_fit,
         }
@@ -123,7 +131,7 @@ class Pipeline(NetworkPipeline):
             region=boxes.pasted(measured, part, roi),
             enhanced=enhanced,
             preview=preview,
-            tissue=prepared.tissue,
+            tissue=tissue.bounds,
             quality=blur_quality(vessels.diameter_fit),
             **measured_fields(Kind.CORTEX, vessels, scan_caveats(volume, roi, preview, mask)),
             **origin_fields(volume, roi, settings, job, inputs=choice.paths, **facts, **engine.describe()),

@@ -2,12 +2,13 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from octa_rt.core import boxes
 from octa_rt.core.arrays import Array, Box
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
@@ -70,6 +71,14 @@ class RegionChoice:
                 "the scan is to be measured, or left out."
             )
         return region
+
+    def bounds(self, found: Array, box: Box) -> Array:
+        """The (2, y, x) depths between which the region lies in `box`, where `found` are those of the found one."""
+        if not self.region:
+            return found
+        region = replace(self, exclude=None).apply(boxes.between(found, boxes.extent(box)), box)
+        first, last = region.argmax(axis=0), len(region) - region[::-1].argmax(axis=0)
+        return np.asarray(np.stack([first, last]) * region.any(axis=0), np.int32)
 
 
 def _within(drawn: Volume, box: Box) -> Array:

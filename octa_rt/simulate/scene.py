@@ -101,7 +101,7 @@ def simulate_scan(
     # A generator of its own, so that a seed gives the same vessels and speckle however the scan is framed.
     framing_rng = rng.spawn(1)[0]
     frame = lay_frame(plan, surface, spacing_um, optics.focus_um, framing_rng)
-    scan = render_scan(drawing, optics, rng, surface, framing and frame)
+    scan = render_scan(drawing, optics, rng, surface, frame if framing else None)
     noise = np.hypot(optics.noise_floor, optics.read_noise)
     region = tissue_light(frame, optics, shape[0]) > _VISIBLE * noise if framing else None
     structure = render_structure(frame, optics, shape[0], spacing_um, framing_rng) if with_oct else None

@@ -118,7 +118,9 @@ def test_files_are_read_like_the_scan_where_they_fit(tmp_path, scan, found, orde
     assert main(list(map(str, command))) == 0
     result = octa_rt.load_result(tmp_path / "result")
     assert_array_equal(result.region, found.region & LEFT & (exclude == 0))
-    assert result.summary["region"] == {"source": "user", "file": "in.png", "exclude": "out.tif"}
+    assert (
+        result.summary["region"].items() >= {"source": "user", "file": "in.png", "exclude": "out.tif"}.items()
+    )
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,6 @@ from octa_rt.core.job import Job
 from octa_rt.filters.components import remove_small
 from octa_rt.filters.resample import resample
 from octa_rt.filters.scale import looks_logarithmic
-from octa_rt.filters.tissue import interpolate_cells
 from octa_rt.segment.retina.layers import MOST_LEFT_OUT, Layers, band_mean
 from octa_rt.segment.retina.surfaces import best_surface
 
@@ -245,7 +244,7 @@ def _flow_lag(flow: Array, opl: Array, depth_um: float) -> int:
 
 def _on_lines(surfaces: Array, shape: tuple[int, ...]) -> Array:
     """From (n, y, x) cells to A-lines, straight on beyond the outermost cells' centres."""
-    return np.stack([interpolate_cells(surface, (shape[0], shape[1])) for surface in surfaces])
+    return np.stack([_interpolate_cells(surface, (shape[0], shape[1])) for surface in surfaces])
 
 
 def _shows_retina(inner: Array, dark: Array, bright: Array, spacing_um: Spacing) -> Array:
@@ -260,3 +259,14 @@ def _shows_retina(inner: Array, dark: Array, bright: Array, spacing_um: Spacing)
     )
     upright = np.median(bright - dark) > _UPRIGHT * np.median(inner - dark)
     return np.asarray((has_bands and upright) & (contrast > _LEAST_CONTRAST * usual))
+
+
+def _interpolate_cells(coarse: Array, shape: tuple[int, int]) -> Array:
+    """Bilinear between the cells' centres, and straight on beyond them."""
+    for axis, size in enumerate(shape):
+        count = coarse.shape[axis]
+        place = (np.arange(size) + 0.5) * count / size - 0.5
+        below = place.astype(int).clip(0, max(count - 2, 0))
+        lower, upper = coarse.take(below, axis), coarse.take(np.minimum(below + 1, count - 1), axis)
+        coarse = lower + np.expand_dims(place - below, 1 - axis) * (upper - lower)
+    return coarse

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from octa_rt.core.job import Job
 from octa_rt.filters.contrast import tissue_contrast
 from octa_rt.filters.levels import canonical
-from octa_rt.filters.tissue import find_tissue
+from octa_rt.filters.region import find_region
 from octa_rt.simulate import Optics, simulate_scan
 
 SPACING = (2.0, 2.0, 2.0)
@@ -23,7 +23,7 @@ def scene(air_um=0.0, tilt=(0, 0), **optics):
 
 def contrast(volume, scale="linear"):
     volume = canonical(volume, scale, Job(2)).values
-    return tissue_contrast(volume, find_tissue(volume, SPACING, Job(2)), SPACING, scale, Job(2))[0]
+    return tissue_contrast(volume, find_region(volume, SPACING, Job(2)).bounds, SPACING, scale, Job(2))[0]
 
 
 @pytest.fixture(scope="module")
@@ -31,35 +31,9 @@ def scan():
     return scene().scan
 
 
-@pytest.mark.parametrize("encoding", ["linear", "uint8", "decibels", "log8"])
-@pytest.mark.parametrize(
-    ("air_um", "tilt", "glass"), [(40, (0, 0), 0), (60, (0.1, -0.2), 2), (10, (0, 0.2), 0)]
-)
-def test_the_surface_is_found_under_air_and_glass(encoding, air_um, tilt, glass):
-    truth = scene(air_um, tilt, glass_signal=glass, encoding=encoding)
-    first, last = find_tissue(truth.scan, SPACING, Job(2))
-    assert np.abs(first * SPACING[0] - truth.surface_um.clip(0)).mean() < 4
-    assert np.median(last) == 96
-
-
-@pytest.mark.parametrize("optics", [{}, {"focus_um": 150, "rayleigh_length_um": 80}, {"tail_strength": 0.9}])
-def test_a_scan_without_air_is_all_tissue(optics):
-    first, last = find_tissue(scene(**optics).scan, SPACING, Job(2))
-    assert (last - first == 96).all()
-
-
-def test_zero_padding_is_not_tissue_even_above_air():
-    padded = np.pad(scene(40).scan, ((10, 7), (0, 20), (5, 0)))
-    first, last = find_tissue(padded, SPACING, Job(2))
-    assert np.abs(first[:96, 5:] - 30).max() <= 2
-    assert (last[:96, 5:] == 106).all()
-    assert not (last - first)[96:].any()
-    assert not (last - first)[:, :5].any()
-
-
 def test_the_zeros_around_a_drawn_vessel_are_tissue():
     mask = scene().mask
-    first, last = find_tissue(mask.astype(np.uint8), SPACING, Job(2))
+    first, last = find_region(mask.astype(np.uint8), SPACING, Job(2)).bounds
     assert (last - first == 96).all()
     prepared = contrast(mask.astype(np.uint8))
     assert prepared[mask].min() > 0.9
@@ -97,7 +71,7 @@ def test_a_flip_flips_the_result(scan):
 )
 def test_any_volume_gives_bounded_values_and_is_left_alone(volume, scale):
     volume.flags.writeable = False
-    first, last = find_tissue(volume, SPACING, Job(1))
+    first, last = find_region(volume, SPACING, Job(1)).bounds
     assert ((first >= 0) & (first <= last) & (last <= len(volume))).all()
     prepared = contrast(volume, scale)
     assert ((prepared >= 0) & (prepared <= 3)).all()

@@ -1,0 +1,143 @@
+"""A scan reduced to blocks of a capillary's size, in units of its own noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from octa_rt.core.arrays import Array, Spacing, read_only
+from octa_rt.core.jit import kernel
+from octa_rt.core.job import Job
+from octa_rt.filters.region import windows
+
+_BLOCK_UM = (4.5, 6.0, 6.0)
+_MOST_BLOCKS = 96
+"""Along y and x. A wider field is sampled with gaps between the blocks, which bounds time and memory."""
+_SAMPLED_LINES = 24
+_KNOTS = 128
+"""The number of quantiles at which the noise is measured."""
+_NOISE_LAG_UM = 4.0
+"""Voxels this far apart in depth have different speckle, but mostly the same signal."""
+_LARGEST_STEP = 2.0
+"""In units of noise. A value that fills much of the scan, such as black air, has no noise to measure by."""
+_BLACK = 1e-4
+"""Below this share of the bright values, all is equally dark."""
+_INFINITY = np.float32(np.inf).view(np.int32)
+_KEY_SHIFT = 15
+"""A float32's leading 16 bits after the sign index a table, which resolves 0.4% of a value."""
+
+
+def spread(size: int, count: int) -> Array:
+    """`count` evenly spread indices below `size`. From the far end they are the same, if `count` is even."""
+    places = ((np.arange(count) + 0.5) * size / count).astype(int)
+    places[(count + 1) // 2 :] = size - 1 - places[: count // 2][::-1]
+    return places
+
+
+def sample_lines(volume: Array, counts: tuple[int, int]) -> Array:
+    """`counts` evenly spread A-lines along y and x. A flipped volume gives the same lines."""
+    y, x = (spread(size, count) for size, count in zip(volume.shape[1:], counts, strict=True))
+    return volume[:, y[:, None], x]
+
+
+class NoiseScale:
+    """Maps a scan's values to a scale on which its noise is about 1 at every brightness.
+
+    The share of neighbouring voxels that lie on opposite sides of a value is the noise there, times the
+    density of the values. So the scale follows from the values' order alone, and a gain, an offset or a
+    logarithm leaves it as it is.
+    """
+
+    def __init__(self, volume: Array, step_um: float) -> None:
+        sample = sample_lines(volume, (_SAMPLED_LINES, _SAMPLED_LINES)).astype(np.float32)
+        # Without a noise floor, a reflection's faintest skirt would count as many steps of noise.
+        lowest = sample.min()
+        lit = sample[sample > lowest] - lowest
+        sample = np.maximum(sample, lowest + _BLACK * windows.quantile(lit, 0.9) if lit.size else lowest)
+        lag = int(np.clip(round(_NOISE_LAG_UM / step_um), 1, len(volume) - 1))
+        pairs = np.minimum(sample[lag:], sample[:-lag]), np.maximum(sample[lag:], sample[:-lag])
+        lower, upper, ordered = (np.sort(values, axis=None) for values in (*pairs, sample))
+        shares = 1 / (1 + np.exp(-np.linspace(-7, 7, _KNOTS)))  # Closer together among the rare values.
+        knots = np.unique(ordered[(shares * len(ordered)).astype(int)])
+        ranks = np.mean([np.searchsorted(ordered, knots, side) for side in ("left", "right")], axis=0)
+        middles = knots[:-1] + np.diff(knots) / 2
+        straddling = np.searchsorted(lower, middles) - np.searchsorted(upper, middles)
+        steps = np.minimum(np.diff(ranks) / np.maximum(straddling, 1), _LARGEST_STEP)
+        self.lowest = knots[0]
+        keys = (np.arange(2**16, dtype=np.int32) << _KEY_SHIFT).clip(max=_INFINITY).view(np.float32)
+        levels = np.interp(keys, knots - self.lowest, np.cumsum([0, *steps]))
+        # Whole numbers add up to the same in any order, so that a mirrored scan gives the same blocks.
+        self.table = np.rint(256 * levels).astype(np.int32)
+
+    def __call__(self, values: Array) -> Array:
+        keys = np.maximum(values.astype(np.float32) - self.lowest, 0).view(np.uint32) >> _KEY_SHIFT
+        return np.asarray(self.table.take(keys, mode="clip") / np.float32(256), np.float32)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    values: Array
+    """(z, y, x) float32 means on the scan's `NoiseScale`."""
+    scale: NoiseScale
+    depth: int
+    """A block's depth in voxels."""
+    centres: tuple[Array, Array]
+    """The blocks' places along y and x, in voxels."""
+    pitch_um: Array
+    """The (z, y, x) distances between them."""
+
+
+def reduce_to_blocks(volume: Array, spacing_um: Spacing, job: Job) -> Blocks:
+    """The volume must be at least two voxels deep."""
+    size = np.clip(np.rint(np.divide(_BLOCK_UM, spacing_um)).astype(int), 1, volume.shape)
+    counts = [
+        min(2 * max(n // (2 * width), 1), _MOST_BLOCKS)
+        for n, width in zip(volume.shape[1:], size[1:], strict=True)
+    ]
+    y, x = (
+        np.concatenate(
+            [half := np.rint(np.linspace(0, n - width, count)[: count // 2]), n - width - half[::-1]]
+        ).astype(np.int64)
+        for n, width, count in zip(volume.shape[1:], size[1:], counts, strict=True)
+    )
+    scale, volume = NoiseScale(volume, spacing_um[0]), read_only(volume)
+    sums = np.zeros((len(volume) // size[0], *counts), np.int32)
+    job.map_range(
+        lambda z0, z1: _add_blocks(volume, scale.lowest, scale.table, y, x, size, z0, z1, sums), len(sums), 16
+    )
+    pitch = np.multiply(spacing_um, [size[0], *np.divide(volume.shape[1:], counts)])
+    centres = y + (size[1] - 1) / 2, x + (size[2] - 1) / 2
+    return Blocks(
+        sums.astype(np.float32) / np.float32(256 * size.prod()), scale, int(size[0]), centres, pitch
+    )
+
+
+@kernel
+def _add_blocks(
+    volume: Array,
+    lowest: np.float32,
+    table: Array,
+    ys: Array,
+    xs: Array,
+    size: Array,
+    z0: int,
+    z1: int,
+    sums: Array,
+) -> None:
+    """Fill the planes `z0:z1` of `sums` with the table's values, summed over blocks of (z, y, x) `size` voxels.
+
+    `ys` and `xs` are the blocks' first voxels.
+    """
+    above = np.empty(volume.shape[2], np.float32)
+    keys, lines = above.view(np.int32), np.empty(volume.shape[2], np.int32)
+    for k in range(z0, z1):
+        for j in range(len(ys)):
+            lines[:] = 0
+            for z in range(k * size[0], (k + 1) * size[0]):
+                for y in range(ys[j], ys[j] + size[1]):
+                    row = volume[z, y]
+                    for x in range(len(row)):
+                        above[x] = max(np.float32(row[x]) - lowest, np.float32(0))
+                    for x in range(len(row)):
+                        lines[x] += table[np.uint16(keys[x] >> _KEY_SHIFT)]
+            for i in range(len(xs)):
+                sums[k, j, i] = lines[xs[i] : xs[i] + size[2]].sum()
