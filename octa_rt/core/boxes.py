@@ -91,3 +91,12 @@ def roi_box(roi: Roi | Box | None, shape: Sequence[int]) -> Box:
                 f"The ROI's {axis} range {side.start}:{side.stop} is empty or not within the scan's 0:{n}."
             )
     return box
+
+
+def lattice(shape: Sequence[int], count: int = 64) -> Box:
+    """A sample of every B-scan, at `count` to twice as many depths and places along x."""
+    return (
+        slice(None, None, max(shape[0] // count, 1)),
+        slice(None),
+        slice(None, None, max(shape[2] // count, 1)),
+    )

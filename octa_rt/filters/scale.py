@@ -14,6 +14,12 @@ _LINEAR_GROWTH = 1.7
 """The noise in bright parts over that in the background. Logarithmic scans reach 1.3, linear ones 2 to 20."""
 _CLIPPED_GROWTH, _CLIPPED_SHARE = 1.2, 0.1
 """The limit falls to this growth when this share of the sample is clipped, since the bright parts are lost."""
+_GRAIN_VOXELS = 3
+"""The noise of voxels this far apart is independent."""
+_LINEAR_SKEW = 0.08
+"""The background's noise has a skewness of 0.2 to 0.6 in a linear scan, and a negative one after a logarithm."""
+_MOST_BLACK = 0.2
+"""If a larger share of the sample touches a black level, that cuts off the dark side of the noise."""
 _LINEAR_REACH = 6.0
 """How much further the brightness reaches above its median than below. A logarithm evens the two out."""
 _EVEN_NOISE = 1.025
@@ -41,7 +47,9 @@ def looks_logarithmic(volume: Array) -> bool:
     Zeros are missing data. Only differences of the other values count, so gain and offset change nothing.
     """
     rows = sample_rows(volume, _SAMPLE_VOXELS)
-    triples = np.stack([rows[:, :-2].ravel(), rows[:, 1:-1].ravel(), rows[:, 2:].ravel()])
+    if _leans_bright(_triples(rows, _GRAIN_VOXELS)):
+        return False
+    triples = _triples(rows, 1)
     triples = triples[:, triples.all(0)]
     clipped = (triples == triples.max(initial=-np.inf)).any(0)
     left, centre, right = triples[:, ~clipped].astype(np.float64)
@@ -58,3 +66,18 @@ def looks_logarithmic(volume: Array) -> bool:
     # Noise that is the same everywhere was either added to a linear scan, or is speckle after a logarithm.
     low, median, high = np.quantile(level, (0.01, 0.5, 0.99))
     return bool(high - median < _LINEAR_REACH * (median - low) or darkest > _EVEN_NOISE * middle)
+
+
+def _triples(rows: Array, gap: int) -> Array:
+    """(3, n) values that lie `gap` apart along x."""
+    return np.stack([rows[:, : -2 * gap].ravel(), rows[:, gap:-gap].ravel(), rows[:, 2 * gap :].ravel()])
+
+
+def _leans_bright(triples: Array) -> bool:
+    """Noise that drowns the signal does not grow with it, but its skewness still shows that no logarithm was taken."""
+    left, centre, right = triples[:, triples.all(0)].astype(np.float64)
+    if len(centre) < max(_LEAST_VOXELS, (1 - _MOST_BLACK) * np.count_nonzero(triples.any(0))):
+        return False
+    level = left + centre + right
+    noise = (3 * centre - level)[level <= np.median(level)]
+    return bool(np.mean(noise * noise * noise) > _LINEAR_SKEW * np.mean(noise * noise) ** 1.5)

@@ -1,5 +1,6 @@
 """The cortex pipeline: the stages from an angiogram to a measured graph, in order."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,11 +17,12 @@ from octa_rt.core.memory import cortex_footprint, network_footprint
 from octa_rt.core.settings import Settings
 from octa_rt.filters.resample import source_box
 from octa_rt.inference.model_set import ModelSet
-from octa_rt.io.orientation import NOT_CHECKED, check_cortex_orientation
+from octa_rt.io.orientation import CONTRADICTED, NOT_CHECKED, check_cortex_orientation
 from octa_rt.io.regions import Drawing
 from octa_rt.io.scan import Source, load_scan
-from octa_rt.measure.checks import scan_caveats
 from octa_rt.measure.diameters import blur_quality
+from octa_rt.measure.quality import Quality
+from octa_rt.measure.scan_checks import OTHER_AXIS, region_caveats, scan_caveats
 from octa_rt.measure.tissue import Tissue
 from octa_rt.pipelines.graph_stages import build_graph
 from octa_rt.pipelines.networks import NetworkPipeline
@@ -115,6 +117,16 @@ class Pipeline(NetworkPipeline):
         tissue = Tissue.of(part, spacing, np.stack([found.surface, found.bounds[1]]), measured)
         grey = prepared.preview
         skeleton, vessels = build_graph(mask, tissue, enhanced, settings, job, cut_by_region=True, scan=grey)
+        with job.stage("quality"):
+            voxels, needs_surface = math.prod(boxes.extent(roi)), settings.surface_depth_um is not None
+            quality = Quality.of(grey.grey, measured, mask, skeleton, spacing, prepared.clipped, voxels)
+            caveats = [
+                *[OTHER_AXIS] * (orientation == CONTRADICTED),
+                *scan_caveats(Kind.CORTEX, volume, quality, part[1].start),
+                *region_caveats(
+                    tissue, mask, enhanced, has_surface=found.surface_found, needs_surface=needs_surface
+                ),
+            ]
         with job.stage("preview"):
             preview = boxes.pasted(grey.grey, part, roi)
         enhanced, mask, skeleton = (boxes.pasted(array, part, roi) for array in (enhanced, mask, skeleton))
@@ -132,8 +144,8 @@ class Pipeline(NetworkPipeline):
             enhanced=enhanced,
             preview=preview,
             tissue=tissue.bounds,
-            quality=blur_quality(vessels.diameter_fit),
-            **measured_fields(Kind.CORTEX, vessels, scan_caveats(volume, roi, preview, mask)),
+            quality=quality.figures() | blur_quality(vessels.diameter_fit),
+            **measured_fields(Kind.CORTEX, vessels, caveats),
             **origin_fields(volume, roi, settings, job, inputs=choice.paths, **facts, **engine.describe()),
         )
 

@@ -23,8 +23,9 @@ from octa_rt.io.options import ReadOptions
 from octa_rt.io.regions import Drawing
 from octa_rt.io.scan import Source, load_scan
 from octa_rt.io.volume import Volume
-from octa_rt.measure.checks import scan_caveats
 from octa_rt.measure.diameters import blur_quality
+from octa_rt.measure.quality import Quality
+from octa_rt.measure.scan_checks import scan_caveats
 from octa_rt.measure.tissue import Tissue
 from octa_rt.pipelines.base import BasePipeline
 from octa_rt.pipelines.graph_stages import build_graph
@@ -132,6 +133,9 @@ class MaskPipeline(BasePipeline):
         preview = (
             grey.grey[box] if grey else None if brightness is None else make_preview(brightness, "log", job)
         )
+        quality = (
+            None if frame or preview is None else Quality.of(preview, measured, voxels, skeleton, spacing)
+        )
         facts: dict[str, Any] = {
             "region": choice.record("result" if frame else "whole"),
             "measured_box": None if bounds is None else boxes.ranges(boxes.within(part, box)),
@@ -144,9 +148,14 @@ class MaskPipeline(BasePipeline):
             region=measured,
             tissue=bounds,
             preview=preview,
-            quality={**(frame.quality if frame else {}), **blur_quality(vessels.diameter_fit)},
+            quality={
+                **(frame.quality if frame else quality.figures() if quality else {}),
+                **blur_quality(vessels.diameter_fit),
+            },
             **measured_fields(
-                Kind.MASK, vessels, frame.caveats if frame else scan_caveats(volume, box, preview, voxels)
+                Kind.MASK,
+                vessels,
+                frame.caveats if frame else scan_caveats(Kind.MASK, volume, quality, box[1].start),
             ),
             **origin_fields(
                 replace(volume, spacing_um=spacing),

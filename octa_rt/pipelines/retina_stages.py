@@ -19,10 +19,12 @@ from octa_rt.filters.preview import make_preview
 from octa_rt.inference.engine import Engine
 from octa_rt.io.regions import Drawing, load_drawing
 from octa_rt.io.volume import Volume
-from octa_rt.measure.checks import eye_caveats, scan_caveats
+from octa_rt.measure.checks import eye_caveats
+from octa_rt.measure.quality import Quality
 from octa_rt.measure.retina.crossings import find_crossings
 from octa_rt.measure.retina.eye import Eye
 from octa_rt.measure.retina.faz import Faz, find_faz
+from octa_rt.measure.scan_checks import scan_caveats
 from octa_rt.measure.tissue import Tissue
 from octa_rt.pipelines.graph_stages import build_graph
 from octa_rt.pipelines.regions import result_folder_of
@@ -147,7 +149,10 @@ class RetinaRun:
         # The choriocapillaris is a sheet with holes, which has no graph.
         traced = np.zeros_like(eye.mask) if kind is Kind.CHORIOCAPILLARIS else eye.mask[part]
         skeleton, vessels = build_graph(traced, tissue, None, settings, job)
-        caveats = [*eye_caveats(kind, eye), *scan_caveats(scan, whole, preview, eye.mask)]
+        quality = Quality.of(
+            preview[part], tissue.region, traced, skeleton, self._spacing, None, preview.size
+        )
+        caveats = [*eye_caveats(kind, eye), *scan_caveats(kind, scan, quality)]
         files = {
             name: each for name, each in self._corrections.items() if isinstance(each, str | os.PathLike)
         }
@@ -168,6 +173,7 @@ class RetinaRun:
             region=boxes.pasted(tissue.region, part, whole),
             preview=preview,
             tissue=slab,
+            quality=quality.figures(),
             **measured_fields(kind, replace(vessels, findings=eye), caveats),
             **origin_fields(scan, whole, settings, job, **facts, **self._engine.describe()),
         )

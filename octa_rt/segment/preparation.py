@@ -38,6 +38,8 @@ class Prepared:
     """The region that was found, counted from the corner of `part`."""
     preview: GreyScan
     """An 8-bit copy of `part`."""
+    clipped: Array
+    """Which voxels on the `lattice` of `part` were clipped."""
     facts: dict[str, Any]
 
 
@@ -58,10 +60,11 @@ def prepare(
     stored = canonical(data[content], settings.scale, job)
     box = boxes.within(part, content)
     preview = GreyScan.of(stored.values[box], stored.scale, job)
+    clipped = stored.values[box][boxes.lattice(boxes.extent(part))] >= stored.ceiling
     found = find_region(stored.values, spacing_um, job)
     scan, facts = preprocess(stored, spacing_um, models, job, choose(found.bounds, content))
     del stored
-    return packed(scan, job), Prepared(roi, content, part, found.within(box), preview, facts)
+    return packed(scan, job), Prepared(roi, content, part, found.within(box), preview, clipped, facts)
 
 
 def preprocess(

@@ -1,0 +1,176 @@
+"""How good a scan is within its measured region. docs/quality.md explains each figure.
+
+`grey` is the 8-bit preview, and `region`, `mask` and `skeleton` are bool. All are (z, y, x) volumes of one shape.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.boxes import lattice
+
+_CUBE_UM = 4.0
+"""Signal and noise are judged in cubes that fit into a capillary, since finer noise averages out."""
+_CUBE_ROWS, _CUBE_PAIRS = 32, 24
+"""The most cubes that are sampled along y, and the most pairs of them along x."""
+_LEAST_CUBES = 10
+_MAD_TO_SD = 1.4826
+
+_LEAST_SIDE = 16
+"""In a volume of fewer voxels, a vessel looks like a stripe."""
+_PARTS = 4
+"""A B-scan is judged in this many parts along depth and along x."""
+_NEIGHBOURS = 15
+"""A B-scan is compared with this many on either side, so that stripes may come in bursts."""
+_FAINT_STRIPE, STRONG_STRIPE = 0.1, 0.4
+"""As shares of the vessels' contrast. A stripe must lift or lower three quarters of a B-scan's parts by so much."""
+_FLICKER_DEVIATIONS = 3.0
+"""A faint stripe must also stand out of the flicker that all B-scans have."""
+
+_PAIRS, _WINDOW = 96, 96
+"""Displacement is sought in this many pairs of adjacent B-scans, in a window of this many voxels a side."""
+_MOST_SHIFT = 16
+_BETTER_MATCH, _MATCH_DEVIATIONS = 1.15, 5.0
+"""A displaced B-scan matches the one before it so much better once shifted, and well above a match by chance."""
+
+
+@dataclass(frozen=True)
+class Quality:
+    signal_to_noise: float
+    """NaN without vessels."""
+    stripes: Array
+    """(y,) how far each B-scan is too bright or too dark, as a share of the vessels' contrast. 0 in sound ones."""
+    striped_share: float
+    displaced_share: float
+    saturated_share: float
+    measured_share: float
+
+    @classmethod
+    def of(
+        cls,
+        grey: Array,
+        region: Array,
+        mask: Array,
+        skeleton: Array,
+        spacing_um: Spacing,
+        clipped: Array | None = None,
+        scan_voxels: int = 0,
+    ) -> Self:
+        """`clipped` marks the voxels of the `lattice` that were clipped. `scan_voxels` counts the whole scan's
+        voxels, if the volumes are a part of it."""
+        contrast, noise = _contrast_and_noise(grey, region, mask, skeleton, spacing_um)
+        sample = region[lattice(region.shape)]
+        stripes = _stripes(grey[lattice(grey.shape)], sample, contrast)
+        return cls(
+            signal_to_noise=contrast / noise,
+            stripes=stripes,
+            striped_share=_share(stripes, sample.any((0, 2))),
+            displaced_share=_displaced_share(grey, region),
+            saturated_share=0.0 if clipped is None or not sample.any() else float(clipped[sample].mean()),
+            measured_share=int(np.count_nonzero(region)) / (scan_voxels or region.size),
+        )
+
+    def figures(self) -> dict[str, float | None]:
+        """For the summary."""
+        found = {name: value for name, value in vars(self).items() if name != "stripes"}
+        return {name: None if math.isnan(value) else round(float(value), 4) for name, value in found.items()}
+
+
+def _contrast_and_noise(
+    grey: Array, region: Array, mask: Array, skeleton: Array, spacing_um: Spacing
+) -> tuple[float, float]:
+    """In grey levels: how far the centrelines stand above the background at their depth, and its noise."""
+    side = [
+        int(np.clip(round(_CUBE_UM / step), 1, n)) for step, n in zip(spacing_um, grey.shape, strict=True)
+    ]
+    rows, columns = _runs(grey.shape[1], side[1], _CUBE_ROWS), _runs(grey.shape[2], 2 * side[2], _CUBE_PAIRS)
+
+    def cubes(volume: Array) -> Array:
+        sample = volume[: len(volume) // side[0] * side[0]].take(rows, 1).take(columns, 2)
+        for size in side:
+            sample = np.moveaxis(sample.reshape(-1, size, *sample.shape[1:]).sum(1, np.float32), 0, 2)
+        return np.asarray(sample / math.prod(side))
+
+    values, inside = cubes(grey), cubes(region) == 1
+    tissue, vessel = inside & (cubes(mask) == 0), inside & (cubes(skeleton) > 0)
+    pairs = tissue[..., ::2] & tissue[..., 1::2]
+    if min(np.count_nonzero(vessel), np.count_nonzero(pairs)) < _LEAST_CUBES:
+        return math.nan, math.nan
+    above = [
+        plane[on] - np.median(plane[off])
+        for plane, on, off in zip(values, vessel, tissue, strict=True)
+        if off.any()
+    ]
+    steps = np.abs(values[..., ::2] - values[..., 1::2])[pairs]
+    # The mean, since most steps of a thresholded scan are 0. Rounding to grey levels is noise too.
+    return float(np.median(np.concatenate(above))), max(float(steps.mean()) * math.sqrt(math.pi) / 2, 0.3)
+
+
+def _runs(length: int, run: int, most: int) -> Array:
+    """The indices of at most `most` runs, spread evenly over `length`."""
+    starts = np.linspace(0, length - run, min(length // run, most)).astype(int)
+    return np.asarray(starts[:, None] + np.arange(run)).ravel()
+
+
+def _stripes(grey: Array, region: Array, contrast: float) -> Array:
+    """A vessel along x brightens a few parts of a B-scan, but motion nearly all."""
+    stripes, measured = np.zeros(grey.shape[1]), np.flatnonzero(region.any((0, 2)))
+    if min(len(measured), grey.shape[2], 2 * len(grey)) < _LEAST_SIDE or not contrast > 0:
+        return stripes
+    grey, region = grey[:, measured], region[:, measured]
+    # The parts follow the region, however it is curved.
+    layer = (region.cumsum(0, np.int16) - 1) * _PARTS // region.sum(0, np.int16).clip(1)
+    part = layer * _PARTS + np.arange(grey.shape[2]) * _PARTS // grey.shape[2]
+    cell = (part + _PARTS**2 * np.arange(len(measured))[:, None])[region]
+    sums, counts = (
+        np.bincount(cell, w, _PARTS**2 * len(measured)).reshape(len(measured), -1)
+        for w in (grey[region], None)
+    )
+    levels = sums / counts.clip(1)
+    around = np.pad(levels, ((_NEIGHBOURS, _NEIGHBOURS), (0, 0)), "reflect")
+    usual = np.median(sliding_window_view(around, 2 * _NEIGHBOURS + 1, axis=0), axis=2)
+    low, middle, high = np.quantile((levels - usual) * (counts > 0) / contrast, (0.27, 0.5, 0.73), axis=1)
+    flicker = _FLICKER_DEVIATIONS * _MAD_TO_SD * np.median(np.abs(middle))
+    excess = np.maximum(low, -high)
+    stripes[measured] = excess * (excess > np.clip(flicker, _FAINT_STRIPE, STRONG_STRIPE))
+    return stripes
+
+
+def _displaced_share(grey: Array, region: Array) -> float:
+    """The share of B-scans that match the one before them clearly better when shifted in depth or along x."""
+    if min(grey.shape[0], grey.shape[2]) <= 2 * _MOST_SHIFT or grey.shape[1] < _LEAST_SIDE:
+        return 0.0
+    sample = region[:, :: max(grey.shape[1] // _LEAST_SIDE, 1)]
+    z, x = (_best_window(sample.sum(others)) for others in ((1, 2), (0, 1)))
+    rows = (
+        _runs(grey.shape[1], 2, _PAIRS)
+        if grey.shape[1] > 2 * _PAIRS
+        else np.arange(grey.shape[1]).repeat(2)[1:-1]
+    )
+    inside = region[z, rows, x].transpose(1, 0, 2)
+    scans = grey[z, rows, x].transpose(1, 0, 2) * inside.astype(np.float32)
+    scans -= inside * (scans.sum(2, keepdims=True) / inside.sum(2, np.float32, keepdims=True).clip(1))
+    spectra = np.fft.rfft2(scans)
+    # A blur of one voxel keeps the speckle out of the match.
+    frequency = np.hypot(np.fft.fftfreq(scans.shape[1])[:, None], np.fft.rfftfreq(scans.shape[2]))
+    blur = np.exp(-((2 * np.pi * frequency) ** 2) / 2).astype(np.float32)
+    matches = np.fft.irfft2(spectra[::2] * spectra[1::2].conj() * blur, scans.shape[1:])
+    shifts = np.arange(-_MOST_SHIFT, _MOST_SHIFT + 1)
+    best = matches[:, shifts[:, None], shifts].max((1, 2))
+    chance = matches.std((1, 2))
+    displaced = best > np.maximum(_BETTER_MATCH * matches[:, 0, 0] + 2 * chance, _MATCH_DEVIATIONS * chance)
+    return _share(displaced, best)
+
+
+def _best_window(counts: Array) -> slice:
+    """The `_WINDOW` that holds most of the `counts`."""
+    start = int(sliding_window_view(counts, min(_WINDOW, len(counts))).sum(1).argmax())
+    return slice(start, start + _WINDOW)
+
+
+def _share(some: Array, of: Array) -> float:
+    return int(np.count_nonzero(some)) / max(int(np.count_nonzero(of)), 1)

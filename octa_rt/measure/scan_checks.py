@@ -1,0 +1,130 @@
+"""Warnings about the scan itself, which no edit of the graph can lift. docs/quality.md gives each rule."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from octa_rt.core.arrays import Array
+from octa_rt.core.kind import Kind
+from octa_rt.core.words import counted
+from octa_rt.io.volume import Volume
+from octa_rt.measure.catalogue import MEASURES
+from octa_rt.measure.checks import Caveat
+from octa_rt.measure.quality import STRONG_STRIPE, Quality
+from octa_rt.measure.tissue import Tissue
+
+_LOW_SIGNAL, _NO_SIGNAL = 3.0, 2.0
+"""Signal to noise. Below the first, most simulated scans had a measure 10% off, and below the second, 30%."""
+_LOW_SIGNAL_OF_AN_EYE = 2.0
+"""An eye's finest capillaries count as noise, so real eyes reach only 4 to 7."""
+_SATURATED, _TOO_SATURATED = 0.08, 0.15
+"""Shares of the region. Restoring clipped voxels holds the measures within 10% up to the first."""
+_STRIPED, _STRONGLY_STRIPED, _DISPLACED = 0.1, 0.035, 0.03
+"""Shares of the B-scans. Fewer, as breathing leaves in most scans, change no measure by 10%."""
+_NAMED_B_SCANS = 8
+_SMALL_MM3 = 0.0004
+"""So little cortex holds about five capillary segments."""
+_SMALL_SHARE, _AMPLE_MM3 = 0.1, 0.01
+"""A smaller share of the scan suggests that the tissue was missed, unless the region is ample all the same."""
+_TOP_UM, _EMPTY_TOP = 40.0, 0.02
+"""Tissue this thick always holds vessels. It counts as empty with less than this share of the usual density."""
+_FAINT_VESSEL = 0.5
+"""The enhanced volume reaches this at a vessel's wall."""
+
+_WIDTHS = ("mean_diameter_um", "mean_fwhm_um", "vessel_volume_fraction", "vessel_area_fraction")
+_OF_VESSELS = tuple(name for name in MEASURES if name != "tissue_volume_mm3")
+
+
+def scan_caveats(
+    kind: Kind, volume: Volume, quality: Quality | None, first_b_scan: int = 0
+) -> Iterator[Caveat]:
+    """`quality` covers the B-scans of the loaded `volume` from `first_b_scan` on."""
+    if missing := volume.record["missing_voxels"]:
+        text = f"Missing data: {counted(missing, 'voxel')} held no finite value, and counted as empty."
+        yield Caveat("missing_data", f"{text} Check the step that made the file.")
+    if quality is None:
+        return
+    if (ratio := quality.signal_to_noise) < (_LOW_SIGNAL_OF_AN_EYE if kind.is_eye else _LOW_SIGNAL):
+        is_lost = kind is Kind.CORTEX and ratio < _NO_SIGNAL
+        yield Caveat(
+            "low_signal",
+            f"Low signal: the vessels stand only {ratio:.1f} times the noise above the background, so thin ones "
+            f"are missed and noise is taken for others{'; the measures are withheld' * is_lost}. Compare the mask "
+            "with the scan. Scan again with more repeats or a better focus, or measure the brighter part with --roi.",
+            _OF_VESSELS * is_lost,
+        )
+    if quality.saturated_share > _SATURATED:
+        is_lost = quality.saturated_share > _TOO_SATURATED
+        yield Caveat(
+            "saturation",
+            f"Saturation: {quality.saturated_share:.0%} of the measured voxels were clipped at the scan's highest "
+            f"value, so the vessels' widths {'are withheld' if is_lost else 'may be off by 10% or more'}. Export the "
+            "scan again with a wider range, or as 16-bit or floating-point values.",
+            _WIDTHS * is_lost,
+        )
+    if motion := " and ".join(_motion(kind, quality, first_b_scan)):
+        yield Caveat(
+            "motion",
+            f"Motion: {motion}. That adds false vessels along x and breaks others. Register the B-scans and correct "
+            "for bulk motion, or leave the bad ones out with --exclude, or scan again.",
+        )
+
+
+def _motion(kind: Kind, quality: Quality, first_b_scan: int) -> Iterator[str]:
+    stripes = np.flatnonzero(quality.stripes)
+    strong_share = quality.striped_share * np.sum(quality.stripes > STRONG_STRIPE) / max(len(stripes), 1)
+    if quality.striped_share >= _STRIPED or strong_share >= _STRONGLY_STRIPED:
+        named = ", ".join(map(str, first_b_scan + stripes[:_NAMED_B_SCANS])) + ", …" * (
+            len(stripes) > _NAMED_B_SCANS
+        )
+        yield f"the brightness jumps in {counted(len(stripes), 'B-scan')} (y = {named}, counted from 0)"
+    # The layers of an eye follow its jumps in depth.
+    if quality.displaced_share >= _DISPLACED and not kind.is_eye:
+        yield f"{quality.displaced_share:.0%} of the B-scans are displaced against the one before"
+
+
+def region_caveats(
+    tissue: Tissue, mask: Array, enhanced: Array, *, has_surface: bool, needs_surface: bool
+) -> Iterator[Caveat]:
+    """Of a cortex scan. `needs_surface` says that the user gave a depth below the surface."""
+    voxels = np.count_nonzero(tissue.region)
+    volume_mm3, share = voxels * tissue.voxel_mm3, voxels / mask.size
+    if volume_mm3 < _SMALL_MM3 or (share < _SMALL_SHARE and volume_mm3 < _AMPLE_MM3):
+        yield Caveat(
+            "small_region",
+            f"Small region: only {volume_mm3:.2g} mm³ ({share:.0%} of the scan) was measured, so the densities rest "
+            "on few vessels. Look at the region in the report, and set it with --region if tissue was missed.",
+        )
+    vessel_voxels = np.count_nonzero(mask)
+    if not vessel_voxels and enhanced.max(where=tissue.region, initial=0) > _FAINT_VESSEL:
+        yield Caveat(
+            "emptied_mask",
+            "Emptied mask: the networks found only faint specks, which were removed as noise. If the scan shows "
+            "vessels, check --scale, --spacing and --axes. If it does not, check that it is an angiogram.",
+        )
+    if has_surface:
+        return
+    top = slice(round(_TOP_UM / tissue.spacing_um[0]))
+    in_top = np.count_nonzero(tissue.region[top])
+    if (
+        0 < 3 * in_top <= voxels
+        and np.count_nonzero(mask[top]) * voxels < _EMPTY_TOP * vessel_voxels * in_top
+    ):
+        yield Caveat(
+            "no_surface",
+            f"No surface: none was found, yet the top {_TOP_UM:g} µm hold no vessels. If that is air or glass, the "
+            "densities are too low: cut the top off with --roi or --exclude, or set the tissue with --region.",
+        )
+    elif needs_surface:
+        yield Caveat(
+            "no_surface",
+            "No surface: the scan begins inside the tissue, so --surface-depth counts from its first slice. Leave "
+            "the option out, or scan again with the surface in view.",
+        )
+
+
+OTHER_AXIS = Caveat(
+    "orientation",
+    "Orientation: the vessels' tails run along y or x, although the axes were stated. Leave out --axes to be told "
+    "the likely order. If yours is right, give --no-orientation-check.",
+)
