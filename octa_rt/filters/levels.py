@@ -20,6 +20,8 @@ _LEAST_CLIPPED = 0.002
 """Clipping a smaller share of the voxels changes no measure, and is left as it is."""
 _TAIL_SPAN = 1.5
 """The bright tail's slope is taken between the clipped share and this many times that share."""
+_TAIL_SHORTENING = 0.55
+"""Vessels have a brightest level, so the tail ends sooner than its slope at the clipping suggests."""
 _NEIGHBOURHOOD = 27
 _SPIKE = 4
 """A value that is this many times as common as those beside it is a marker and not a measurement."""
@@ -74,7 +76,7 @@ def canonical(volume: Array, scale: str | None, job: Job) -> Canonical:
     is_drawn = max(np.median(lines), measured[len(measured) // 10]) - floor <= _BLACK * (top - floor)
     if clipped >= _LEAST_CLIPPED and not is_drawn:
         ceiling = float(np.float32(top) - np.float32(floor))
-        _restore_clipped(values, ceiling, tail / math.log(_TAIL_SPAN), job)
+        _restore_clipped(values, ceiling, _TAIL_SHORTENING * tail / math.log(_TAIL_SPAN), job)
     facts: dict[str, object] = {
         "scale": found,
         "scale_source": "given" if scale else "detected",

@@ -68,7 +68,7 @@ class Quality:
         return cls(
             signal_to_noise=contrast / noise,
             stripes=stripes,
-            striped_share=_share(stripes, sample.any((0, 2))),
+            striped_share=_share(stripes, sample.sum((0, 2))),
             displaced_share=_displaced_share(grey, region),
             saturated_share=0.0 if clipped is None or not sample.any() else float(clipped[sample].mean()),
             measured_share=int(np.count_nonzero(region)) / (scan_voxels or region.size),
@@ -92,7 +92,7 @@ def _contrast_and_noise(
     def cubes(volume: Array) -> Array:
         sample = volume[: len(volume) // side[0] * side[0]].take(rows, 1).take(columns, 2)
         for size in side:
-            sample = np.moveaxis(sample.reshape(-1, size, *sample.shape[1:]).sum(1, np.float32), 0, 2)
+            sample = np.moveaxis(sample.reshape(len(sample) // size, size, *sample.shape[1:]).sum(1, np.float32), 0, 2)
         return np.asarray(sample / math.prod(side))
 
     values, inside = cubes(grey), cubes(region) == 1

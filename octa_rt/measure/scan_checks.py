@@ -17,8 +17,8 @@ _LOW_SIGNAL, _NO_SIGNAL = 3.0, 2.0
 """Signal to noise. Below the first, most simulated scans had a measure 10% off, and below the second, 30%."""
 _LOW_SIGNAL_OF_AN_EYE = 2.0
 """An eye's finest capillaries count as noise, so real eyes reach only 4 to 7."""
-_SATURATED, _TOO_SATURATED = 0.08, 0.15
-"""Shares of the region. Restoring clipped voxels holds the measures within 10% up to the first."""
+_SATURATED, _TOO_SATURATED = 0.045, 0.085
+"""Shares of the region. Past the first, restoring clipped voxels may leave widths 10% off, and past the second 30%."""
 _STRIPED, _STRONGLY_STRIPED, _DISPLACED = 0.1, 0.035, 0.03
 """Shares of the B-scans. Fewer, as breathing leaves in most scans, change no measure by 10%."""
 _NAMED_B_SCANS = 8
