@@ -92,7 +92,9 @@ def _contrast_and_noise(
     def cubes(volume: Array) -> Array:
         sample = volume[: len(volume) // side[0] * side[0]].take(rows, 1).take(columns, 2)
         for size in side:
-            sample = np.moveaxis(sample.reshape(len(sample) // size, size, *sample.shape[1:]).sum(1, np.float32), 0, 2)
+            sample = np.moveaxis(
+                sample.reshape(len(sample) // size, size, *sample.shape[1:]).sum(1, np.float32), 0, 2
+            )
         return np.asarray(sample / math.prod(side))
 
     values, inside = cubes(grey), cubes(region) == 1

@@ -74,8 +74,11 @@ def test_clipped_voxels_are_restored_and_are_no_padding(truth, encoding):
     found, plain = levels(np.minimum(scan, np.quantile(scan, 0.94))), levels(scan)
     assert (found.scale, found.facts["padding_value"]) == (plain.scale, None)
     assert np.mean(found.values >= found.ceiling) == pytest.approx(0.06, abs=1e-3)
-    assert np.quantile(found.values, 0.99) == pytest.approx(np.quantile(plain.values, 0.99), rel=0.2)
-    assert found.ceiling < 0.95 * np.quantile(found.values, 0.99)
+    clipped = found.values >= found.ceiling
+    before, after = (
+        np.abs(values - plain.values[clipped]).mean() for values in (found.ceiling, found.values[clipped])
+    )
+    assert after < 0.75 * before
 
 
 @pytest.mark.parametrize(("blur", "noise"), [(0, 0), (1, 0), (0, 0.05), (1, 0.03)])
