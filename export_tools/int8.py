@@ -15,6 +15,8 @@ from octa_rt.inference.sessions import ort
 
 _LANE = 4
 """The fast integer convolution takes its input channels in fours."""
+_SMALLEST_RANGE = 1e-4
+"""With a smaller range, a dead channel's bias overflows 32 bits, which ONNX Runtime 1.26 fails to correct."""
 _IN_INTEGERS = ["Conv", "Relu", "Add", "Resize", "MaxPool", "Pad", "Reshape", "Transpose", "Gather", "Slice"]
 
 
@@ -35,6 +37,7 @@ def to_int8(model: onnx.ModelProto, samples: Iterable[Array]) -> onnx.ModelProto
             nodes_to_exclude=in_floats,
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
+            extra_options={"MinimumRealRange": _SMALLEST_RANGE},
         )
         return onnx.load(quantised)
 
