@@ -89,13 +89,7 @@ class ReviewServer(socketserver.ThreadingTCPServer):
                 "layers": sorted(volumes.layers, key=("scan", "enhanced", "mask").index),
                 "labels": LABELS,
             }
-        own = (document.asset(name, _ASSETS) for name in ("slices.js", "review.js", "tools.js"))
-        body = document.asset("review.html", _ASSETS).format(name=review.folder.name) + document.scripts(
-            data, *own
-        )
-        return document.document(
-            f"{review.folder.name} · Review", body, document.asset("review.css", _ASSETS)
-        )
+        return document.render("review.html", _ASSETS, title=review.folder.name, data=data)
 
     def _report(self, request: Request) -> Reply:
         self._save(request)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from markupsafe import Markup
 
 from octa_rt.core.errors import InputError
 from octa_rt.core.words import counted, listed, shown
@@ -66,30 +65,21 @@ def group_sizes(comparison: Comparison) -> str:
 
 
 def _page(comparison: Comparison, figures: Path) -> bytes:
-    def picture(name: str, text: str) -> Markup:
-        address = document.data_address((figures / f"{name}.svg").read_bytes(), "image/svg+xml")
-        return Markup('<div class="card"><img alt="{}" src="{}"></div>').format(text, address)
-
-    def stack(*parts: Markup) -> Markup:
-        return Markup('<div class="stack">{}</div>').format(document.joined(parts))
-
-    dots = f"A dot for each {comparison.unit}, and the mean with its standard deviation."
-    parts = [
-        document.each('<p class="note">{}</p>', comparison.notes),
-        document.section(
-            "tests", "Differences", _methods(comparison), stack(*map(document.table, _tests(comparison)))
-        ),
-        document.section("plots", "Every measure", dots, picture("measures", dots)),
-    ]
-    if comparison.regression:
-        body = stack(
-            picture("regression", "3D against 2D density"), document.table(_lines(comparison.regression))
-        )
-        parts.append(
-            document.section("regression", "3D density on 2D density", "Ordinary least squares.", body)
-        )
-    title = " versus ".join(comparison.groups)
-    return document.sheet("Comparison", title, group_sizes(comparison), document.joined(parts))
+    plots = {
+        path.stem: document.data_address(path.read_bytes(), "image/svg+xml") for path in figures.glob("*.svg")
+    }
+    return document.render(
+        "comparison.html",
+        Path(__file__).parent,
+        title=" versus ".join(comparison.groups),
+        subtitle=group_sizes(comparison),
+        notes=comparison.notes,
+        unit=comparison.unit,
+        methods=_methods(comparison),
+        tests=_tests(comparison),
+        plots=plots,
+        lines=_lines(comparison.regression),
+    )
 
 
 def _methods(comparison: Comparison) -> str:
