@@ -20,10 +20,13 @@ _SMALLEST_RANGE = 1e-4
 _IN_INTEGERS = ["Conv", "Relu", "Add", "Resize", "MaxPool", "Pad", "Reshape", "Transpose", "Gather", "Slice"]
 
 
-def to_int8(model: onnx.ModelProto, samples: Iterable[Array]) -> onnx.ModelProto:
-    """`model`, which has no loop, with each tensor's range taken from the (C, Z, Y, X) `samples`."""
+def to_int8(model: onnx.ModelProto, samples: Iterable[Array], *, diffuse: bool = False) -> onnx.ModelProto:
+    """`model`, which has no loop, with each tensor's range taken from the (C, Z, Y, X) `samples`.
+
+    `diffuse` passes each weight's rounding error on to the next. That helps where features are smooth.
+    """
     quantization = import_module(f"{ort.__name__}.quantization")
-    model, in_floats = _with_full_lanes(model)
+    model, in_floats = _prepared(model, diffuse)
     feeds = ({"input": np.ascontiguousarray(sample[None], np.float32)} for sample in samples)
     with TemporaryDirectory() as folder:
         plain, quantised = Path(folder, "plain.onnx"), Path(folder, "int8.onnx")
@@ -42,7 +45,7 @@ def to_int8(model: onnx.ModelProto, samples: Iterable[Array]) -> onnx.ModelProto
         return onnx.load(quantised)
 
 
-def _with_full_lanes(original: onnx.ModelProto) -> tuple[onnx.ModelProto, list[str]]:
+def _prepared(original: onnx.ModelProto, diffuse: bool) -> tuple[onnx.ModelProto, list[str]]:
     """A copy whose convolutions read a multiple of `_LANE` channels, and the nodes to leave in float32.
 
     Those are the convolutions too narrow to gain, and the arithmetic on shapes.
@@ -55,14 +58,29 @@ def _with_full_lanes(original: onnx.ModelProto) -> tuple[onnx.ModelProto, list[s
         outputs, inputs = constants[node.input[1]].dims[:2] if node.op_type == "Conv" else (np.inf, _LANE)
         if inputs == 1 or outputs <= _LANE or node.output[0] in shapes:
             in_floats.append(node.name)
-        elif spare := -int(inputs) % _LANE:
-            weight, padded, pads = constants[node.input[1]], f"{node.name}_padded", f"{node.name}_pads"
-            wider = np.pad(numpy_helper.to_array(weight), [(0, 0), (0, spare), (0, 0), (0, 0)])
+        elif node.op_type == "Conv":
+            weight, spare = constants[node.input[1]], -int(inputs) % _LANE
+            values = numpy_helper.to_array(weight)
+            wider = np.pad(_diffused(values) if diffuse else values, [(0, 0), (0, spare), (0, 0), (0, 0)])
             weight.CopyFrom(numpy_helper.from_array(wider, weight.name))
-            graph.initializer.append(numpy_helper.from_array(np.array([0, 0, 0, 0, 0, spare, 0, 0]), pads))
-            nodes.append(helper.make_node("Pad", [node.input[0], pads], [padded], padded))
-            node.input[0] = padded
+            if spare:
+                padded, pads = f"{node.name}_padded", f"{node.name}_pads"
+                graph.initializer.append(
+                    numpy_helper.from_array(np.array([0, 0, 0, 0, 0, spare, 0, 0]), pads)
+                )
+                nodes.append(helper.make_node("Pad", [node.input[0], pads], [padded], padded))
+                node.input[0] = padded
         nodes.append(node)
     graph.ClearField("node")
     graph.node.extend(nodes)
     return model, in_floats
+
+
+def _diffused(weight: Array) -> Array:
+    """An (out, in, y, x) kernel, already on the quantiser's grid of 127 steps up to each output's largest weight."""
+    taps = weight.reshape(*weight.shape[:2], -1).astype(float)
+    tops = np.abs(taps).max(axis=(1, 2), keepdims=True).clip(1e-12)
+    whole = np.diff(np.rint((127 * taps / tops).cumsum(axis=2)), axis=2, prepend=0).clip(-127, 127)
+    return np.asarray(np.where(np.abs(taps) == tops, taps, whole * tops / 127), np.float32).reshape(
+        weight.shape
+    )

@@ -121,7 +121,9 @@ def _int8_form(network: list[Layer], volumes: Array) -> onnx.ModelProto | None:
     rim = -(-halo // alignment(network)) * alignment(network)
     if 3 * rim > volumes.shape[-1]:  # Too little of the samples would be left to judge by.
         return None
-    model = to_int8(fast_model(_balanced(network, volumes), looped=False), _trimmed(volumes, rim - halo))
+    model = to_int8(
+        fast_model(_balanced(network, volumes), looped=False), _trimmed(volumes, rim - halo), diffuse=True
+    )
     exact = _run(plain_model(network), volumes[..., ::-1], after=rim) > 0.5
     quick = _run(model, volumes[..., ::-1], before=rim - halo) > 0.5
     return model if 2 * (exact & quick).sum() >= _LEAST_INT8_DICE * (exact.sum() + quick.sum()) else None
