@@ -42,13 +42,14 @@ class Footprint:
     """The further inputs, until they have been opened."""
 
 
-def cortex_footprint(shape: Sequence[int], working: Sequence[int]) -> Footprint:
-    """The networks run on a grid of the shape `working`."""
-    voxels, fine = math.prod(shape), math.prod(working)
-    if tuple(shape) == tuple(working):
-        return Footprint(f"A scan of {_text(shape)} voxels", 10 * voxels, 10 * voxels, voxels / 500)
-    what = f"A scan of {_text(shape)} voxels, resampled to {_text(working)},"
-    return Footprint(what, 10 * fine + 9 * voxels, 10 * voxels, max(voxels, fine) / 500)
+def cortex_footprint(shape: Sequence[int], working: Sequence[int], scan_bytes: float = 0) -> Footprint:
+    """The networks run on a grid of the shape `working`. The scan is freed before, and its room used again."""
+    voxels, fine, what = math.prod(shape), math.prod(working), f"A scan of {_text(shape)} voxels"
+    segmenting = tracing = 13 * voxels
+    if tuple(shape) != tuple(working):
+        what += f", resampled to {_text(working)},"
+        segmenting = max(13 * fine + 2 * voxels, 6 * fine + 12 * voxels)
+    return Footprint(what, segmenting - scan_bytes, tracing - scan_bytes, max(voxels, fine) / 500)
 
 
 def retina_footprint(shape: Sequence[int], companions: float) -> Footprint:
@@ -71,10 +72,7 @@ def network_footprint(name: str, shape: Sequence[int]) -> Footprint:
 
 def has_room_to_read_ahead(shape: Sequence[int]) -> bool:
     """Only where memory is plentiful, so that overlapping scans never causes a refusal."""
-    return (
-        _READ_AHEAD_MARGIN * (cortex_footprint(shape, shape).tracing + 4 * math.prod(shape))
-        <= available_bytes()
-    )
+    return _READ_AHEAD_MARGIN * cortex_footprint(shape, shape).tracing <= available_bytes()
 
 
 class MemoryPlan:

@@ -73,9 +73,8 @@ class Pipeline(NetworkPipeline):
 
         def check_memory(shape: tuple[int, ...], spacing: Spacing) -> None:
             boxes.roi_box(settings.roi, shape)
-            job.memory.check_memory(
-                cortex_footprint(shape, segmentation.working_shape(shape, spacing, self.models))
-            )
+            working = segmentation.working_shape(shape, spacing, self.models)
+            job.memory.check_memory(cortex_footprint(shape, working, job.memory.inputs[0]))
 
         volume = load_scan(
             source,
@@ -127,9 +126,10 @@ class Pipeline(NetworkPipeline):
                     tissue, mask, enhanced, has_surface=found.surface_found, needs_surface=needs_surface
                 ),
             ]
+        enhanced = boxes.pasted(enhanced, part, roi)  # The largest first, while the least else is in memory.
         with job.stage("preview"):
             preview = boxes.pasted(grey.grey, part, roi)
-        enhanced, mask, skeleton = (boxes.pasted(array, part, roi) for array in (enhanced, mask, skeleton))
+        mask, skeleton = (boxes.pasted(array, part, roi) for array in (mask, skeleton))
         facts: dict[str, Any] = {
             "measured_box": boxes.ranges(boxes.within(part, roi)),
             "region": choice.record("found")
