@@ -30,7 +30,11 @@ def run(args: argparse.Namespace) -> int:
     from octa_rt.review.server import ReviewServer
 
     with Review(args.folder, threads=args.threads) as review, ReviewServer(review, args.port) as server:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # Closing the terminal sends SIGHUP, or SIGBREAK on Windows.
+        for name in {"SIGTERM", "SIGHUP", "SIGBREAK"} & set(dir(signal)):
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+        if not review.is_saved:
+            review.save()
         with suppress(KeyboardInterrupt):
             print(f"Review at {server.address}\nPress Ctrl+C here to finish.", flush=True)
             if notice := earlier_notice(review.folder):

@@ -27,7 +27,7 @@ from octa_rt.results.loading import load_result
 from octa_rt.results.result import Result, Writer
 from octa_rt.results.summary import read_summary
 from octa_rt.review import edits
-from octa_rt.review.network import Change
+from octa_rt.review.network import Change, Segment
 from octa_rt.review.queue import Doubt, doubts
 from octa_rt.review.remake import remake
 from octa_rt.review.routes import Route, drawn_route, join_route
@@ -67,6 +67,9 @@ class Review:
         self.network = edits.open_network(self.volumes)
         self.lock = threading.RLock()
         self.last_change = Change({}, {})
+        self.last_entry: Entry = {}
+        """The edit that was last made, undone or redone."""
+
         self.cohort: Path | None = None
         """Where the last save renewed the table of the study that the result is part of."""
 
@@ -89,13 +92,12 @@ class Review:
     def delete(self, *segment_ids: int) -> list[int]:
         """Remove segments. Two others that are left alone at a node become one."""
         with self.lock:
-            return self._edit({"edit": "delete", "segments": self._known(segment_ids)})
+            return self._edit({"edit": "delete", "segments": self._known(segment_ids), "keeps_marks": True})
 
     def join(self, a: int, b: int, *, on: str | None = None) -> list[int]:
         """Connect two segments across the gap between them. `on` is as for `draw`."""
         with self.lock:
-            a, b = (self._known([key])[0] for key in (a, b))
-            return self._add("join", join_route(self.network, self.volumes, a, b, self.volumes.layer(on)))
+            return self._add("join", self.joining_route(a, b, on=on))
 
     def draw(self, points_um: Places, *, snap: bool = True, on: str | None = None) -> list[int]:
         """Add a vessel through two or more places. An end that lies on a segment is connected to it.
@@ -115,6 +117,12 @@ class Review:
 
     def count_order_from(self, vessels: str) -> None:
         """Let the "surface" or the "penetrating" vessels have branching order 1."""
+        if vessels == "penetrating" and not any(
+            each.facts["penetrating"] for each in self.network.segments.values()
+        ):
+            raise InputError(
+                "No segment is marked as penetrating, so none would have an order. Mark one first."
+            )
         self._edit({"edit": "order_from", "value": vessels})
 
     def undo(self) -> None:
@@ -131,13 +139,7 @@ class Review:
     def result(self) -> Result:
         """The corrected result, measured anew."""
         with self.lock:
-            segments, settings = dict(self.network.segments), self.settings
-            deleted = [
-                change.removed[key]
-                for entry, change in self._done
-                if entry["edit"] == "delete"
-                for key in entry["segments"]
-            ]
+            segments, deleted, settings = dict(self.network.segments), self.deleted, self.settings
             record = {
                 "edits": Counter(entry.get("as", entry["edit"]) for entry, _ in self._done),
                 "journal_entries": len(self.journal.entries),
@@ -162,9 +164,7 @@ class Review:
             # The grey volumes are large, and the same as one folder up.
             slim = replace(result, enhanced=None, preview=None, more_files=self._writers(result))
             with folders.writer_of(self.folder):
-                with self.lock:
-                    self._check_result_unchanged()
-                    self.journal.check_unchanged()
+                self.check_current()
                 slim.save(self.folder / REVIEWED, overwrite=True)
             self._saved = result.summary["review"]["journal_entries"]
         return result
@@ -174,6 +174,15 @@ class Review:
         chosen = [entry["value"] for entry, _ in self._done if entry["edit"] == "order_from"]
         settings = self.volumes.settings
         return replace(settings, order_from=chosen[-1], order_points_um=None) if chosen else settings
+
+    @property
+    def deleted(self) -> list[Segment]:
+        return [
+            change.removed[key]
+            for entry, change in self._done
+            if entry["edit"] == "delete"
+            for key in entry["segments"]
+        ]
 
     @property
     def n_edits(self) -> int:
@@ -207,6 +216,18 @@ class Review:
         with self.lock:
             return drawn_route(self.network, self.volumes, places.clip(0, lumen.corner), image)
 
+    def joining_route(self, a: int, b: int, *, on: str | None = None) -> Route:
+        """What `join` would add."""
+        with self.lock:
+            a, b = (self._known([key])[0] for key in (a, b))
+            return join_route(self.network, self.volumes, a, b, self.volumes.layer(on))
+
+    def check_current(self) -> None:
+        """Refuse to go on if another review or a new analysis has changed the folder."""
+        with self.lock:
+            self._check_result_unchanged()
+            self.journal.check_unchanged()
+
     def _known(self, segment_ids: Sequence[int]) -> list[int]:
         if not segment_ids:
             raise InputError("Name at least one segment.")
@@ -228,7 +249,9 @@ class Review:
                 "or analyse the scan again with a wider --region."
             )
         points = (route.points + self.volumes.origin).round(4).tolist()
-        return self._edit({"edit": kind, "attached": list(route.attached), "points_um": points})
+        return self._edit(
+            {"edit": kind, "attached": list(route.attached), "points_um": points, "keeps_marks": True}
+        )
 
     def _edit(self, entry: Entry) -> list[int]:
         """The journal comes first, so that the graph never shows an edit that a crash would lose."""
@@ -274,6 +297,7 @@ class Review:
         else:
             self._done.append((entry, change))
             self._undone.clear()
+        self.last_entry = (self._undone if entry["edit"] == "undo" else self._done)[-1][0]
 
     def _writers(self, result: Result) -> dict[str, Writer]:
         def export(kind: str, path: Path) -> None:

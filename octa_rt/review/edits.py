@@ -73,7 +73,7 @@ def change_of(entry: Entry, network: Network, volumes: Volumes) -> Change:
             replace(volumes.settings, order_from=entry["value"])  # Refuses what is no choice.
         case other:
             raise InputError(f"The edit {other!r} is unknown to this version of octa_rt.")
-    return draft.finish()
+    return draft.finish(bool(entry.get("keeps_marks")))
 
 
 def _add_line(draft: Draft, points: Array, attached: list[int | None], volumes: Volumes) -> None:

@@ -156,8 +156,11 @@ class Draft:
         kept = [self._network[key] for key in self._network.at_node.get(node, ()) if key not in self._removed]
         return kept + [segment for segment in self._added for end in segment.ends if end == node]
 
-    def finish(self) -> Change:
-        """Merge the segments that now meet in twos, as tracing would, and number the new ones."""
+    def finish(self, keep_marks: bool) -> Change:
+        """Merge the segments that now meet in twos, as tracing would, and number the new ones.
+
+        With `keep_marks`, a merged segment is penetrating if either part was, and otherwise if most of it was.
+        """
         touched = {node for segment in (*self._removed.values(), *self._added) for node in segment.ends}
         for node in sorted(touched):
             pair = self.meeting(node)
@@ -165,7 +168,9 @@ class Draft:
                 for key in self._network.at_node.get(node, ()):
                     self.remove(key)
                 self._added = [segment for segment in self._added if segment not in pair]
-                self.add(_merged(node, pair))
+                merged = _merged(node, pair)
+                is_marked = keep_marks and any(part.values["penetrating"].mean() > 0.5 for part in pair)
+                self.add(merged.flagged("penetrating", True) if is_marked else merged)
         ordered = sorted(self._added, key=lambda segment: (sorted(segment.ends), len(segment.points)))
         return Change(self._removed, dict(enumerate(ordered, self._network.next_id)))
 

@@ -37,14 +37,20 @@ class Doubt:
 
 
 def doubts(network: Network, origin_um: Array, limit: int | None) -> tuple[list[Doubt], int]:
-    """The first `limit` doubts, and how many there are. A segment has one at most, and none once accepted."""
+    """The first `limit` doubts, and how many there are.
+
+    A segment has one at most, and a gap goes once either side is accepted.
+    """
     brightness = [segment.facts["brightness"] for segment in network.segments.values()]
     typical = max(float(np.median(brightness)), 1.0) if brightness else 1.0
     worst: dict[int, _Candidate] = {}
     for candidate in sorted((*_at_ends(network), *_along(network, typical)), key=lambda c: (-c[0], c[1])):
         key, partner = candidate[1], candidate[5]
         is_listed = partner is not None and partner in worst and worst[partner][5] == key
-        if not (is_listed or network.segments[key].facts["accepted"]):
+        is_accepted = any(
+            network.segments[end].facts["accepted"] for end in (key, partner) if end is not None
+        )
+        if not (is_listed or is_accepted):
             worst.setdefault(key, candidate)
     found = [
         Doubt(key, kind, reason, score, tuple((network[key].points[row] + origin_um).tolist()), partner)

@@ -33,20 +33,10 @@ def remake(
 ) -> Result:
     """`record` becomes the summary's "review"."""
     automatic, tissue, job = volumes.result, volumes.tissue, volumes.job
-    ids = np.array(sorted(segments), np.int64)
-    if segments:
-        lines = as_lines([segments[key] for key in ids.tolist()])
-    else:
-        lines = automatic_lines(volumes)
-        lines = lines.select(np.zeros(len(lines), bool))
-    mask, skeleton = automatic.mask[volumes.box].copy(), automatic.skeleton[volumes.box].copy()
-    if deleted:
-        _erase(mask, skeleton, as_lines(deleted), lines, volumes)
-    _paint(mask, skeleton, lines, volumes)
-
+    mask, skeleton = edited_voxels(volumes, segments, deleted)
     statistics = MaskStatistics.of(mask, tissue, job)
     vessels = Vasculature.of(
-        _tables(lines, ids, volumes, settings), tissue, statistics, settings.depth_bin_um, job
+        edited_graph(volumes, segments, settings), tissue, statistics, settings.depth_bin_um, job
     )
     whole = boxes.whole(automatic.mask.shape)
     mask, skeleton = (boxes.pasted(array, volumes.box, whole) for array in (mask, skeleton))
@@ -61,8 +51,21 @@ def remake(
     return replace(automatic, mask=mask, skeleton=skeleton, provenance=made, more_files={}, **fields)
 
 
-def _tables(lines: Centrelines, ids: Array, volumes: Volumes, settings: Settings) -> VesselGraph:
+def edited_voxels(
+    volumes: Volumes, segments: Mapping[int, Segment], deleted: Sequence[Segment]
+) -> tuple[Array, Array]:
+    """The mask and the skeleton within the measured box."""
+    mask, skeleton = volumes.result.mask[volumes.box].copy(), volumes.result.skeleton[volumes.box].copy()
+    lines = _lines(volumes, segments)
+    if deleted:
+        _erase(mask, skeleton, as_lines(deleted), lines, volumes)
+    _paint(mask, skeleton, lines, volumes)
+    return mask, skeleton
+
+
+def edited_graph(volumes: Volumes, segments: Mapping[int, Segment], settings: Settings) -> VesselGraph:
     """With the ids that the segments and nodes had before."""
+    lines, ids = _lines(volumes, segments), np.array(sorted(segments), np.int64)
     before, flags = volumes.result.graph, flags_of(lines)
     alone = before.nodes["degree"] == 0
     specks = positions(before.nodes)[alone] - volumes.origin
@@ -71,8 +74,15 @@ def _tables(lines: Centrelines, ids: Array, volumes: Volumes, settings: Settings
     rising = np.argsort(node_ids)
     nodes = {name: column[rising] for name, column in (graph.nodes | {"node_id": node_ids}).items()}
     ends = {"node_a": lines.ends[:, 0], "node_b": lines.ends[:, 1]}
-    segments = graph.segments | {"segment_id": ids} | ends | flags
-    return VesselGraph(nodes, segments, graph.points | {"segment_id": ids[lines.line]})
+    table = graph.segments | {"segment_id": ids} | ends | flags
+    return VesselGraph(nodes, table, graph.points | {"segment_id": ids[lines.line]})
+
+
+def _lines(volumes: Volumes, segments: Mapping[int, Segment]) -> Centrelines:
+    if segments:
+        return as_lines([segments[key] for key in sorted(segments)])
+    lines = automatic_lines(volumes)
+    return lines.select(np.zeros(len(lines), bool))
 
 
 def _erase(mask: Array, skeleton: Array, deleted: Centrelines, kept: Centrelines, volumes: Volumes) -> None:

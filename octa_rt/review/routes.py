@@ -57,7 +57,24 @@ def join_route(network: Network, volumes: Volumes, a: int, b: int, image: Array)
     # Round by the vessels that are there already is brighter, but not what was meant.
     if norms(np.diff(way, axis=0)).sum() > 2 * math.dist(start, stop):
         way = np.array([start, stop])
-    return Route(_smooth(way, volumes), (a, b))
+    way = _smooth(way, volumes)
+    if a != b:
+        way = _from_where_it_leaves(first, _from_where_it_leaves(second, way[::-1], volumes)[::-1], volumes)
+    return Route(way, (a, b))
+
+
+def _from_where_it_leaves(segment: Segment, way: Array, volumes: Volumes) -> Array:
+    """A way that begins by running back along `segment` would make a hairpin, and so begins farther on."""
+    distances, rows = KDTree(segment.points).query(way)
+    last = (
+        int(np.argmin(np.append(distances <= _reach(segment.values["radius_um"][rows], volumes), False))) - 1
+    )
+    start = _landing(segment, way[last], volumes)
+    if last > len(way) - 2 or math.dist(start, way[0]) <= 2 * _reach(
+        segment.values["radius_um"][rows[0]], volumes
+    ):
+        return way
+    return _smooth(np.concatenate([[start], way[last + 1 :]]), volumes)
 
 
 def drawn_route(network: Network, volumes: Volumes, places: Array, image: Array | None) -> Route:

@@ -17,18 +17,23 @@ from urllib.parse import parse_qsl, urlsplit
 import numpy as np
 
 from octa_rt.core.errors import InputError
+from octa_rt.graph.centrelines import norms
 from octa_rt.output.report import document
 from octa_rt.output.report.packing import LABELS, pack_graph
 from octa_rt.results.journal import REVIEWED
+from octa_rt.results.summary import plain
 from octa_rt.review import edits
 from octa_rt.review.editor import Review
 from octa_rt.review.network import Segment
 from octa_rt.review.queue import doubts
+from octa_rt.review.remake import edited_graph, edited_voxels
 
 _ASSETS = Path(__file__).with_name("assets")
 _HOST = "127.0.0.1"
 _MOST_REQUEST_BYTES = 2**20
-_QUEUE_LENGTH = 200
+_PAGES = ("/", "/report")
+_DARK_SHARE = 0.5
+"""A place on a new line is dark under this share of the usual segment's brightness."""
 _COLUMNS = (
     "diameter_um",
     "length_um",
@@ -54,6 +59,7 @@ class ReviewServer(socketserver.ThreadingTCPServer):
 
     def __init__(self, review: Review, port: int = 0) -> None:
         self.review, self.token = review, secrets.token_urlsafe(24)
+        self._mask_revision = 0
         _rehearse(review)
         try:
             super().__init__((_HOST, port), _Handler)
@@ -69,6 +75,7 @@ class ReviewServer(socketserver.ThreadingTCPServer):
             ("GET", "/queue"): self._queue,
             ("POST", "/locate"): self._locate,
             ("POST", "/route"): self._route,
+            ("POST", "/joining"): self._joining,
             ("POST", "/edit"): self._edit,
             ("POST", "/save"): self._save,
         }
@@ -80,6 +87,7 @@ class ReviewServer(socketserver.ThreadingTCPServer):
     def _page(self, _: Request) -> Reply:
         review, volumes = self.review, self.review.volumes
         with review.lock:
+            review.check_current()
             data = {
                 "graph": self._packed(review.network.segments),
                 "state": self._state(),
@@ -103,12 +111,40 @@ class ReviewServer(socketserver.ThreadingTCPServer):
         """The bytes of a projection of each of the `layers`, one after the other."""
         slab = [int(request[name]) for name in ("axis", "start", "stop")]
         layers = request["layers"].split(",")[:2]
+        if "mask" in layers:
+            self._renew_mask()
         return b"".join(self.review.volumes.projection(layer, *slab).tobytes() for layer in layers)
 
-    def _queue(self, _: Request) -> Reply:
-        with self.review.lock:
-            first, count = doubts(self.review.network, self.review.volumes.origin, _QUEUE_LENGTH)
-        return {"doubts": list(map(asdict, first)), "count": count}
+    def _renew_mask(self) -> None:
+        review = self.review
+        with review.lock:
+            if self._mask_revision != (revision := len(review.journal.entries)):
+                mask = edited_voxels(review.volumes, review.network.segments, review.deleted)[0]
+                review.volumes.layers["mask"], self._mask_revision = mask * np.uint8(255), revision
+
+    def _queue(self, request: Request) -> Reply:
+        """The first doubts, and what else depends on the whole graph."""
+        review = self.review
+        with review.lock:
+            first, count = doubts(review.network, review.volumes.origin, int(request.get("rows", 200)))
+            segments, settings = dict(review.network.segments), review.settings
+        table = edited_graph(review.volumes, segments, settings).segments
+        columns = {
+            name: table[name] for name in ("segment_id", "branch_order", "vessel_class") if name in table
+        }
+        return {"doubts": list(map(asdict, first)), "count": count, "columns": plain(columns)}
+
+    def _joining(self, request: Request) -> Reply:
+        """The line that a join would add, and how much of it runs through dark tissue."""
+        volumes, points = self.review.volumes, self.review.joining_route(**request).points
+        usual = np.median(
+            [segment.facts["brightness"] for segment in list(self.review.network.segments.values())]
+        )
+        is_dark = volumes.brightness(points[1:]) < _DARK_SHARE * usual
+        return {
+            "points": (points + volumes.origin).ravel().tolist(),
+            "dark_um": float(norms(np.diff(points, axis=0)) @ is_dark),
+        }
 
     def _locate(self, request: Request) -> Reply:
         volumes = self.review.volumes
@@ -127,6 +163,7 @@ class ReviewServer(socketserver.ThreadingTCPServer):
             getattr(self.review, request["edit"])(*request.get("arguments", ()), **request.get("options", {}))
             change = self.review.last_change
             return {
+                "entry": self.review.last_entry,
                 "removed": list(change.removed),
                 "added": self._packed(change.added),
                 "state": self._state(),
@@ -198,7 +235,10 @@ class _Handler(BaseHTTPRequestHandler):
             if not (
                 local and hmac.compare_digest(request.pop("token", "").encode(), self.server.token.encode())
             ):
-                return HTTPStatus.FORBIDDEN, {"error": "Open the whole address that octa-rt review printed."}
+                return HTTPStatus.FORBIDDEN, {
+                    "error": "This address is incomplete, or of a review that has ended. Open the whole address that "
+                    "octa-rt review printed last. All edits are saved."
+                }
             if not (route := self.server.routes.get((self.command, address.path))):
                 return HTTPStatus.NOT_FOUND, {"error": "There is no such page."}
             if not 0 <= (size := int(self.headers.get("Content-Length", 0))) <= _MOST_REQUEST_BYTES:
@@ -213,7 +253,9 @@ class _Handler(BaseHTTPRequestHandler):
             return HTTPStatus.INTERNAL_SERVER_ERROR, {"error": f"That could not be saved: {error}"}
 
     def _send(self, status: HTTPStatus, reply: Reply) -> None:
-        if isinstance(reply, dict):
+        if isinstance(reply, dict) and self.path.partition("?")[0] in _PAGES:
+            content, kind = str(reply["error"]).encode(), "text/plain; charset=utf-8"
+        elif isinstance(reply, dict):
             content, kind = json.dumps(reply).encode(), "application/json"
         else:
             is_slab = urlsplit(self.path).path == "/slab"

@@ -11,7 +11,7 @@ import octa_rt
 from octa_rt import InputError
 from octa_rt.graph.vessel_graph import positions
 from octa_rt.review.editor import Review
-from tests.scenes import ARC, LEFT, RIGHT, SHAPE, SPACING, SPUR, TRUNK, faulty_result, segment_at
+from tests.scenes import ARC, LEFT, RIGHT, SHAPE, SPACING, SPUR, TRUNK, faulty_result, segment_at, tubes
 
 
 def row(result, place):
@@ -225,3 +225,33 @@ def test_by_default_a_line_follows_a_vessel_that_only_the_scan_shows(faulty, tmp
     replace(faulty, enhanced=faulty.enhanced * faulty.mask).save(tmp_path / "out")
     review = Review(tmp_path / "out")
     assert KDTree(ARC).query(review.route([ARC[0], ARC[20], ARC[-1]]).points)[0].max() < 3
+
+
+def test_a_mark_survives_the_deletion_of_a_twig_beside_it(review, faulty, folder):
+    review.mark_penetrating(segment_at(faulty.graph, (24, 16, 100)))  # The trunk's shorter half.
+    review.delete(segment_at(faulty.graph, SPUR))
+    assert row(review.result(), TRUNK)["penetrating"] and row(Review(folder).result(), TRUNK)["penetrating"]
+
+
+def test_an_accepted_gap_does_not_return_from_its_other_end(review):
+    (gap,) = (doubt for doubt in review.queue() if doubt.kind == "gap")
+    review.accept(gap.segment_id)
+    assert not {gap.segment_id, gap.partner_id} & {doubt.segment_id for doubt in review.queue()}
+
+
+def test_orders_cannot_count_from_no_vessel(review):
+    with pytest.raises(InputError, match="No segment is marked"):
+        review.count_order_from("penetrating")
+
+
+def test_a_join_does_not_run_back_along_its_own_vessel(tmp_path):
+    """The hook's free end is near, but the bright way from it leads back along the hook."""
+    straight, hook = [(24, 20, -9), (24, 20, 130)], [(24, 32, -9), (24, 32, 60), (24, 44, 70)]
+    mask = tubes((straight, 3.0), (hook, 3.0))
+    image = (mask | tubes(([(24, 20, 52), (24, 32, 52)], 2.5))).astype(np.float32)
+    result = octa_rt.extract_graph(mask, SPACING)
+    replace(result, enhanced=ndimage.gaussian_filter(image, 1)).save(tmp_path)
+    ids = (segment_at(result.graph, line[0]) for line in (hook, straight))
+    Review(tmp_path).join(*ids)
+    added = Review(tmp_path).result().summary["total_length_um"] - result.summary["total_length_um"]
+    assert 10 < added < 26

@@ -80,3 +80,33 @@ def test_the_queue_leads_through_the_faults_beside_the_3d_view(server):
         page.wait_for_selector("#doubt-count:has-text('none left')")
         page.wait_for_selector(".plot[data-segments='2']")
     assert [entry["edit"] for entry in server.review.journal.entries] == ["join", "delete"]
+
+
+def test_the_views_share_a_cursor_and_only_the_users_choice_is_deleted(server):
+    review = server.review
+    with visiting(server.address, webgl=False) as page:
+        click(page, SPUR)
+        press(page, "3")
+        page.wait_for_selector("#slice[data-slab^='axis=2']")
+        assert page.evaluate("slices.cursor") == pytest.approx(SPUR, abs=3)
+        page.wait_for_selector("#selection:has-text('Order')")
+
+        press(page, "Backspace")
+        assert review.n_edits == 0
+        press(page, "1", "x", "z", "x")
+        assert (review.n_edits, review.n_undone) == (0, 1)
+        assert page.inner_text("#message").startswith("Undone: deleting segment")
+
+        press(page, "y", "f", "d")
+        page.wait_for_selector("#slice[data-slab^='axis=0']")
+        click(page, ARC[0])
+        press(page, "Control+z")
+        assert (review.n_edits, page.evaluate("sketch.places.length")) == (1, 0)
+
+        press(page, "j")
+        click(page, TRUNK)
+        click(page, LEFT)
+        page.wait_for_selector("#message:has-text('through dark tissue')")
+        assert review.n_edits == 1
+        press(page, "Enter", "x")
+        assert [entry["edit"] for entry in review.journal.entries][-2:] == ["redo", "join"]

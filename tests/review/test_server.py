@@ -86,3 +86,16 @@ def test_the_command_remakes_the_tables_when_it_is_stopped(folder):
         assert "with 1 edit is in" in process.stdout.read()
     assert process.returncode == 0
     assert 0 not in octa_rt.load_result(folder / "reviewed").graph.segments["segment_id"]
+
+
+def test_the_mask_on_view_is_the_edited_one(server):
+    slab = "/slab?axis=0&start=0&stop=24&layers=mask"
+    before = sum(ask(server.address, slab)[1])
+    ask(server.address, "/edit", DELETE)
+    assert 0 < sum(ask(server.address, slab)[1]) < before
+
+
+def test_an_old_address_or_a_second_review_gets_a_page_that_explains(server, folder):
+    assert ask(server.address, "/", query="token=old")[1].startswith(b"This address is incomplete")
+    octa_rt.Review(folder).delete(0)
+    assert b"changed by another review" in ask(server.address, "/")[1][:500]

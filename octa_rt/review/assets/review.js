@@ -1,8 +1,8 @@
 // The review page's state, and how it is shown. The server holds the graph, and this a copy to draw.
 "use strict";
 
-const COLOURS = { vessel: "#2fd0b0", penetrating: "#e879f9", drawn: "#6aa9ff", selected: "#ffe14d", "dead end": "#ff7a45" };
-const PALETTE = Object.values(COLOURS), [VESSEL, PENETRATING, DRAWN, SELECTED, DEAD_END] = PALETTE.keys();
+const COLOURS = { vessel: "#2fd0b0", penetrating: "#e879f9", drawn: "#6aa9ff", selected: "#ffe14d", changed: "#ffffff", "dead end": "#ff7a45" };
+const PALETTE = Object.values(COLOURS), [VESSEL, PENETRATING, DRAWN, SELECTED, CHANGED, DEAD_END] = PALETTE.keys();
 const THICKNESSES_UM = [0, 10, 20, 30, 50, 75, 100, 150];
 const NEIGHBOURHOOD_UM = 42 * Math.cbrt(DATA.spacing.reduce((a, b) => a * b));
 const IDLE_MS = 10000;
@@ -14,8 +14,8 @@ const HINTS = {
 
 const $ = (selector) => document.querySelector(selector);
 const segments = new Map(), degrees = new Map();
-let state = DATA.state, tool = "select", selected = [], sketch = { places: [], route: [] };
-let queue = [], doubt, lastTurn = Promise.resolve(), idleTimer, sceneTimer, sceneCentre;
+let state = DATA.state, tool = "select", selected = [], changed = [], sketch = { places: [], route: [] };
+let queue = [], queueRows = 200, doubt, lastTurn = Promise.resolve(), idleTimer, sceneTimer, sceneCentre;
 
 // The server.
 
@@ -39,14 +39,34 @@ function inTurn(action) {
 async function edit(name, values = [], options = {}) {
   const reply = await ask("/edit", { body: { edit: name, arguments: values, options, revision: state.revision } });
   const added = unpackGraph(reply.added);
+  const gone = reply.removed.map((id) => segments.get(id)), isReplay = name === "undo" || name === "redo";
   update(reply.removed, added);
-  selected = name === "delete" ? [] : added.map((segment) => segment.segment_id);
+  // An edit makes new segments of its neighbours too, which the next Delete must not take along.
+  selected = reply.entry.edit === "mark" && !isReplay ? selected : [];
+  changed = added.map((segment) => segment.segment_id);
   state = reply.state;
-  say();
+  say(`${{ undo: "Undone: ", redo: "Redone: " }[name] ?? "Done: "}${described(reply.entry)}.`);
+  slices.set({ revision: state.revision });
+  if (isReplay) lookAtEdit(reply.entry, [...added, ...gone]);
   show();
   clearTimeout(idleTimer);
   idleTimer = setTimeout(remakeTables, IDLE_MS);
   loadQueue().catch(complain);
+}
+
+function described({ edit: kind, segments: ids = [], attached, as: flag, value }) {
+  const named = `segment${ids.length > 1 ? "s" : ""} ${ids.join(", ")}`;
+  if (kind === "mark") return `${value ? "marking" : "unmarking"} ${named} as ${flag}`;
+  if (kind === "join") return `joining segments ${attached.join(" and ")}`;
+  return { delete: `deleting ${named}`, draw: "drawing a vessel", order_from: `counting the order from the ${value} vessels` }[kind];
+}
+
+function lookAtEdit({ segments: ids = [], points_um: line }, touched) {
+  const points = line?.flat() ?? touched.find((segment) => segment.segment_id === ids[0])?.points;
+  if (!points) return;
+  const middle = 3 * Math.floor(points.length / 6), point = Array.from(points.slice(middle, middle + 3));
+  const [near, far] = slices.range, isOnView = slices.frames(point) && point[slices.axis] >= near && point[slices.axis] <= far;
+  if (!isOnView) lookAt(point, { points });
 }
 
 async function remakeTables() {
@@ -75,7 +95,8 @@ function say(text = HINTS[tool], className = "") { Object.assign($("#message"), 
 function complain(error) { say(error.message, "error"); }
 
 function shade(segment) {
-  return selected.includes(segment.segment_id) ? SELECTED : segment.penetrating ? PENETRATING : segment.drawn ? DRAWN : VESSEL;
+  if (selected.includes(segment.segment_id)) return SELECTED;
+  return changed.includes(segment.segment_id) ? CHANGED : segment.penetrating ? PENETRATING : segment.drawn ? DRAWN : VESSEL;
 }
 
 function overlay(context) {
@@ -125,6 +146,7 @@ function showState() {
   $("#order-from").value = state.order_from;
   $("#saved").textContent = `${segments.size.toLocaleString("en")} segments · ${state.edits} edit${state.edits === 1 ? "" : "s"} saved`;
   const [first] = chosen, marks = ["penetrating", "drawn", "accepted"].filter((name) => chosen.length === 1 && first[name]);
+  if (chosen.length === 1 && first.vessel_class && !marks.includes(first.vessel_class)) marks.unshift(first.vessel_class);
   const title = element("h2", {}, `Segment${chosen.length > 1 ? "s" : ""} ${selected.join(", ")} `, element("span", { className: "quiet" }, marks.join(", ")));
   const prompt = element("span", { className: "quiet" }, "Click a segment in either view, or press N for the worst doubtful place.");
   $("#selection").replaceChildren(...(first ? [title, chosen.length === 1 ? valuesOf(first) : ""] : [prompt]));
@@ -139,9 +161,8 @@ function showView() {
   $("#where").textContent = `${"zyx"[axis]} ${span} µm · slice ${index + 1} of ${DATA.shape[axis]}`;
   pressOnly("#axes", String(axis));
   pressOnly("#layers", slices.layer);
-  if (!isPressed("#whole") && slices.middle.some((value, own) => !(Math.abs(value - sceneCentre?.[own]) < NEIGHBOURHOOD_UM / 2))) {
-    showScene(slices.middle);
-  } else if (sceneTimer) showScene();
+  const hasLeft = slices.cursor.some((value, own) => !(Math.abs(value - sceneCentre?.[own]) < NEIGHBOURHOOD_UM / 2));
+  showScene(hasLeft ? [...slices.cursor] : undefined);
 }
 
 /** Once the user pauses, since the slice must never wait for it. */
@@ -157,7 +178,7 @@ function showScene(centre) {
     });
     const within = (points, at) => box.every(([low, high], axis) => points[at + axis] >= low && points[at + axis] <= high);
     const near = Array.from(segments.values()).filter(({ points }) => points.some((_, at) => at % 12 === 0 && within(points, at)));
-    scene.draw(near, PALETTE, shade, box, { eye: 1.3, marker: doubt?.place_um, tubeLinks: 3000 }).catch(complain);
+    scene.draw(near, PALETTE, shade, box, { eye: 1.3, marker: slices.cursor, tubeLinks: 3000 }).catch(complain);
   }, isPressed("#whole") ? 500 : 200);
 }
 
@@ -169,5 +190,5 @@ function lookAt(point, { points }) {
   });
   const axis = spans[0] > Math.hypot(spans[1], spans[2]) ? (spans[1] <= spans[2] ? 1 : 2) : 0;
   showScene([...point]);
-  return slices.set({ axis, centre: [...point], zoom: Math.max(slices.scale, slices.canvas.clientHeight / (2.2 * NEIGHBOURHOOD_UM)) });
+  return slices.set({ axis, cursor: [...point], zoom: Math.max(slices.scale, slices.canvas.clientHeight / (2.2 * NEIGHBOURHOOD_UM)) });
 }

@@ -12,6 +12,8 @@ class Slices {
     Object.assign(this, { canvas, load, overlay, onClick, onMove, onError });
     this.box = DATA.shape.map((n, axis) => [this.place(axis, -0.5), this.place(axis, n - 0.5)]);
     this.centre = this.box.map(([low, high]) => (low + high) / 2);
+    this.cursor = [...this.centre];  // The one place that every view shows. It lies in the middle slice.
+    this.revision = 0;
     this.axis = 0;
     this.thicknessUm = 30;
     this.layer = DATA.layers[0];
@@ -63,6 +65,12 @@ class Slices {
     return this.centre.map((value, axis) => this.zoom || axis === this.axis ? value : (this.box[axis][0] + this.box[axis][1]) / 2);
   }
 
+  /** Whether a point, at whatever depth, falls on the canvas. */
+  frames(point) {
+    const [left, top] = this.projector(point);
+    return left >= 0 && left <= this.canvas.clientWidth && top >= 0 && top <= this.canvas.clientHeight;
+  }
+
   pointAt(left, top) {
     const [down, across] = SCREEN_AXES[this.axis], point = this.middle;
     point[across] += (left - this.canvas.clientWidth / 2) / this.scale;
@@ -73,7 +81,10 @@ class Slices {
   /** Set any of the view's properties, and show the outcome. */
   set(changes = {}) {
     Object.assign(this, changes);
+    if ("axis" in changes) this.centre = [...this.cursor];
+    if ("cursor" in changes && !("centre" in changes)) this.centre[this.axis] = this.cursor[this.axis];
     this.centre = this.centre.map((value, axis) => Math.max(this.box[axis][0], Math.min(this.box[axis][1], value)));
+    this.cursor = this.frames(this.cursor) ? this.cursor.with(this.axis, this.centre[this.axis]) : this.middle;
     this.onMove();
     return this.refresh().catch(this.onError);
   }
@@ -89,7 +100,9 @@ class Slices {
   /** One request at a time, and then the newest, so that a spinning wheel builds no backlog. */
   async refresh() {
     if (this.loading) return;
-    const layers = this.tint ? `${this.layer},mask` : this.layer, query = String(new URLSearchParams({ ...this.slab, layers }));
+    const layers = this.tint ? `${this.layer},mask` : this.layer;
+    const edited = this.revision && layers.includes("mask") ? { revision: this.revision } : {};
+    const query = String(new URLSearchParams({ ...this.slab, layers, ...edited }));
     if (query !== this.loaded?.query) {
       const { axis, range, tint } = this;
       this.loading = true;
@@ -129,8 +142,18 @@ class Slices {
     const [[left, top], [right, bottom]] = [0, 1].map((side) => project(this.box.map((range) => range[side])));
     context.drawImage(this.picture, left, top, right - left, bottom - top);
     this.overlay(context);
+    this.paintCursor(context);
     this.paintScaleBar(context);
     canvas.dataset.slab = this.loaded.query;
+  }
+
+  paintCursor(context) {
+    const [left, top] = this.projector(this.cursor);
+    context.fillStyle = "#ffffffb0";
+    for (const gap of [-14, 6]) {
+      context.fillRect(left + gap, top - 0.5, 8, 1);
+      context.fillRect(left - 0.5, top + gap, 1, 8);
+    }
   }
 
   paintScaleBar(context) {

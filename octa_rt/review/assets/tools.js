@@ -1,17 +1,30 @@
 // What the user does on the review page: the queue, the tools, the buttons and the keys.
 "use strict";
 
+const LONGEST_DARK_UM = 40;  // The queue's gaps are shorter.
+
 // The queue.
 
 async function loadQueue() {
-  const { revision } = state, reply = await ask("/queue");
+  const { revision } = state, reply = await ask("/queue", { query: `rows=${queueRows}` });
   if (revision !== state.revision) return;
   queue = reply.doubts;
+  for (const [name, values] of Object.entries(reply.columns)) {
+    reply.columns.segment_id.forEach((id, row) => { segments.get(id)[name] = values[row]; });
+  }
+  showState();
+  $("#queue").dataset.more = reply.count > queue.length;
   $("#doubt-count").textContent = reply.count ? reply.count.toLocaleString("en") : "none left";
   $("#queue ol").replaceChildren(...queue.map((own, index) => element("li", { onclick: () => inTurn(() => visit(index)) },
     element("b", {}, own.kind), element("span", {}, `segment ${own.segment_id}`), element("span", { className: "quiet" }, own.reason))));
   $("#queue").dataset.revision = revision;
   markDoubt();
+}
+
+function lengthenQueue() {
+  if ($("#queue").dataset.more !== "true") return undefined;
+  queueRows = queue.length + 200;
+  return loadQueue();
 }
 
 function markDoubt() {
@@ -22,6 +35,7 @@ function visit(index) {
   if (!queue[index] || !segments.has(queue[index].segment_id)) return;
   chooseTool("select");
   doubt = { ...queue[index], index };
+  changed = [];
   selected = [doubt.segment_id];
   const keys = "X deletes it, A accepts it, D draws on, and N goes to the next.";
   say(doubt.partner_id === null ? keys : `Enter joins it to segment ${doubt.partner_id}. ${keys}`);
@@ -36,6 +50,7 @@ async function step(direction) {
   if (Number($("#queue").dataset.revision) !== state.revision) await loadQueue();
   const at = queue.findIndex((own) => own.segment_id === doubt?.segment_id);
   const index = at >= 0 ? at + direction : (doubt?.index ?? 0) + Math.min(direction, 0);
+  if (index >= queue.length) await lengthenQueue();
   visit(Math.max(0, Math.min(queue.length - 1, index)));
 }
 
@@ -54,6 +69,7 @@ function chooseTool(name) {
 
 async function clickSegment(segment, adding) {
   const id = segment?.segment_id;
+  changed = [];
   if (tool === "join" && segment && selected.length === 1 && selected[0] !== id) return join(selected[0], id);
   const others = adding ? selected.filter((own) => own !== id) : [];
   selected = segment && !(adding && selected.includes(id)) ? [...others, id] : others;
@@ -61,16 +77,21 @@ async function clickSegment(segment, adding) {
   return show();
 }
 
-async function join(a, b) {
-  await edit("join", [a, b], { on: slices.layer });
+/** A long way through the dark is more often a slip than a vessel, so it is shown first. */
+async function join(a, b, isConfirmed) {
+  const way = isConfirmed || await ask("/joining", { body: { a, b, on: slices.layer } });
   chooseTool("select");
+  if (!(way.dark_um > LONGEST_DARK_UM)) return edit("join", [a, b], { on: slices.layer });
+  sketch = { places: [], route: way.points, joins: [a, b] };
+  say(`This join runs ${Math.round(way.dark_um)} µm through dark tissue. Enter makes it, and Esc cancels.`, "error");
+  return slices.paint();
 }
 
 async function clickSlice({ offsetX, offsetY, shiftKey }) {
   const onView = isPressed("#show-graph") ? segments.values() : [];
   const picked = slices.pick(onView, offsetX, offsetY, tool === "draw" ? 5 : 10), point = slices.pointAt(offsetX, offsetY);
   if (tool !== "draw") {
-    if (picked) showScene(picked.point);
+    await slices.set({ cursor: picked?.point ?? point });
     return clickSegment(picked?.segment, shiftKey);
   }
   const place = picked?.point ?? (await ask("/locate", { body: { ...slices.slab, layer: slices.layer, point } })).point;
@@ -89,13 +110,18 @@ async function sketchThrough(places) {
 }
 
 async function confirmPending() {
-  if (tool === "draw" && sketch.places.length > 1) {
+  if (sketch.joins) {
+    await join(...sketch.joins, true);
+  } else if (tool === "draw" && sketch.places.length > 1) {
     await edit("draw", [sketch.places], { on: slices.layer });
-    await sketchThrough([]);
+    sketch = { places: [], route: [] };
+    slices.paint();
   } else if (tool === "select" && String(selected) === String(doubt?.segment_id) && doubt.partner_id !== null) {
     await join(doubt.segment_id, doubt.partner_id);
   }
 }
+
+function takeBackPoint() { return sketchThrough(sketch.places.slice(0, -1)); }
 
 function editSelected(name, flag) {
   if (!selected.length) return undefined;
@@ -121,7 +147,7 @@ const BUTTONS = {
   delete: () => editSelected("delete"),
   penetrating: () => editSelected("mark_penetrating", "penetrating"),
   accept: () => editSelected("accept", "accepted"),
-  undo: () => state.edits && edit("undo"),
+  undo: () => sketch.places.length ? takeBackPoint() : state.edits && edit("undo"),
   redo: () => state.undone && edit("redo"),
   update: () => void remakeTables(),
   report: () => { open(address("/report"), "_blank", "noopener"); remakeTables(); },
@@ -146,8 +172,8 @@ const KEYS = {
   l: () => slices.set({ layer: DATA.layers[(DATA.layers.indexOf(slices.layer) + 1) % DATA.layers.length] }),
   Enter: confirmPending,
   Delete: BUTTONS.delete,
-  Backspace: () => tool === "draw" ? sketchThrough(sketch.places.slice(0, -1)) : BUTTONS.delete(),
-  Escape: () => { selected = []; chooseTool("select"); show(); },
+  Backspace: () => sketch.places.length && takeBackPoint(),
+  Escape: () => { selected = []; changed = []; chooseTool("select"); show(); },
 };
 
 const slices = new Slices($("#slice"), {
@@ -156,8 +182,8 @@ const slices = new Slices($("#slice"), {
 });
 const scene = new Scene($(".scene"), {
   whereElse: "All tools work on the slices without it.",
-  onClick: (segment) => inTurn(() => {
-    if (tool === "select") slices.set({ centre: Array.from(segment.points.slice(3 * Math.floor(segment.points.length / 6)).slice(0, 3)) });
+  onClick: (segment, point) => inTurn(() => {
+    slices.set({ cursor: point, centre: [...point] });
     return segments.has(segment.segment_id) && clickSegment(segment);
   }),
 });
@@ -177,7 +203,10 @@ $("#slice").addEventListener("dblclick", () => tool === "draw" && inTurn(confirm
 $("#position").addEventListener("input", ({ target }) => slices.goTo(target.valueAsNumber));
 $("#brightness").addEventListener("input", ({ target }) => slices.set({ gain: target.valueAsNumber }));
 $("#thickness").addEventListener("change", ({ target }) => { slices.set({ thicknessUm: Number(target.value) }); target.blur(); });
-$("#order-from").addEventListener("change", ({ target }) => { const { value } = target; inTurn(() => edit("count_order_from", [value])); target.blur(); });
+$("#order-from").addEventListener("change", ({ target }) => { const { value } = target; inTurn(() => edit("count_order_from", [value]).finally(showState)); target.blur(); });
+$("#queue ol").addEventListener("scroll", ({ target }) => {
+  if (target.scrollTop + 2 * target.clientHeight > target.scrollHeight && queueRows <= queue.length) lengthenQueue()?.catch(complain);
+});
 addEventListener("keydown", (event) => {
   let key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
   if (event.ctrlKey || event.metaKey) key = { z: event.shiftKey ? "y" : "z", y: "y", s: "u" }[key];
@@ -190,4 +219,4 @@ addEventListener("pagehide", () => state.saved || navigator.sendBeacon(address("
 
 update([], unpackGraph(DATA.graph));
 showState();
-Promise.all([slices.set(), loadQueue()]).then(() => { document.body.dataset.ready = true; }, complain);
+Promise.all([slices.set({ revision: state.revision }), loadQueue()]).then(() => { document.body.dataset.ready = true; }, complain);

@@ -73,10 +73,11 @@ class Scene {
   }
 
   listen() {
-    let hovered, pressedAt;
+    let hovered, hoveredAt, pressedAt;
     const leave = () => { hovered = undefined; this.tip.hidden = true; };
     this.plot.on("plotly_hover", ({ points: [point] }) => {
       const segment = this.owners[point.curveNumber]?.[point.pointNumber];
+      hoveredAt = [point.z, point.y, point.x];
       if (!segment || segment === hovered) return;
       hovered = segment;
       this.tip.replaceChildren(element("b", {}, `Segment ${segment.segment_id}`), valuesOf(segment));
@@ -91,7 +92,7 @@ class Scene {
     // Plotly's own click event also fires when a drag begins on a segment.
     this.plot.addEventListener("pointerdown", (event) => { pressedAt = [event.clientX, event.clientY]; });
     this.plot.addEventListener("pointerup", ({ clientX, clientY }) => {
-      if (hovered && pressedAt && Math.hypot(clientX - pressedAt[0], clientY - pressedAt[1]) < 4) this.onClick(hovered);
+      if (hovered && pressedAt && Math.hypot(clientX - pressedAt[0], clientY - pressedAt[1]) < 4) this.onClick(hovered, hoveredAt);
     });
   }
 
