@@ -16,7 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--groups", type=Path, required=True, metavar="FILE", help="the groups table")
     options.add_output_options(parser)
     parser.add_argument(
-        "--measures", nargs="+", metavar="KEY", help="keys of summary.json; default: all measures"
+        "--measures",
+        nargs="+",
+        metavar="KEY",
+        help="keys of summary.json; KEY@50-100 is one layer of depth in µm, KEY@depth each (default: all keys)",
     )
     parser.add_argument("--paired", action="store_true", help="each subject was scanned in every group")
     options.add_allow_mixed_option(parser)

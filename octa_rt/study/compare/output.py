@@ -9,7 +9,7 @@ import numpy as np
 from octa_rt.core.errors import InputError
 from octa_rt.core.words import counted, listed, shown
 from octa_rt.io.tables import write_csv
-from octa_rt.measure.catalogue import MEASURES
+from octa_rt.measure.layers import measure_named
 from octa_rt.output.report import document
 from octa_rt.output.report.content import Table
 from octa_rt.results import folder as folders
@@ -109,7 +109,7 @@ def _tests(comparison: Comparison) -> Iterator[Table]:
 
 def _test(row: Row) -> Sequence[object]:
     return (
-        MEASURES[row["measure"]].label,
+        measure_named(row["measure"]).label,
         *(f"{shown(row[f'mean_{side}'])} ± {shown(row[f'sd_{side}'], 2)}" for side in "ab"),
         f"{row['n_a']}, {row['n_b']}",
         f"{shown(row['difference'])} ({shown(row['ci95_low'], 2)} to {shown(row['ci95_high'], 2)})",
@@ -122,6 +122,7 @@ def _test(row: Row) -> Sequence[object]:
 def _lines(rows: Sequence[Row]) -> Table:
     keys = ("n", "slope", "intercept", "r_squared", "p")
     cells = [
-        (MEASURES[row["y"]].label, row["group"] or "all groups", *(row[key] for key in keys)) for row in rows
+        (measure_named(row["y"]).label, row["group"] or "all groups", *(row[key] for key in keys))
+        for row in rows
     ]
     return Table("Fitted lines", ("Measure", "Group", "n", "Slope", "Intercept", "R²", "p"), cells)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from octa_rt.core.words import shown
-from octa_rt.measure.catalogue import MEASURES
+from octa_rt.measure.layers import measure_named
 from octa_rt.output.report.drawing import figure
 from octa_rt.study.compare.study import Comparison
 
@@ -35,7 +35,7 @@ def plot_regression(comparison: Comparison, path: Path) -> None:
     with figure(path, 4.2 * len(pairs), 3.6) as canvas:
         for index, (y, x) in enumerate(pairs, 1):
             axes = canvas.add_subplot(
-                1, len(pairs), index, xlabel=MEASURES[x].label, ylabel=MEASURES[y].label
+                1, len(pairs), index, xlabel=measure_named(x).label, ylabel=measure_named(y).label
             )
             dots = [
                 axes.plot(
@@ -73,7 +73,7 @@ def _strips(axes: Axes, comparison: Comparison, measure: str) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(4))
     axes.ticklabel_format(axis="y", useOffset=False)
     tests = [row["p_corrected"] for row in comparison.statistics if row["measure"] == measure]
-    title = textwrap.fill(MEASURES[measure].label, 26, max_lines=2, placeholder="…")
+    title = textwrap.fill(measure_named(measure).label, 26, max_lines=2, placeholder="…")
     if known := [p for p in tests if np.isfinite(p)]:
         title += f"\n{'least ' * (len(tests) > 1)}corrected p {shown(min(known), 2)}"
     axes.set_title(title, fontsize=8.5, y=1, weight="bold" if min(known, default=1) < 0.05 else None)

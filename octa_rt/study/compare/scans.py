@@ -4,12 +4,15 @@ import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from natsort import natsorted
 
 from octa_rt.core.errors import InputError
+from octa_rt.measure.catalogue import measures_of
+from octa_rt.measure.layers import measures_by_layer
 from octa_rt.results import folder as folders
 from octa_rt.results.journal import corrected_summary, has_edits
 from octa_rt.results.summary import read_summary
@@ -23,6 +26,11 @@ class Scan:
     member: Member
     folder: Path
     summary: Mapping[str, Any]
+
+    @cached_property
+    def values(self) -> dict[str, float | None]:
+        """Its measures, of the whole scan and of each layer of depth."""
+        return measures_of(self.summary) | measures_by_layer(self.summary)
 
 
 def find_results(directories: Iterable[Path]) -> dict[Path, Mapping[str, Any]]:

@@ -14,7 +14,8 @@ import numpy as np
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.words import counted, listed
-from octa_rt.measure.catalogue import MEASURES, measures_of
+from octa_rt.measure.catalogue import measures_of
+from octa_rt.measure.layers import EVERY_LAYER, measure_named
 from octa_rt.study.compare import checks
 from octa_rt.study.compare.groups import read_groups
 from octa_rt.study.compare.scans import Scan, corrected, find_results, match
@@ -70,7 +71,7 @@ def compare_groups(
     """Compare saved results between the groups that the CSV file `groups` puts them in.
 
     directories  result folders, or folders of them
-    measures     keys of summary.json; by default all its measures
+    measures     keys of summary.json; by default all its measures. KEY@50-100 is one layer of depth, and KEY@depth each
     paired       each subject was scanned in every group
     allow_mixed  accept results made with different versions, models, precision, settings or voxel sizes
     automatic    ignore the corrections made in a review
@@ -128,10 +129,8 @@ def _measures(scans: Sequence[Scan], wanted: Sequence[str] | None) -> tuple[list
     """Those to test, and a note if totals are left out."""
     items = (item for scan in scans for item in measures_of(scan.summary).items())
     known = list(dict.fromkeys(key for key, value in items if value is not None))
-    if unknown := [name for name in wanted or () if name not in known]:
-        raise InputError(f"These results have no measure {unknown[0]!r}. They have {', '.join(known)}.")
-    chosen = list(dict.fromkeys(wanted or known))
-    totals = [name for name in chosen if MEASURES[name].is_total]
+    chosen = list(dict.fromkeys(each for name in wanted or known for each in _meant(name, known, scans)))
+    totals = [name for name in chosen if measure_named(name).is_total]
     if not (totals and (unequal := checks.unequal_regions(scans))):
         return chosen, []
     if wanted or totals == chosen:
@@ -141,6 +140,18 @@ def _measures(scans: Sequence[Scan], wanted: Sequence[str] | None) -> tuple[list
         )
     note = f"{unequal} These measures depend on the region's size, and are left out: {', '.join(totals)}."
     return [name for name in chosen if name not in totals], [note]
+
+
+def _meant(name: str, known: Sequence[str], scans: Sequence[Scan]) -> list[str]:
+    """The measure of that name, or the measures of the layers that it names."""
+    if name in known:
+        return [name]
+    whole, values = name.partition("@")[0], (item for scan in scans for item in scan.values.items())
+    layers = list(dict.fromkeys(k for k, value in values if k.startswith(f"{whole}@") and value is not None))
+    if name in layers or (layers and name == whole + EVERY_LAYER):
+        return [name] if name in layers else layers
+    others = [whole + EVERY_LAYER, *layers] if layers else known
+    raise InputError(f"These results have no measure {name!r}. They have {', '.join(others)}.")
 
 
 def _units(
@@ -164,7 +175,7 @@ def _units(
             )
 
     def mean(own: list[Scan], measure: str) -> float:
-        known = [value for scan in own if (value := scan.summary.get(measure)) is not None]
+        known = [value for scan in own if (value := scan.values.get(measure)) is not None]
         return float(np.mean(known)) if known else np.nan
 
     return [
@@ -222,6 +233,6 @@ def _doubts(scans: Sequence[Scan], measures: Sequence[str]) -> list[str]:
         notes += [
             f"Warning for {name}: {each['message']} ({each['code']})" for each in scan.summary["warnings"]
         ]
-        if lacking := [key for key in measures if scan.summary.get(key) is None]:
+        if lacking := [key for key in measures if scan.values.get(key) is None]:
             notes.append(f"{name} has no value, and so does not count, in: {', '.join(lacking)}.")
     return notes

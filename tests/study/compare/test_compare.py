@@ -242,3 +242,25 @@ def test_warnings_and_withheld_values_are_listed_and_changed_files_kept(cohort, 
     assert main([*command, "--overwrite"]) == 0
     assert "earlier-files-1: values.csv" in capsys.readouterr().out
     assert (tmp_path / "out/earlier-files-1/values.csv").read_text() == "mine"
+
+
+def test_a_measure_is_tested_in_one_layer_or_in_each(cohort, table, tmp_path):
+    name, groups = "capillary_length_density_mm_per_mm3", table(TWO_GROUPS)
+    layers = {"depth_um": [25, 75, 125], "tissue_volume_mm3": [1, 1, 0.5], "n_segments": [9, 8, 2]}
+    folder = cohort(**{name: LENGTHS}, by_depth=[layers | {name: [1, n, 2 * n]} for n in LENGTHS])
+    assert compare_groups(folder, groups).measures == [name]
+    one = compare_groups(folder, groups, measures=[f"{name}@50-100"])
+    assert one.column(f"{name}@50-100", "b").tolist() == LENGTHS[3:]
+    each = compare_groups(folder, groups, measures=[f"{name}@depth", "n_segments@depth"])
+    depths = [measure.partition("@")[2] for measure in each.measures]
+    assert depths == [
+        "0-50",
+        "50-100",
+        "100-150",
+        "0-50",
+        "50-100",
+    ]  # The last layer is too thin for a total.
+    each.save(tmp_path / "out")
+    assert "length density, 50-100 µm deep" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    with pytest.raises(InputError, match="@0-50"):
+        compare_groups(folder, groups, measures=[f"{name}@0-70"])
