@@ -19,6 +19,8 @@ _LEAST_INSIDE, _LEAST_OUTSIDE, _OUTSIDE_UM = 4, 8, 2.0
 """A profile needs this many voxels within the mask's wall, and this many more than this far beyond it."""
 _STATED_WIDENING, _GRID_BLUR = 1.025, 0.18
 """The centreline's own error widens a stated blur by this factor, and the grid adds a blur of this many voxels."""
+_UNRESOLVED_VOXELS, _UNRESOLVED_DOUBT = (0.4, 0.6), 0.3
+"""What remains of a finer blur than this depends on how the voxels sample it, so the fit may adjust it."""
 
 _NATS_PER_UNIT = np.array([math.log(10) / 20, math.log(10) / 10, 1.0])
 """The usual logarithms: decibels of an amplitude, decibels of a power, and natural ones."""
@@ -81,24 +83,20 @@ def fit_diameters(
     """
     if not len(lines):
         return lines, DiameterFit(scan.scale, scan.span)
-    stretch, blur_um = stretches(lines), None
-    if resolution_um is not None:
-        blur_um = np.hypot(
-            np.multiply(resolution_um, _STATED_WIDENING / FWHM_PER_SIGMA), _GRID_BLUR * lumen.spacing
-        )
+    stretch, blur = stretches(lines), None if resolution_um is None else _stated_blur(resolution_um, lumen)
     # The preview of a linear scan holds square roots.
     profiles = level_profiles(
         lines, stretch, lumen, scan.grey, _GREY_LEVELS ** (1 + (scan.scale == "linear"))
     )
     if not len(usable := _usable(profiles)):
         return _corrected(lines, lumen, 0.0, _UNTRUSTED_SCATTER**2), DiameterFit(scan.scale, scan.span)
-    fit = ScannerFit(profiles.rows(usable), scan.scale, blur_um, lumen.job)
+    fit = ScannerFit(profiles.rows(usable), scan.scale, blur, lumen.job)
     if scan.scale == "log" and (nats := _usual_gain(fit.compression, scan.span)):
         # Decibels are undone exactly, so that they give the numbers of the linear scan.
         linear = level_profiles(
             lines, stretch, lumen, scan.grey, np.expm1(nats * _GREY_LEVELS) / np.expm1(nats)
         )
-        undone = ScannerFit(linear.rows(usable), "linear", blur_um, lumen.job)
+        undone = ScannerFit(linear.rows(usable), "linear", blur, lumen.job)
         if abs(undone.typical_correction - fit.typical_correction) < _UNIT_TOLERANCE:
             fit = undone
 
@@ -129,6 +127,13 @@ def corrected_like(lines: Centrelines, others: dict[str, Array]) -> Centrelines:
     own = lines.values["mask_radius_um"]
     factor, share = (np.interp(own, mask, values / mask) for values in (radius, error))
     return lines.with_values(radius_um=own * factor, radius_error_um=own * np.hypot(share, _MOST_SCATTER))
+
+
+def _stated_blur(resolution_um: Sequence[float], lumen: Lumen) -> tuple[Array, float]:
+    """The blur that the profiles will show, as `ScannerFit` takes it."""
+    stated = np.divide(resolution_um, FWHM_PER_SIGMA)
+    doubt = np.interp(np.mean(stated[1:] / lumen.spacing[1:]), _UNRESOLVED_VOXELS, (_UNRESOLVED_DOUBT, 0))
+    return np.hypot(_STATED_WIDENING * stated, _GRID_BLUR * lumen.spacing), float(doubt)
 
 
 def _usable(profiles: Profiles) -> Array:

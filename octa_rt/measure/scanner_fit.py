@@ -12,9 +12,12 @@ from octa_rt.measure.profiles import Profiles
 
 FWHM_PER_SIGMA = 2 * math.sqrt(2 * math.log(2))
 
-_NEUTRAL_BLUR_UM, _WIDENING_PER_UM = 1.25, 0.11
-"""The rule for masks. On simulated scanners their capillaries are right at about this standard deviation of the
-blur, and are wider by this share for each µm more. It decides only what the profiles leave open."""
+_RULE_BLURS_UM, _RULE_WIDENINGS = (0.6, 1.2, 2.5, 3.5), (-0.03, 0.0, 0.18, 0.25)
+"""The rule for masks: on simulated scanners whose blur has these standard deviations, the logarithm of a capillary's
+radius is too large by about this much in the mask. It decides only what the profiles leave open."""
+_RULE_THINNING, _USUAL_FAINTNESS = 0.25, 0.35
+"""Noise thins a mask: by the first, times how far a voxel's noise over the vessels' height exceeds the second."""
+_USUAL_BLUR_UM = 1.5
 _RULE_SPREAD = {"linear": 0.15, "log": 0.035}
 """The rule's standard deviation. It counts for more where the unknown gain of a logarithm has to be found."""
 _RULE_LIMIT = 0.05
@@ -44,17 +47,17 @@ _UNKNOWNS = np.array(
 _BLUR, _WALL, _HAZE, _COMPRESSION, _TYPICAL = 0, 5, 6, 7, 8
 _LOG_COMPRESSION = 4.5
 """The prior's centre for a logarithmic scan: its brightest voxels are about e⁴·⁵ = 90 times its darkest."""
-_HAZE_COST, _WALL_COST = 60.0, 15.0
+_HAZE_COST, _WALL_COST = 60.0, 35.0
 """Exponential priors, which hold these at 0 unless the profiles clearly show them. Either can mimic blur."""
-_MASK_NOISE = 0.04
+_MASK_NOISE = 0.05
 """The standard deviation of the logarithm of a stretch's radius, given the mask's."""
-_TAPER = 0.04
+_TAPER = 0.03
 """The radius varies by about this share within a stretch, which smooths a wide vessel's wall."""
 _LEAST_BLUR_UM, _MOST_BLUR_UM = 0.1, 10.0
 """Beyond any scanner that shows capillaries. They keep a fit without support finite."""
 _FIXED = 1e-5
 """The standard deviation of what is not to move."""
-_OUTLIER = 6.0
+_OUTLIER = 4.0
 """A stretch whose own radius is this many standard errors from the common one has a quarter of the weight."""
 _MOST_EVIDENCE = 400
 """More stretches than this count as this many, since by then the model's own error outweighs the noise."""
@@ -80,25 +83,33 @@ class Comparison:
 
 
 class ScannerFit:
-    """Fits on construction. `profiles` holds at least one row, and `blur_um` any known (z, y, x) deviations."""
+    """Fits on construction. `profiles` holds at least one row.
 
-    def __init__(self, profiles: Profiles, scale: str, blur_um: Array | None, job: Job) -> None:
+    A known `blur` is its (z, y, x) standard deviations in µm, and the share by which they may be off.
+    """
+
+    def __init__(self, profiles: Profiles, scale: str, blur: tuple[Array, float] | None, job: Job) -> None:
         self._scale, self._job = scale, job
         self._radius_um = float(np.median(profiles.radius_um))
         self._z_um = float(np.average(profiles.z_um, weights=profiles.count.sum(axis=1)))
         self._z_range_um = profiles.z_um.min(), profiles.z_um.max()
         self._prior, self._spread = np.zeros(len(_UNKNOWNS)), _UNKNOWNS[:, 0].copy()
-        self._prior[[_BLUR, _COMPRESSION]] = math.log(_NEUTRAL_BLUR_UM), _LOG_COMPRESSION * (scale == "log")
-        if blur_um is not None:
-            z, y, x = np.log(blur_um)
+        self._prior[[_BLUR, _COMPRESSION]] = math.log(_USUAL_BLUR_UM), _LOG_COMPRESSION * (scale == "log")
+        if blur is not None:
+            z, y, x = np.log(blur[0])
             self._prior[:3], self._spread[:_WALL] = ((y + x) / 2, z - (y + x) / 2, (y - x) / 2), _FIXED
+            self._spread[_BLUR] += blur[1]
         self._unknowns = self._prior.copy()
         self._covariance = np.diag(self._spread**2)
 
         self._profiles, self._weights = profiles, profiles.count
         self._heights = np.zeros(len(profiles.radius_um))
         first = self.compare(free=0)
-        self._heights, self._weights = first.heights, profiles.count / _noise(profiles, first.fitted)
+        noise = _noise(profiles, first.fitted)
+        self._heights, self._weights = first.heights, profiles.count / noise
+        at_wall = np.abs(profiles.distance_um - profiles.radius_um[:, None]).argmin(axis=1)
+        faintness = np.median(np.sqrt(noise[np.arange(len(noise)), at_wall]) / (first.heights + 1e-9))
+        self._thinning = _RULE_THINNING * (min(float(faintness), 1) - _USUAL_FAINTNESS)
         rough = np.argsort(profiles.z_um)[:: -(-len(self._heights) // _ROUGH_ROWS)]
         for _ in range(_ROUGH_STEPS):
             self._step(rough)
@@ -194,9 +205,11 @@ class ScannerFit:
     def _step(self, rows: Array) -> None:
         (normal, gradient), now = self._equations(rows), self._unknowns
         # The rule for masks is one more observation: that `rule @ step` is `wanted`.
-        blur_um, rule = math.exp(now[_BLUR]), np.zeros(len(now))
-        rule[[_TYPICAL, _BLUR]] = 1, _WIDENING_PER_UM * blur_um
-        wanted = _WIDENING_PER_UM * (_NEUTRAL_BLUR_UM - blur_um) - now[_TYPICAL]
+        below, at, above = np.interp(
+            np.exp(now[_BLUR] + np.array([-0.1, 0, 0.1])), _RULE_BLURS_UM, _RULE_WIDENINGS
+        )
+        rule, wanted = np.zeros(len(now)), self._thinning - at - now[_TYPICAL]
+        rule[[_TYPICAL, _BLUR]] = 1, (above - below) / 0.2
 
         def solved(target: float, spread: float, costs: Array | float, zeros: list[int]) -> Array:
             pull = rule / spread**2
