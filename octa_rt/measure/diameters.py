@@ -10,6 +10,7 @@ from octa_rt.core.arrays import Array
 from octa_rt.filters.preview import GreyScan
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.lumen import Lumen
+from octa_rt.measure.own_radii import UNTRUSTED_SCATTER, own_radii
 from octa_rt.measure.profiles import Profiles, level_profiles, stretches
 from octa_rt.measure.scanner_fit import FWHM_PER_SIGMA, ScannerFit
 
@@ -31,21 +32,8 @@ _LEAST_FOUND_GAIN = 0.78
 _UNIT_TOLERANCE = 0.12
 """A usual logarithm is the wrong guess if undoing it changes the typical radius by more than this share."""
 
-_NOISE_CORRELATION = 1.5
-"""Neighbouring bins share speckle, which multiplies the variance of a stretch's own radius by about this."""
-_FREEDOM = 4
-"""Of the Student's t distribution of the stretches' own radii. Its tails let a clear profile overrule the mask."""
-_LEAST_SCATTER, _MOST_SCATTER = 0.04, 0.06
-"""The limits of that distribution's scale, as a share of the radius. More scatter is mostly noise."""
-_MOST_OWN = 0.5
-"""A profile that differs from the mask by more than this logarithm shows another vessel."""
-_TRUSTED_SCATTER, _UNTRUSTED_SCATTER = 0.17, 0.23
-"""Where profiles and mask scatter by more than the first, the vessels are not the model's round tubes. From there
-to the second the correction fades out. Usable simulated scans stay under 0.16."""
-_CLEAR_ERROR, _CLEAR_SHARES = 0.5, (0.4, 0.6)
-"""A clear profile gives its radius to within this share. The correction also fades out between these shares of
-clear profiles, since a scan that does not show the mask's vessels says nothing of them."""
-
+_DRAWN_ERROR = 0.06
+"""The share by which a vessel's correction differs from that of others like it."""
 _JUNCTION_ERROR, _GRID_ERROR = 0.16, 0.08
 """Errors that no profile shows, as found on simulated scans. The first is a share of the radius, for a segment
 that is measured over half a radius, and falls with the root of that length. The second is in voxels."""
@@ -89,7 +77,7 @@ def fit_diameters(
         lines, stretch, lumen, scan.grey, _GREY_LEVELS ** (1 + (scan.scale == "linear"))
     )
     if not len(usable := _usable(profiles)):
-        return _corrected(lines, lumen, 0.0, _UNTRUSTED_SCATTER**2), DiameterFit(scan.scale, scan.span)
+        return _corrected(lines, lumen, 0.0, UNTRUSTED_SCATTER**2), DiameterFit(scan.scale, scan.span)
     fit = ScannerFit(profiles.rows(usable), scan.scale, blur, lumen.job)
     if scan.scale == "log" and (nats := _usual_gain(fit.compression, scan.span)):
         # Decibels are undone exactly, so that they give the numbers of the linear scan.
@@ -101,15 +89,13 @@ def fit_diameters(
             fit = undone
 
     correction, variance = fit.correction(profiles)
-    own, own_variance, scatter, clear = _own_radii(fit)
-    correction[usable] += own
-    variance += scatter**2
-    variance[usable] += own_variance - scatter**2
-    weight = float(np.interp(scatter, (_TRUSTED_SCATTER, _UNTRUSTED_SCATTER), (1, 0)))
-    weight *= float(np.interp(clear, _CLEAR_SHARES, (0, 1)))
-    variance += (1 - weight) * (scatter**2 + correction**2)
-    lines = _corrected(lines, lumen, weight * correction[stretch], variance[stretch])
-    return lines, DiameterFit(scan.scale, scan.span, fit.blur_fwhm_um, weight)
+    own = own_radii(fit, profiles.radius_um[usable])
+    correction[usable] += own.shift
+    variance += own.scatter**2
+    variance[usable] += own.variance - own.scatter**2
+    variance += (1 - own.trust) * (own.scatter**2 + correction**2)
+    lines = _corrected(lines, lumen, own.trust * correction[stretch], variance[stretch])
+    return lines, DiameterFit(scan.scale, scan.span, fit.blur_fwhm_um, own.trust)
 
 
 def corrected_like(lines: Centrelines, others: dict[str, Array]) -> Centrelines:
@@ -126,7 +112,7 @@ def corrected_like(lines: Centrelines, others: dict[str, Array]) -> Centrelines:
     )
     own = lines.values["mask_radius_um"]
     factor, share = (np.interp(own, mask, values / mask) for values in (radius, error))
-    return lines.with_values(radius_um=own * factor, radius_error_um=own * np.hypot(share, _MOST_SCATTER))
+    return lines.with_values(radius_um=own * factor, radius_error_um=own * np.hypot(share, _DRAWN_ERROR))
 
 
 def _stated_blur(resolution_um: Sequence[float], lumen: Lumen) -> tuple[Array, float]:
@@ -151,29 +137,6 @@ def _usual_gain(compression: float, span: float) -> float | None:
     gains = _NATS_PER_UNIT * span
     nats = float(gains[gains * _LEAST_FOUND_GAIN <= compression].max(initial=gains[0]))
     return nats if _USUAL_NATS[0] <= nats <= _USUAL_NATS[1] else None
-
-
-def _own_radii(fit: ScannerFit) -> tuple[Array, Array, float, float]:
-    """What each stretch's own profile adds to the logarithm of its radius, the variance of that, the scatter, and
-    the share of the profiles that are clear.
-
-    The estimates are shrunk towards 0 by their noise, under a prior whose scale, the scatter, is estimated from all.
-    """
-    own, scatter = np.zeros(1), _MOST_SCATTER
-    for _ in range(2):
-        products = fit.compare(free=1, own=own).products / _NOISE_CORRELATION
-        information = products[:, 0, 0]
-        score = products[:, 0, 1] + information * own
-        for _ in range(10):
-            tail = np.minimum(1, (_FREEDOM + 1) / (_FREEDOM + (own / scatter) ** 2))
-            own = (score / (information + tail / scatter**2)).clip(-_MOST_OWN, _MOST_OWN)
-            informed = np.sum(information / (information + scatter**-2))
-            # Outliers count as three times the scale. One more stretch of the usual scatter steadies a few.
-            squares = np.minimum(own**2, (3 * scatter) ** 2).sum() + _MOST_SCATTER**2
-            scatter = max(math.sqrt(squares / (informed + 1)), _LEAST_SCATTER)
-    clear = float(np.mean(information > _CLEAR_ERROR**-2))
-    own = score / (information + tail / min(scatter, _MOST_SCATTER) ** 2)
-    return own.clip(-_MOST_OWN, _MOST_OWN), 1 / (information + tail / scatter**2), scatter, clear
 
 
 def _corrected(
