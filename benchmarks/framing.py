@@ -1,20 +1,32 @@
 """How well the measured region is found, and how little the length density depends on a scan's framing.
 
-    python -m benchmarks.framing [--scanners blind]
+    python -m benchmarks.framing [--scanners development]
 
 Finished cubes are framed afterwards, by other rules than those of `octa_rt.simulate.Framing`.
 """
 
+import argparse
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
 
+from benchmarks.accuracy import Row, print_table
+from benchmarks.accuracy_scans import SCANNERS, SIZE_UM, Scanner, vessel_shapes
 from octa_rt.core.arrays import Array
-from octa_rt.simulate import Simulation
+from octa_rt.pipelines.cortex import Pipeline
+from octa_rt.simulate import Simulation, VesselNetwork, draw
 from octa_rt.simulate.scene import lay_under_surface
 
+SPACING = (2.0, 2.0, 2.0)
+FLOORS = (0.01, 0.03, 0.1, 0.2)
+"""The noise floors, as shares of a lumen's signal. The scans take them in turn."""
+GLASS_UM = 2.5
+"""Glass that touches the tissue reflects from just over this height above it."""
 VISIBLE = 3.0
 """Tissue is usable where a capillary's signal is this many times the added noise floor."""
 
@@ -59,10 +71,15 @@ FRAMINGS = {
 }
 
 
-def stroke_columns(shape: tuple[int, ...]) -> Array:
-    """The (y, x) A-lines without flow: a fifth of the field, off its centre."""
-    y, x = np.indices(shape[1:]) / np.reshape(shape[1:], (2, 1, 1))
-    return np.asarray(np.hypot(y - 0.35, x - 0.7) < 0.25)
+def cube(render: Scanner, network: VesselNetwork, stroke: bool) -> Simulation:
+    """A scan that lies wholly in tissue. A stroke stops the flow in a fifth of the field, off its centre."""
+    if stroke:
+        _, y, x = network.points_um[network.edges].mean(1).T / SIZE_UM
+        network = network.with_edges(np.hypot(y - 0.35, x - 0.7) > 0.25)
+    shape = tuple(round(SIZE_UM / step) for step in SPACING)
+    drawing = draw(network, shape, SPACING)
+    scan = render(drawing, np.random.default_rng(2020))
+    return Simulation(scan, drawing.mask, network.inside(shape, SPACING), SPACING, np.zeros(shape[1:]))
 
 
 def _noise(shape: tuple[int, ...], rng: Generator) -> Array:
@@ -119,3 +136,53 @@ def framed(
     return Simulation(
         scan.astype(np.float32), mask & tissue, network, cube.spacing_um, surface, usable
     ), tissue
+
+
+def rows(pipeline: Pipeline, scanners: dict[str, Scanner], networks: list[VesselNetwork]) -> Iterator[Row]:
+    """For each framing, the worst figures among the scanners. Each scanner keeps its vessels."""
+    cubes = {
+        stroke: [
+            cube(render, networks[i % len(networks)], stroke) for i, render in enumerate(scanners.values())
+        ]
+        for stroke in (False, True)
+    }
+    for row, (name, plan) in enumerate(FRAMINGS.items()):
+        figures = []
+        for i, scan in enumerate(cubes[plan.stroke]):
+            floor = FLOORS[(row + i) % len(FLOORS)] if row else 0
+            truth, tissue = framed(scan, plan, floor, i % 2 == 0, np.random.default_rng([row, i]))
+            result = pipeline.run(truth.scan, SPACING, axes="zyx", check_orientation=False)
+            density = result.summary["total_length_um"] / result.summary["tissue_volume_mm3"] / 1000
+            in_glass = np.arange(len(tissue))[:, None, None] * SPACING[0] < truth.surface_um - GLASS_UM
+            figures.append(
+                (
+                    density / truth.length_density(result.region) - 1,
+                    result.region[truth.region].mean(),
+                    1 - tissue[result.region].mean(),
+                    np.count_nonzero(result.skeleton & in_glass),
+                )
+            )
+        errors, held, foreign, in_glass = np.transpose(figures)
+        yield {
+            "Framing": name,
+            "Length density": ", ".join(f"{error:+.1%}" for error in errors),
+            "Usable tissue held": f"{held.min():.0%}",
+            "Not tissue": f"{foreign.max():.1%}",
+            "Centreline voxels in glass or air": f"{in_glass.max():.0f}",
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--scanners", choices=SCANNERS, default="blind")
+    parser.add_argument("--threads", type=int)
+    args = parser.parse_args()
+    data = Path(os.environ["OCTA_RT_DATA"]) if "OCTA_RT_DATA" in os.environ else None
+    with Pipeline(threads=args.threads) as pipeline:
+        print_table(rows(pipeline, SCANNERS[args.scanners], list(vessel_shapes(data).values())))
+
+
+if __name__ == "__main__":
+    main()

@@ -78,8 +78,9 @@ def find_region(volume: Array, spacing_um: Spacing, job: Job, structure: Array |
                 depth * (windows.interpolate(1.0 * blind, blocks.centres, (ny, nx)) < 0.1),
             )
             narrow("below_signal", 0, in_voxels(find_bottom(cues, bed, top, ~blind, sheet.air)))
-            rows = blank_rows(volume, bounds, blocks.scale, spacing_um[:2])
-            columns = blank_rows(volume.swapaxes(1, 2), bounds.swapaxes(1, 2), blocks.scale, spacing_um[::2])
+            rows, columns = job.map(
+                lambda axis: blank_rows(volume, bounds, blocks.scale, spacing_um, axis), (1, 2)
+            )
             narrow("blank_bscans", 0, depth * ~(rows[:, None] | columns))
     narrow("padding", *without_zeros(volume, bounds, job))
     if not bounds.any():

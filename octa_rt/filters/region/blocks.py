@@ -10,7 +10,7 @@ from octa_rt.core.job import Job
 from octa_rt.filters.region import windows
 
 _BLOCK_UM = (4.5, 6.0, 6.0)
-_MOST_BLOCKS = 96
+_MOST_BLOCKS = 80
 """Along y and x. A wider field is sampled with gaps between the blocks, which bounds time and memory."""
 _SAMPLED_LINES = 24
 _KNOTS = 128

@@ -12,14 +12,16 @@ from octa_rt.filters.region.cues import Bed, Cues
 from octa_rt.filters.region.surface import find_surface
 from octa_rt.filters.region.windows import between, quantile
 
-_VISIBLE_STREAKS = 0.05
+_VISIBLE_STREAKS = 0.04
 """At this mean, the bundled networks still find about nine tenths of the capillaries."""
-_FADED = 0.3
+_FADED = 0.25
 """In a scan that is faint throughout, the signal dies at this share of its best streaks."""
 _VISIBLE_SPOTS = 0.005
 """The share of blocks that stand out where capillaries without tails are seen as well."""
-_ABRUPT = 4.5
+_ABRUPT = 4.0
 """Attenuation does not weaken the streaks so many times within two layers."""
+_LEAST_STEP = 1.5
+"""In standard deviations of a block: the change of level over four blocks that is an edge of the tissue."""
 _LAYER_UM = 30.0
 """Profiles are smoothed, and levels compared, over this depth."""
 _PATCH_UM = 45.0
@@ -29,30 +31,40 @@ _PATCH_UM = 45.0
 def find_bottom(cues: Cues, bed: Bed | None, top: Array, seen: Array, air: float | None) -> Array:
     """(y, x) one past each column's last block. `seen` marks the columns with tissue, which starts at `top`."""
     depth, layer = len(cues.level), cues.blocks(_LAYER_UM)
-    if not bed or not (columns := windows.shrunk(seen, 2) & bed.columns).any():
-        underside = find_surface(cues.upside_down(), None)
-        return np.asarray(depth - underside.smooth if underside else np.full(top.shape, depth))
+    if air is None and not seen.all():
+        air = quantile(cues.level[:, ~seen], 0.5)
+    columns = windows.shrunk(seen, 2) & (bed.columns if bed else True)
+    thickness, limit = depth, _VISIBLE_STREAKS
+    if bed and columns.any():
+        thickness, limit = _visible_thickness(cues, bed, top, columns, air)
+    elif underside := find_surface(cues.upside_down(), None):
+        return np.asarray(depth - underside.smooth)
 
-    thickness, limit = _visible_thickness(cues, bed, top, columns, air)
     last: Array = np.minimum(top + thickness, depth)
-    level = windows.mean(cues.level, cues.reach(1, _LAYER_UM))
-    floor = quantile(between(level, last + 1, depth, columns), 0.3) if thickness < depth else air
-    if floor is None:
+    if thickness == depth and air is None:
         return last
-    excess = np.abs(level - floor)
+    level = windows.mean(cues.level, cues.reach(1, _LAYER_UM))
+    if air is None or thickness < depth:
+        excess = np.abs(level - quantile(between(level, last + 1, depth, columns), 0.3))
+    else:  # Noise may fade with depth, so that what is darker than the air is not thereby tissue.
+        excess = (level - air) * (1 if quantile(between(level, top, top + layer, columns), 0.3) > air else -1)
     # Without tails, a stroke is about half as far above the floor as the tissue around it.
     margin = min(0.4 * quantile(between(excess, last - layer, last, columns), 0.5), 2 * cues.noise)
-    if not margin > cues.noise / 4:
+    if not bed:
+        margin = min(0.4 * quantile(between(excess, top, top + layer, columns), 0.5), 0.6 * cues.noise)
+    if not margin > cues.noise / 2:
         return last
     streaks = windows.mean(cues.streaks, cues.reach(_LAYER_UM / 1.5, _PATCH_UM))
-    evidence = np.maximum(excess / margin, streaks / (4 * limit)).clip(max=2) - 1
+    evidence = np.maximum(excess / margin, streaks / (4 * limit)).clip(0, 2) - 1
     evidence[np.arange(depth)[:, None, None] < top] = 0
-    shortfall = np.where(seen, last - np.clip(windows.best_run(evidence)[1], top, last), 0)
+    stop = windows.best_run(evidence)[1]
+    stop -= stop < depth  # The smoothing has spread the tissue by a block.
+    shortfall = np.where(seen, last - np.clip(stop, top, last), 0)
     return np.asarray(last - windows.mean(windows.median(shortfall, cues.reach(0, _PATCH_UM)[1:]), (1, 1)))
 
 
 def _visible_thickness(
-    cues: Cues, bed: Bed, top: Array, columns: Array, air: float | None
+    cues: Cues, bed: Bed, top: Array, columns: Array, floor: float | None
 ) -> tuple[int, float]:
     """How far below the surface capillaries are seen, or the scan's depth if throughout; and the streaks there."""
     depth, layer = len(cues.level), cues.blocks(_LAYER_UM)
@@ -73,11 +85,17 @@ def _visible_thickness(
     before, after, deeper = (
         quantile(static[start : start + layer], 0.5) for start in (end - layer, end + 1, end + 3 * layer)
     )
-    # The vessels may also end because no blood flows below, or by chance. The static signal then goes on.
-    if air is None:
-        is_tissue = abs(after - before) < 2 and after - deeper > 0.5
-    else:
-        is_tissue = after - air / cues.noise > max(1.5, (before - air / cues.noise) / 2)
-    abrupt = streaks[max(end - 2 * layer, 0) : end].max() > _ABRUPT * limit
-    by_chance = abs(after - before) < 1 and (not bed.dense or counts[end:].sum() < layer * counts[0])
-    return depth if (abrupt and is_tissue) or by_chance else end, limit
+    at_floor = floor is not None and abs(after - floor / cues.noise) < 1
+    if abs(after - before) < 1 and (not (bed.dense or at_floor) or counts[end:].sum() < layer * counts[0]):
+        return depth, limit  # The vessels are absent by chance.
+    if streaks[max(end - 2 * layer, 0) : end].max() > _ABRUPT * limit:
+        # No blood flows below, if the static signal goes on. The tissue then ends with that signal.
+        if floor is None:
+            goes_on = np.full(len(static), abs(after - before) < 2 and after - deeper > 0.5)
+        else:
+            goes_on = np.abs(static - floor / cues.noise) > max(1.5, abs(before - floor / cues.noise) / 3)
+        goes_on[2:-2] &= np.abs(static[4:] - static[:-4]) < _LEAST_STEP
+        goes_on = np.append(goes_on | (counts < counts[0] / 4) & goes_on[counts >= counts[0] / 4][-1], False)
+        further = end + int(goes_on[end:].argmin())
+        end = further if further > end + layer else end
+    return (depth if end == len(static) else end), limit

@@ -12,8 +12,8 @@ _STREAK_UM = 11.5
 """Tails, shadows and vessels last over this much depth. Speckle and glass do not."""
 _STREAK_CLIP = 1.2
 """In standard deviations. A faint vessel then counts as much as a bright one."""
-_SPOT = 3.0
-"""In standard deviations. Noise strays this far as often down as up, but vessels only up."""
+_SPOT = 3.5
+"""In standard deviations. Noise strays this far in one block of two thousand."""
 _GLASS_UM = 22.0
 """A reflection is thinner than this, even after the blur."""
 _GLASS_CONTRAST = 2.5
@@ -40,7 +40,7 @@ class Cues:
     streaks: Array
     """The product of the fine lateral pattern a little above and a little below. Its mean in noise is 0."""
     spots: Array
-    """1 where a block is far brighter than those beside it, and -1 where it is far darker."""
+    """Where a block stands out from those beside it."""
     glass: Array
     pitch_um: Array
 
@@ -80,7 +80,7 @@ class Bed:
 def read_cues(angiogram: Blocks, structure: Blocks | None) -> Cues:
     """Levels and glass come from the structural scan, if there is one."""
     pattern, noise = _pattern(angiogram.values)
-    spots = (pattern > _SPOT * noise).astype(np.int8) - (pattern < -_SPOT * noise)
+    spots = np.abs(pattern) > _SPOT * noise
     pattern = (pattern / noise).clip(-_STREAK_CLIP, _STREAK_CLIP)
     lag = int(np.ceil(_STREAK_UM / angiogram.pitch_um[0]))
     streaks = np.pad(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from octa_rt.core.arrays import Array, read_only
+from octa_rt.core.arrays import Array, Spacing, read_only
 from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
 from octa_rt.filters.region import windows
@@ -39,8 +39,9 @@ def without_zeros(volume: Array, bounds: Array, job: Job) -> Array:
     return np.stack([np.maximum(bounds[0], extent[0]), np.minimum(bounds[1], extent[1])])
 
 
-def blank_rows(volume: Array, bounds: Array, scale: NoiseScale, spacing_um: tuple[float, ...]) -> Array:
-    """(y,) True where nearly all of a row's A-lines are darker than most of those in the rows beside it."""
+def blank_rows(volume: Array, bounds: Array, scale: NoiseScale, spacing_um: Spacing, axis: int) -> Array:
+    """Along `axis`, the rows in which nearly all A-lines are darker than most of those in the rows beside it."""
+    volume, bounds = volume.swapaxes(1, axis), bounds.swapaxes(1, axis)
     y, x = np.arange(volume.shape[1])[:, None], spread(volume.shape[2], _LINES)
     first, last = bounds[:, :, x]
     thickness = np.minimum(last - first, round(_UPPER_UM / spacing_um[0]))
@@ -49,11 +50,11 @@ def blank_rows(volume: Array, bounds: Array, scale: NoiseScale, spacing_um: tupl
     usable = thickness >= _DEPTHS / 2
     lines, counts = np.sort(np.where(usable, lines, np.nan)), usable.sum(1)
     blank, known = np.zeros(len(y), bool), np.flatnonzero(counts >= _LINES / 4)
-    if len(known) * spacing_um[1] > 2 * _BLANK_UM:
+    if len(known) * spacing_um[axis] > 2 * _BLANK_UM:
         dark, bright = (lines[known, (share * counts[known]).astype(int)] for share in (0.35, 0.9))
         # Beside a large vessel that runs along the rows, ordinary ones would look dark.
         usual = np.minimum(
-            windows.median(dark, [round(_BLANK_UM / spacing_um[1])]), windows.quantile(dark, 0.5)
+            windows.median(dark, [round(_BLANK_UM / spacing_um[axis])]), windows.quantile(dark, 0.5)
         )
         flicker = windows.quantile(np.abs(np.diff(dark)), 0.5)
         blank[known] = bright < usual - max(2 * flicker, 0.05)

@@ -56,17 +56,22 @@ def find_surface(cues: Cues, bed: Bed | None) -> Surface | None:
     # Black may be the air itself, or padding above it.
     black = windows.slide(np.maximum, level < _BLACK, (1, 0, 0))
     lit = np.where(black, np.float32(np.nan), level)
-    # A thin wedge of air is the darkest of what lies above. Bright or uneven air is the most of what lies near.
-    darkest = quantile(between(lit, 0, end, columns), 0.1)
-    nearest = quantile(between(lit, top - 2 * layer, end, columns), 0.5)
-    guesses = [(lit, darkest), (lit, nearest)] if bed else [(lit, darkest)]
+    # The air's level is guessed from what lies above the vessels: the darkest, the nearest, or the brightest.
+    above = between(lit, 0, end, columns)
+    guesses = [(lit, quantile(above, 0.1))]
+    for air in (
+        (quantile(between(lit, top - 2 * layer, end, columns), 0.5), quantile(above, 0.8)) if bed else ()
+    ):
+        if all(abs(air - tried) > cues.noise / 2 for _, tried in guesses):
+            guesses.append((lit, air))
     if black.any():
         guesses.append((level, 0.0))
-        nearest = quantile(between(level, top - 2 * layer, end, columns), 0.5)
     for levels, air in guesses:
         if surface := _at_step(levels, air, tissue, cues, bed):
             return surface
-    return _over_vessels(level, nearest, cues, bed) if bed and bed.dense else None
+    if not (bed and bed.dense):
+        return None
+    return _over_vessels(level, quantile(between(level, top - 2 * layer, end, columns), 0.5), cues, bed)
 
 
 def _at_step(level: Array, air: float, tissue: float, cues: Cues, bed: Bed | None) -> Surface | None:

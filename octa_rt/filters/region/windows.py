@@ -58,7 +58,8 @@ def middle(values: Array, axis: int) -> Array:
 def quantile(values: Array, share: float) -> float:
     """Of the values that are not NaN. NaN if there are none, so that every comparison with it fails."""
     count = values.size - np.count_nonzero(np.isnan(values))
-    return float(np.sort(values, axis=None)[int(share * count)]) if count else np.nan
+    rank = int(share * count)
+    return float(np.partition(values, rank, axis=None)[rank]) if count else np.nan
 
 
 def between(values: Array, start: Array | float, stop: Array | float, columns: Array | bool = True) -> Array:
