@@ -15,6 +15,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
 
+from benchmarks import blind_scanners
 from benchmarks.accuracy import Row, print_table
 from benchmarks.accuracy_scans import SCANNERS, SIZE_UM, Scanner, vessel_shapes
 from octa_rt.core.arrays import Array
@@ -79,6 +80,10 @@ def cube(render: Scanner, network: VesselNetwork, stroke: bool) -> Simulation:
     shape = tuple(round(SIZE_UM / step) for step in SPACING)
     drawing = draw(network, shape, SPACING)
     scan = render(drawing, np.random.default_rng(2020))
+    if (
+        render is blind_scanners.cedar
+    ):  # It stores 45 dB in 16 bits, and light and noise add up on a linear scale.
+        scan = 10 ** (scan * np.float32(4.5 / 65535))
     return Simulation(scan, drawing.mask, network.inside(shape, SPACING), SPACING, np.zeros(shape[1:]))
 
 

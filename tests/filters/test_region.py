@@ -81,19 +81,22 @@ def test_each_framing_is_left_out_for_its_reason(framing, air_um, reason):
 
 
 def test_all_together_give_the_true_density_and_no_vessel_in_the_glass():
-    truth = everything()
-    result = octa_rt.analyze(truth.scan, SPACING, axes="zyx", device="cpu")
+    spacing, optics = (2.0, 2.0, 2.0), Optics(focus_um=80)
+    truth = simulate_scan(
+        (176, 128, 136), spacing, 3, network=network(), optics=optics, air_um=120, framing=EVERYTHING
+    )
+    result = octa_rt.analyze(truth.scan, spacing, axes="zyx", device="cpu")
     assert_close_to(truth.region, result.region)
     density = result.summary["length_density_mm_per_mm3"]
     assert density == pytest.approx(truth.length_density(result.region), rel=0.05)
-    assert not result.mask[np.arange(SHAPE[0])[:, None, None] * SPACING[0] < truth.surface_um - 6].any()
+    assert not result.mask[np.arange(176)[:, None, None] * spacing[0] < truth.surface_um - 6].any()
 
-    roi = (slice(10, 80), slice(0, 40), slice(30, 96))
-    part = octa_rt.analyze(truth.scan, SPACING, axes="zyx", device="cpu", roi=boxes.ranges(roi))
+    roi = (slice(10, 80), slice(0, 40), slice(70, 136))
+    part = octa_rt.analyze(truth.scan, spacing, axes="zyx", device="cpu", roi=boxes.ranges(roi))
     np.testing.assert_array_equal(part.region, result.region[roi])
     np.testing.assert_array_equal(part.mask, result.mask[roi])
     with pytest.raises(octa_rt.InputError, match="ROI holds no tissue"):
-        octa_rt.analyze(truth.scan, SPACING, axes="zyx", device="cpu", roi=[(0, 15), (0, 40), (0, 40)])
+        octa_rt.analyze(truth.scan, spacing, axes="zyx", device="cpu", roi=[(0, 15), (0, 40), (0, 40)])
 
 
 @pytest.mark.parametrize("floor", [0, 0.12, 0.4])

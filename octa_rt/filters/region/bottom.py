@@ -75,9 +75,9 @@ def _visible_thickness(
     streaks, spots = (np.nansum(values, 1) / np.maximum(counts, 1) for values in (streaks, spots))
     # The darkest quarter is static tissue or noise, whatever the tails.
     static = np.sort(levels)[np.arange(len(levels)), counts // 4] / cues.noise
-    limit = min(_VISIBLE_STREAKS, _FADED * float(windows.mean(streaks, [layer]).max()))
+    limit = float(np.clip(_FADED * windows.mean(streaks, [layer]).max(), 1e-3, _VISIBLE_STREAKS))
     lit = static - quantile(static[counts > counts[0] / 4][-layer:], 0.5) > 0.5
-    visible = np.maximum(streaks / max(limit, 1e-6), lit * spots / _VISIBLE_SPOTS)
+    visible = np.maximum(streaks / limit, lit * spots / _VISIBLE_SPOTS)
     end = int(windows.best_run((visible - 1) * counts)[1])
     if counts[end + 1 :].sum() < 2 * counts[0] or end < layer:
         return depth, limit

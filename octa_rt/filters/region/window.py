@@ -90,12 +90,12 @@ class _Columns:
             return streaks < max(_NOISE_STREAKS, 0.25 * self.clear) and (
                 at_air or bool(self.bed) or corners > 0.2
             )
-        if streaks > _NOISE_STREAKS or (
-            self.bed and average(self.streaks[whole]) > average(self.streaks[~whole]) / 2
-        ):
-            return False
         if at_air:
-            return step > _STEP_TO_AIR
+            return step > _STEP_TO_AIR and streaks < _NOISE_STREAKS
+        # A faint step may also be that between bright B-scans and the tissue among them.
+        holds_vessels = self.bed and average(self.streaks[core]) > average(self.streaks[~whole]) / 2
+        if streaks > _NOISE_STREAKS or holds_vessels:
+            return False
         fades = own - quantile(self.smooth[-3:, core], 0.33) > self.noise
         stands_out = corners > 0.7 or bool(self.bed and self.bed.dense and core.mean() > _LEAST_SHADOW)
         return step > _STEP and stands_out and not fades and average(whole) < _RIM_SHARES[1]
