@@ -43,7 +43,7 @@ def test_the_page_in_a_browser(sound, tmp_path):
     with visiting((tmp_path / "out" / "report.html").as_uri()) as page:
         assert page.inner_text("h1") == NAME
         assert str(sound.summary["n_segments"]) in page.locator(".headlines dd").all_inner_texts()
-        assert page.locator(".chart .main-svg").count() >= page.locator(".chart").count() == 8
+        assert page.locator(".chart .main-svg").count() >= page.locator(".chart").count() == 9
 
         page.click("#b_scans button >> nth=2")
         picture, bar = (page.locator(f"#b_scans {part}:visible").first for part in ("img", ".scale-bar"))
