@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from octa_rt.core import boxes
-from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.arrays import Array, Box, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Event, Job, Progress
 from octa_rt.core.kind import Kind
@@ -62,10 +62,8 @@ class MaskPipeline(BasePipeline):
         **options: Any,
     ) -> Result:
         """See `extract_graph`."""
-        (reading, settings), job = (
-            self._split(options, Settings),
-            Job(self.threads, progress, cancel, self.memory_gib),
-        )
+        reading, settings = self._split(options, Settings)
+        job = Job(self.threads, progress, cancel, self.memory_gib)
 
         def check_memory(shape: tuple[int, ...], _: Spacing) -> None:
             boxes.roi_box(settings.roi, shape)
@@ -81,92 +79,15 @@ class MaskPipeline(BasePipeline):
             check_memory=check_memory,
             **reading,
         )
-        spacing = volume.spacing_um
-        assert spacing is not None
-        box, scan = boxes.roi_box(settings.roi, volume.data.shape), None
+        scan = None
         if image is not None:
-            scan = load_scan(
-                image,
-                spacing_um=spacing,
-                axes=axes,
-                settings=Settings(),
-                job=job,
-                kind="image",
-                **({"flip": reading.get("flip")} | (image_options or {})),
-            )
-            if scan.data.shape != volume.data.shape:
-                raise InputError(
-                    f"The image is {shape_text(scan.data.shape)} but the mask is {shape_text(volume.data.shape)}. "
-                    "Give the scan that the mask was made from, with its axes in the same order."
-                )
+            scan = _load_image(image, volume, axes, {"flip": reading.get("flip")} | (image_options or {}), job)
         choice = RegionChoice.load(region, exclude, volume, job)
-        part, bounds, found, origin_um = box, None, boxes.between(None, boxes.extent(box)), np.zeros(3)
-        if frame := _inherited_frame(volume, source, image, region):
-            if spacing_um is None and not settings.refractive_index:
-                spacing = frame.provenance.spacing_um  # The file holds it to six digits only.
-            measured_box = boxes.roi_box(frame.provenance.measured_box, volume.data.shape)
-            part, origin_um = boxes.overlap(box, measured_box), np.array(frame.provenance.origin_um)
-            if min(boxes.extent(part)) <= 0:
-                raise InputError("The ROI lies outside the part of the scan that its result measured.")
-            z, y, x = boxes.within(part, measured_box)
-            bounds, found = (
-                None if frame.tissue is None else frame.tissue[:, y, x] - z.start,
-                frame.region[part],
-            )
-        measured, brightness = choice.apply(found, part), scan.data[box] if scan else None
-        voxels = np.logical_and(_cleaned(volume.data, settings, job)[part], measured, order="C")
-        tissue = Tissue.of(part, spacing, bounds, measured, origin_um)
-        check_not_noise(voxels, volume.name, job)
-        grey, settings = _scan_for_diameters(frame, scan, settings, job)
-        skeleton, vessels = build_graph(
-            voxels,
-            tissue,
-            scan.data[part] if scan else None,
-            settings,
-            job,
-            cut_by_region=True,
-            scan=grey and grey.within(part),
-        )
-        voxels, skeleton, measured = (
-            boxes.pasted(array, part, box) for array in (voxels, skeleton, measured)
-        )
-        preview = (
-            grey.grey[box] if grey else None if brightness is None else make_preview(brightness, "log", job)
-        )
-        quality = (
-            None if frame or preview is None else Quality.of(preview, measured, voxels, skeleton, spacing)
-        )
-        facts: dict[str, Any] = {
-            "region": choice.record("result" if frame else "whole"),
-            "measured_box": None if bounds is None else boxes.ranges(boxes.within(part, box)),
-            "diameters": vessels.diameter_fit,
-            "origin_um": origin_um + np.multiply(boxes.corner(box), spacing),
-        }
-        return Result(
-            mask=voxels,
-            skeleton=skeleton,
-            region=measured,
-            tissue=bounds,
-            preview=preview,
-            quality={
-                **(frame.quality if frame else quality.figures() if quality else {}),
-                **blur_quality(vessels.diameter_fit),
-            },
-            **measured_fields(
-                Kind.MASK,
-                vessels,
-                frame.caveats if frame else scan_caveats(Kind.MASK, volume, quality, box[1].start),
-            ),
-            **origin_fields(
-                replace(volume, spacing_um=spacing),
-                box,
-                settings,
-                job,
-                {"image": scan},
-                choice.paths,
-                **facts,
-            ),
-        )
+        frame = _inherited_frame(volume, source, image, region)
+        if frame and spacing_um is None and not settings.refractive_index:
+            # The file holds the spacing to six digits only.
+            volume = replace(volume, spacing_um=frame.provenance.spacing_um)
+        return _analyse(volume, scan, frame, choice, settings, job)
 
 
 def extract_graph(
@@ -186,6 +107,78 @@ def extract_graph(
     is measured in that result's region and scan.
     """
     return MaskPipeline(threads=threads, memory_gib=memory_gib).run(mask, spacing_um, image=image, **options)
+
+
+def _analyse(
+    volume: Volume,
+    scan: Volume | None,
+    frame: Frame | None,
+    choice: RegionChoice,
+    settings: Settings,
+    job: Job,
+) -> Result:
+    """The stages from the loaded mask, `volume`, to its result."""
+    spacing = volume.spacing_um
+    assert spacing is not None
+    roi = boxes.roi_box(settings.roi, volume.data.shape)
+    part, bounds, found, origin_um = _inherited_region(frame, roi, volume.data.shape)
+    measured = choice.apply(found, part)
+    mask = np.logical_and(_cleaned(volume.data, settings, job)[part], measured, order="C")
+    tissue = Tissue.of(part, spacing, bounds, measured, origin_um)
+    check_not_noise(mask, volume.name, job)
+    grey, settings = _scan_for_diameters(frame, scan, settings, job)
+    image, grey_part = scan.data[part] if scan else None, grey and grey.within(part)
+    skeleton, vessels = build_graph(mask, tissue, image, settings, job, cut_by_region=True, scan=grey_part)
+    mask, skeleton, measured = (boxes.pasted(array, part, roi) for array in (mask, skeleton, measured))
+
+    preview = grey.grey[roi] if grey else make_preview(scan.data[roi], "log", job) if scan else None
+    if frame:
+        figures, caveats = frame.quality, list(frame.caveats)
+    else:
+        quality = None if preview is None else Quality.of(preview, measured, mask, skeleton, spacing)
+        figures = quality.figures() if quality else {}
+        caveats = scan_caveats(Kind.MASK, volume, quality, roi[1].start)
+    facts: dict[str, Any] = {
+        "region": choice.record("result" if frame else "whole"),
+        "measured_box": None if bounds is None else boxes.ranges(boxes.within(part, roi)),
+        "diameters": vessels.diameter_fit,
+        "origin_um": origin_um + np.multiply(boxes.corner(roi), spacing),
+    }
+    return Result(
+        mask=mask,
+        skeleton=skeleton,
+        region=measured,
+        tissue=bounds,
+        preview=preview,
+        quality={**figures, **blur_quality(vessels.diameter_fit)},
+        **measured_fields(Kind.MASK, vessels, caveats),
+        **origin_fields(volume, roi, settings, job, {"image": scan}, choice.paths, **facts),
+    )
+
+
+def _load_image(image: Source, mask: Volume, axes: str | None, reading: ReadOptions, job: Job) -> Volume:
+    scan = load_scan(
+        image, spacing_um=mask.spacing_um, axes=axes, settings=Settings(), job=job, kind="image", **reading
+    )
+    if scan.data.shape != mask.data.shape:
+        raise InputError(
+            f"The image is {shape_text(scan.data.shape)} but the mask is {shape_text(mask.data.shape)}. "
+            "Give the scan that the mask was made from, with its axes in the same order."
+        )
+    return scan
+
+
+def _inherited_region(frame: Frame | None, roi: Box, shape: Sequence[int]) -> tuple[Box, Array | None, Array, Array]:
+    """The part of `roi` to measure, the tissue's bounds and the region within that part, and the origin in µm."""
+    if frame is None:
+        return roi, None, boxes.between(None, boxes.extent(roi)), np.zeros(3)
+    measured_box = boxes.roi_box(frame.provenance.measured_box, shape)
+    part = boxes.overlap(roi, measured_box)
+    if min(boxes.extent(part)) <= 0:
+        raise InputError("The ROI lies outside the part of the scan that its result measured.")
+    z, y, x = boxes.within(part, measured_box)
+    bounds = None if frame.tissue is None else frame.tissue[:, y, x] - z.start
+    return part, bounds, frame.region[part], np.array(frame.provenance.origin_um)
 
 
 def _inherited_frame(mask: Volume, *sources: object) -> Frame | None:
