@@ -50,6 +50,7 @@ def _runs(mask: Array, value: bool, job: Job) -> tuple[Array, Array]:
 
 @inline
 def _root(parents: Array, run: int) -> int:
+    """The run that stands for `run`'s component in the (runs,) forest `parents`, whose paths it halves."""
     while parents[run] != run:
         parents[run] = parents[parents[run]]
         run = parents[run]
@@ -58,7 +59,10 @@ def _root(parents: Array, run: int) -> int:
 
 @kernel
 def _connect(starts: Array, stops: Array, row_offsets: Array, reach: int) -> Array:
-    """Each run's component, as one of its runs. Runs touch if within `reach` along x, `row_offsets` apart."""
+    """(runs,) each run's component, as one of its runs, from their (runs,) ends as numbered by `_strides`.
+
+    Runs touch if they are within `reach` voxels along x, in rows that are one of `row_offsets` apart.
+    """
     parents = np.arange(len(starts))
     for offset in row_offsets:
         first = 0
@@ -77,6 +81,7 @@ def _connect(starts: Array, stops: Array, row_offsets: Array, reach: int) -> Arr
 
 @kernel
 def _painted(mask: Array, starts: Array, stops: Array, value: bool) -> Array:
+    """The (z, y, x) `mask`, changed in place to `value` from each of the (runs,) `starts` to its stop."""
     _, ny, nx = mask.shape
     for run in range(len(starts)):
         row, x = divmod(starts[run], nx + 1)

@@ -16,8 +16,13 @@ from octa_rt.filters.levels import pedestal
 from octa_rt.filters.region.blocks import sample_lines
 
 _LINES = 64
+"""The statistics come from a grid of this many A-lines each way."""
 _BACKGROUND_QUANTILE = 0.4
+"""A little under the median of a depth, since vessels and their tails raise that."""
 _BACKGROUND_SMOOTHING_UM = 30.0
+"""The sigma along depth: wider than most vessels, so that a layer of them does not pass for background."""
+_NO_CONTRAST = 1e-5
+"""A difference of logarithms under this is rounding."""
 _WIDEST_CONTRAST = math.log(100)
 """Without a limit, the faintest skirt of a vessel in a scan with no noise would look bright."""
 _ZERO_BELOW = 0.6
@@ -25,6 +30,7 @@ _ZERO_BELOW = 0.6
 _LEAST_PRESENT = 0.7
 """Where less of the tissue is above zero, as in a drawn or thresholded scan, zero is its background."""
 _CEILING = 3.0
+"""In units of the contrast, so that a specular spot stays within what the networks were trained on."""
 _TINY = np.finfo(np.float32).tiny
 
 
@@ -59,9 +65,9 @@ def tissue_contrast(
     background = _background(sample, in_tissue, spacing_um[0])
     excess = (sample - background[:, None])[in_tissue]
     contrast = float(np.quantile(excess, 0.99))
-    if contrast < 1e-3 * excess.max() and np.quantile(excess, 0.9) - np.quantile(excess, 0.1) < 1e-5:
+    if contrast < 1e-3 * excess.max() and np.quantile(excess, 0.9) - np.quantile(excess, 0.1) < _NO_CONTRAST:
         contrast = float(excess.max())  # A flat background, with vessels in under 1% of it.
-    if contrast < 1e-5:
+    if contrast < _NO_CONTRAST:
         volume[:] = 0
         return volume, facts
 

@@ -34,7 +34,8 @@ def _sort(rows: list[int], pairs: list[Pair]) -> list[int]:
     return _merge(_sort(rows[:half], pairs), _sort(rows[half:], pairs), pairs) if half else rows
 
 
-def _networks() -> tuple[Array, Array, Array, Array]:
+def _sorting_networks() -> tuple[Array, Array, Array, Array]:
+    """The (n, 2) exchanges that sort 9 rows and the rows' order after them, then the same for merging two nines."""
     sorting: list[Pair] = []
     merging: list[Pair] = []
     nine = _sort(list(range(9)), sorting)
@@ -47,7 +48,7 @@ def median3(volume: Array, job: Job) -> Array:
     nz, ny, nx = volume.shape
     source = read_only(volume)
     out = np.empty(volume.shape, np.float32)
-    networks = _networks()
+    networks = _sorting_networks()
     step = max(1, 2**22 // (nz * nx))
     job.map_range(lambda y0, y1: _median_rows(source, *networks, y0, y1, out), ny, step, report=True)
     return out
@@ -55,6 +56,7 @@ def median3(volume: Array, job: Job) -> Array:
 
 @inline
 def _exchange(rows: Array, pairs: Array) -> None:
+    """For each of the (n, 2) `pairs` of the (row, x) `rows`, put the minima in the first and the maxima in the other."""
     for k in range(len(pairs)):
         low, high = rows[pairs[k, 0]], rows[pairs[k, 1]]
         for x in range(rows.shape[1]):
@@ -65,6 +67,7 @@ def _exchange(rows: Array, pairs: Array) -> None:
 
 @inline
 def _copy(source: Array, target: Array, length: int) -> None:
+    """The first `length` values of a row, as a plain loop that vectorises."""
     for x in range(length):
         target[x] = source[x]
 
@@ -73,7 +76,10 @@ def _copy(source: Array, target: Array, length: int) -> None:
 def _median_rows(
     volume: Array, sorting: Array, nine: Array, merging: Array, eighteen: Array, y0: int, y1: int, out: Array
 ) -> None:
-    """Each slice's 3×3 neighbourhoods are sorted once. Two slices merged serve the slice above and below."""
+    """Fill rows `y0:y1` of `out` with the median of `volume`, both (z, y, x). The other arrays are `_sorting_networks`'.
+
+    Each slice's 3×3 neighbourhoods are sorted once. Two slices merged serve the slice above and below.
+    """
     nz, ny, nx = volume.shape
     width = (nx + 63) // 64 * 64  # Whole vectors only: a scalar tail would cost as much as the rest.
     planes = np.zeros((4, 9, width), volume.dtype)

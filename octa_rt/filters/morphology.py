@@ -59,6 +59,7 @@ def smooth(mask: Array, sigma: float, above: float, job: Job) -> Array:
 
 @vector_kernel
 def _smooth_slab(mask: Array, weights: Array, above: np.float32, z0: int, z1: int, out: Array) -> None:
+    """Set slices `z0:z1` of `out` where `mask`, both (z, y, x), exceeds `above` once blurred by the (n,) `weights`."""
     nz, ny, nx = mask.shape
     taps, radius = len(weights), len(weights) // 2
     rows = np.empty((taps, nx), np.float32)  # The last few rows, smoothed along z.

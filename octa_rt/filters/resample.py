@@ -53,6 +53,7 @@ def _taps(old: int, new: int, side: slice, average: bool) -> tuple[Array, Array]
 def _resample_slab(
     volume: Array, zs: Array, wz: Array, ys: Array, wy: Array, xs: Array, wx: Array, out: Array
 ) -> None:
+    """Fill the (z, y, x) `out` from `volume`, by each axis's (new voxel, tap) indices and weights from `_taps`."""
     line = np.empty(volume.shape[2], np.float32)
     for z in range(len(zs)):
         for y in range(len(ys)):

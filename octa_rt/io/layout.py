@@ -10,7 +10,7 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 
-_MOST_COLOURS = 4
+_MOST_COLOURS = 4  # Red, green, blue and alpha.
 
 
 def shape_text(shape: Sequence[int]) -> str:

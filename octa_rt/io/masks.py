@@ -13,7 +13,8 @@ from octa_rt.io.layout import contiguous, spread_rows
 
 # The largest believable vessel shares. Tissue holds a few percent, and a projected retina up to about 60%.
 _MOST_VESSEL_3D, _MOST_VESSEL_2D = 0.6, 0.7
-_FEWEST_VOXELS_TO_JUDGE = 1000
+_FEWEST_VOXELS_TO_JUDGE = 1000  # A smaller mask may well be all vessel.
+_MOST_CLASSES = 16  # Up to so many whole values may be classes of vessel, however they are mixed.
 # In a float mask, values beyond these stand for "no data", as -9999 and 3.4e38 do.
 _LOWEST_LABEL, _HIGHEST_LABEL = -998.0, np.float32(1e19)
 
@@ -86,7 +87,8 @@ def _check_not_grey(sample: Array, levels: Array, name: str) -> None:
     touching = (sample[..., 1:] != 0) & (sample[..., :-1] != 0)
     changes = np.count_nonzero(touching & (sample[..., 1:] != sample[..., :-1]))
     # A label image has many values too, but they are constant within a vessel.
-    if (levels != np.round(levels)).any() or (len(levels) > 16 and 2 * changes > np.count_nonzero(touching)):
+    varies_within = len(levels) > _MOST_CLASSES and 2 * changes > np.count_nonzero(touching)
+    if varies_within or (levels != np.round(levels)).any():
         raise InputError(
             f"{name} holds grey values or probabilities from {levels[0]:g} to {levels[-1]:g}, not a mask. "
             "Threshold it first, or give a scan to `octa-rt analyze`."

@@ -14,7 +14,7 @@ from octa_rt.io.volume import Volume
 
 # No OCT system or microscope lies outside this range, while the same spacing in mm or nm does.
 SMALLEST_UM, LARGEST_UM = 0.05, 500.0
-_FIELDS_MM = (0.5, 30)
+_FIELDS_MM = (0.5, 30)  # A width outside these is most likely in another unit.
 
 _UM_PER_UNIT = {"nm": 1e-3, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _PREFIXES = {"nano": "n", "micro": "u", "milli": "m", "centi": "c", "": ""}

@@ -12,6 +12,8 @@ from octa_rt.core.jit import inline, kernel
 _CONTRAST = 3.5
 # A search through the dark would visit the whole box. After this many voxels it begins again, more greedily.
 _PATIENCE = 12_000
+# Added to a voxel's step, which is 1 to 27, once no cheaper way to it can be found.
+_FINAL = 32
 
 
 def bright_path(image: Array, spacing: Array, start_um: Array, stop_um: Array) -> Array:
@@ -37,7 +39,7 @@ def warm_up() -> None:
 
 @kernel
 def _mean_around(box: Array, z: int, y: int, x: int) -> float:
-    """Of 3×3×3 voxels, which calms speckle and favours a vessel's middle."""
+    """Of the 3×3×3 voxels of the (z, y, x) `box` there, which calms speckle and favours a vessel's middle."""
     total = count = 0
     for k in range(max(z - 1, 0), min(z + 2, box.shape[0])):
         for j in range(max(y - 1, 0), min(y + 2, box.shape[1])):
@@ -48,6 +50,7 @@ def _mean_around(box: Array, z: int, y: int, x: int) -> float:
 
 @inline
 def _length(spacing: Array, dz: int, dy: int, dx: int) -> float:
+    """In µm, of a step in voxels on a grid with the (3,) `spacing`."""
     return math.sqrt((dz * spacing[0]) ** 2 + (dy * spacing[1]) ** 2 + (dx * spacing[2]) ** 2)
 
 
@@ -55,10 +58,10 @@ def _length(spacing: Array, dz: int, dy: int, dx: int) -> float:
 def _search(
     box: Array, spacing: Array, ends: Array, background: float, price: Array, spent: Array, came: Array
 ) -> Array:
-    """The voxels from the second end back to the first.
+    """(n, 3) the voxels of the (z, y, x) `box` from the second of the (2, 3) `ends` back to the first.
 
-    For each voxel, `price` is that of a µm there, `spent` the least known cost to reach it, and `came` the step
-    that did so plus 1, or plus 33 once that is final. All are 0 until the search comes by.
+    The last three arrays are flat. For each voxel, `price` is that of a µm there, `spent` the least known cost to
+    reach it, and `came` the step that did so. All are 0 until the search comes by.
     """
     nz, ny, nx = box.shape
     start, goal = (ends[:, 0] * ny + ends[:, 1]) * nx + ends[:, 2]
@@ -68,21 +71,21 @@ def _search(
     )
     span = max(vessel - background, 16.0)
     greed, seen = 1.0, [start]
-    while came[goal] < 32:
+    while came[goal] < _FINAL:
         for at in seen:
             came[at] = 0
         heap, seen, visits = [(0.0, start)], [start], 0
         came[start] = 14  # The step that goes nowhere.
-        while came[goal] < 32 and visits < _PATIENCE + 2 * (nz + ny + nx):
+        while came[goal] < _FINAL and visits < _PATIENCE + 2 * (nz + ny + nx):
             at = heapq.heappop(heap)[1]
-            if came[at] > 32:
+            if came[at] > _FINAL:
                 continue
-            came[at], visits = came[at] + 32, visits + 1
+            came[at], visits = came[at] + _FINAL, visits + 1
             z, y, x = at // (ny * nx), at // nx % ny, at % nx
             for step in range(27):
                 dz, dy, dx = step // 9 - 1, step // 3 % 3 - 1, step % 3 - 1
                 to = at + (dz * ny + dy) * nx + dx
-                if not (0 <= z + dz < nz and 0 <= y + dy < ny and 0 <= x + dx < nx) or came[to] > 32:
+                if not (0 <= z + dz < nz and 0 <= y + dy < ny and 0 <= x + dx < nx) or came[to] > _FINAL:
                     continue
                 if price[to] == 0:
                     level = (_mean_around(box, z + dz, y + dy, x + dx) - background) / span
@@ -96,7 +99,7 @@ def _search(
         greed *= 7
     way = [goal]
     while way[-1] != start:
-        step = came[way[-1]] - 33
+        step = came[way[-1]] - _FINAL - 1
         way.append(way[-1] - ((step // 9 - 1) * ny + step // 3 % 3 - 1) * nx - (step % 3 - 1))
     voxels = np.empty((len(way), 3), np.int64)
     for row, at in enumerate(way):

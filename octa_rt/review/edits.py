@@ -17,6 +17,8 @@ from octa_rt.review.volumes import Volumes
 
 # Kept at each point, so that they outlast cuts and merges.
 _FLAGS = ("penetrating", "accepted", "drawn")
+_LEAST_IN_MASK = 0.8
+"""A new line with more than this share of its points in the mask is a vessel that only the tracing missed."""
 
 
 def automatic_lines(volumes: Volumes) -> Centrelines:
@@ -106,7 +108,7 @@ def _measured(line: Segment, neighbours: list[Segment], volumes: Volumes) -> dic
         return measure_image(own, lumen, image).values
 
     inside = lumen.contains(line.points)
-    if inside.mean() > 0.8:
+    if inside.mean() > _LEAST_IN_MASK:
         return measured_in(lumen, np.zeros(3))
 
     tips = [

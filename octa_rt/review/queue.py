@@ -10,10 +10,10 @@ from octa_rt.core.arrays import Array
 from octa_rt.graph.centrelines import unit
 from octa_rt.review.network import Network
 
-_GAP_UM = 30.0
+_GAP_UM = 30.0  # Free ends farther apart than about half a capillary are seldom one vessel.
 _LEAST_FACING = 0.3  # The cosine between each end's heading and the way across the gap.
-_HEADING_POINTS = 6
-_SHORT_UM = 20.0
+_HEADING_POINTS = 6  # An end's heading is taken over this many points, since the last step alone is noisy.
+_SHORT_UM = 20.0  # A loose piece of this length gets half the extra score that the shortest get.
 _WEAK_BRIGHTNESS = 0.5  # Of the median segment's.
 _WEAK_CORRELATION = 0.5  # The limit of Stefan and Lee (2020).
 

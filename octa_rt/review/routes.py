@@ -16,6 +16,7 @@ from octa_rt.review.network import Network, Segment, as_lines
 from octa_rt.review.volumes import Volumes
 
 _WIDEST_RADIUS_UM = 50.0
+"""How far from a new line to look for a vessel that it may lie in."""
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,10 @@ def join_route(network: Network, volumes: Volumes, a: int, b: int, image: Array)
 def _from_where_it_leaves(segment: Segment, way: Array, volumes: Volumes) -> Array:
     """A way that begins by running back along `segment` would make a hairpin, and so begins farther on."""
     distances, rows = KDTree(segment.points).query(way)
-    last = (
-        int(np.argmin(np.append(distances <= _reach(segment.values["radius_um"][rows], volumes), False))) - 1
-    )
+    reach = _reach(segment.values["radius_um"][rows], volumes)
+    last = int(np.argmin(np.append(distances <= reach, False))) - 1
     start = _landing(segment, way[last], volumes)
-    if last > len(way) - 2 or math.dist(start, way[0]) <= 2 * _reach(
-        segment.values["radius_um"][rows[0]], volumes
-    ):
+    if last > len(way) - 2 or math.dist(start, way[0]) <= 2 * reach[0]:
         return way
     return _smooth(np.concatenate([[start], way[last + 1 :]]), volumes)
 

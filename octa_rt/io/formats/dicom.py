@@ -33,6 +33,8 @@ _DECODERS = {
     **dict.fromkeys((uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K), "jpeg2k_decode"),
 }
 _JPEG_FAMILY = (*_DECODERS, uid.JPEGBaseline8Bit)
+_MOST_UNEVEN = 0.45
+"""As a share of the usual step between frames. Rounded positions stay under it, and a lost frame gives 1."""
 
 
 @contextmanager
@@ -94,7 +96,7 @@ def even_step_mm(places: Sequence[Any], name: str) -> float | None:
         return None
     moves = np.diff(np.array(places, float), axis=0)
     usual = np.quantile(moves, 0.5, axis=0, method="nearest")
-    if np.linalg.norm(moves - usual, axis=1).max() > 0.45 * np.linalg.norm(usual):
+    if np.linalg.norm(moves - usual, axis=1).max() > _MOST_UNEVEN * np.linalg.norm(usual):
         raise InputError(
             f"The frames of {name} are not evenly spaced: a slice is missing, repeated or out of order. "
             "Export the volume again."

@@ -21,6 +21,8 @@ from octa_rt.io.shading import Shading
 _NUMBER = re.compile(r"\d+")
 _CHANNEL_WORD = re.compile(r"(?<![a-z])(c|ch|chan|channel|w)[ _=-]?$", re.IGNORECASE)
 _MOST_UNNAMED_CHANNELS = 4
+_LEAST_COUNTING = 0.6
+"""A number in the names counts slices if it rises by 1 in more than this share of the steps. A time does not."""
 
 
 @contextmanager
@@ -149,7 +151,7 @@ def _check_numbering(files: list[Path]) -> None:
                 f"The folder {folder} mixes several series, or no number in its names counts the slices "
                 f"({files[0].name}, {files[1].name}, … {files[-1].name}). Keep one series in a folder."
             )
-        changing = [steps for steps in counters if np.mean(steps == 1) > 0.6]
+        changing = [steps for steps in counters if np.mean(steps == 1) > _LEAST_COUNTING]
     for steps in changing:
         for at in np.flatnonzero(steps != steps.min())[:1]:
             raise InputError(
