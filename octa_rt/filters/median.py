@@ -56,7 +56,7 @@ def median3(volume: Array, job: Job) -> Array:
 
 @inline
 def _exchange(rows: Array, pairs: Array) -> None:
-    """For each of the (n, 2) `pairs` of the (row, x) `rows`, put the minima in the first and the maxima in the other."""
+    """For each of the (n, 2) `pairs` of the (row, x) `rows`, the first takes the minima and the other the maxima."""
     for k in range(len(pairs)):
         low, high = rows[pairs[k, 0]], rows[pairs[k, 1]]
         for x in range(rows.shape[1]):
@@ -76,7 +76,7 @@ def _copy(source: Array, target: Array, length: int) -> None:
 def _median_rows(
     volume: Array, sorting: Array, nine: Array, merging: Array, eighteen: Array, y0: int, y1: int, out: Array
 ) -> None:
-    """Fill rows `y0:y1` of `out` with the median of `volume`, both (z, y, x). The other arrays are `_sorting_networks`'.
+    """Fill rows `y0:y1` of `out` with the median of `volume`, both (z, y, x). The rest is from `_sorting_networks`.
 
     Each slice's 3×3 neighbourhoods are sorted once. Two slices merged serve the slice above and below.
     """

@@ -1,5 +1,8 @@
-"""The files that hold a scan."""
+"""The files that hold a scan, and whether they are still being written."""
 
+import ctypes
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 from octa_rt.io.formats.opening import is_slice
@@ -16,3 +19,29 @@ def files_of(source: Path) -> list[Path]:
     else:
         return [source]
     return list(dict.fromkeys([source, *read_header(source)[1].files]))
+
+
+def is_being_written(source: Path) -> bool:
+    """Whether a program on this computer has the scan open for writing, as far as the system tells."""
+    if sys.platform == "win32":
+        # Opening for reading, while sharing only reading, fails if the file is open for writing.
+        reading, share_reading, existing, sharing_violation = 0x80000000, 1, 3, 32
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        kernel.CreateFileW.restype = ctypes.c_ssize_t
+        with suppress(OSError):
+            for path in files_of(source):
+                handle = kernel.CreateFileW(
+                    str(path), ctypes.c_uint32(reading), share_reading, None, existing, 0, None
+                )
+                if handle == -1:
+                    return ctypes.get_last_error() == sharing_violation
+                kernel.CloseHandle(ctypes.c_ssize_t(handle))
+        return False
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            for file in process.open_files():
+                if getattr(file, "mode", "r") != "r" and source in (Path(file.path), Path(file.path).parent):
+                    return True
+    return False

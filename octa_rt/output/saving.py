@@ -24,8 +24,8 @@ def save_result(
     result: Result,
     target: Path,
     overwrite: bool,
-    exports: Sequence[str],
-    cancel: Event | None,
+    exports: Sequence[str] = (),
+    cancel: Event | None = None,
     only_missing: bool = False,
 ) -> None:
     job = Job(result.provenance.threads, cancel=cancel)

@@ -81,7 +81,9 @@ class MaskPipeline(BasePipeline):
         )
         scan = None
         if image is not None:
-            scan = _load_image(image, volume, axes, {"flip": reading.get("flip")} | (image_options or {}), job)
+            scan = _load_image(
+                image, volume, axes, {"flip": reading.get("flip")} | (image_options or {}), job
+            )
         choice = RegionChoice.load(region, exclude, volume, job)
         frame = _inherited_frame(volume, source, image, region)
         if frame and spacing_um is None and not settings.refractive_index:
@@ -133,11 +135,11 @@ def _analyse(
 
     preview = grey.grey[roi] if grey else make_preview(scan.data[roi], "log", job) if scan else None
     if frame:
-        figures, caveats = frame.quality, list(frame.caveats)
+        figures, caveats = frame.quality, frame.caveats
     else:
         quality = None if preview is None else Quality.of(preview, measured, mask, skeleton, spacing)
         figures = quality.figures() if quality else {}
-        caveats = scan_caveats(Kind.MASK, volume, quality, roi[1].start)
+        caveats = tuple(scan_caveats(Kind.MASK, volume, quality, roi[1].start))
     facts: dict[str, Any] = {
         "region": choice.record("result" if frame else "whole"),
         "measured_box": None if bounds is None else boxes.ranges(boxes.within(part, roi)),
@@ -168,7 +170,9 @@ def _load_image(image: Source, mask: Volume, axes: str | None, reading: ReadOpti
     return scan
 
 
-def _inherited_region(frame: Frame | None, roi: Box, shape: Sequence[int]) -> tuple[Box, Array | None, Array, Array]:
+def _inherited_region(
+    frame: Frame | None, roi: Box, shape: Sequence[int]
+) -> tuple[Box, Array | None, Array, Array]:
     """The part of `roi` to measure, the tissue's bounds and the region within that part, and the origin in µm."""
     if frame is None:
         return roi, None, boxes.between(None, boxes.extent(roi)), np.zeros(3)

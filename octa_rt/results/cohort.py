@@ -71,7 +71,7 @@ def _rows(study: Path, register: Register) -> list[dict[str, Any]]:
     rows = []
     for name in natsorted({*register.scans, *(path.name for path in study.iterdir())}):
         entry, folder = register.scans.get(name), study / name
-        if name.startswith(".octa_rt"):
+        if folders.is_work_in_progress(name):
             continue
         row = dict.fromkeys(FIRST_COLUMNS, "") | {"name": name}
         try:

@@ -51,6 +51,11 @@ def our_files(folder: Path) -> list[str]:
     return read_whole(folder, lambda: read_contents(folder).octa_rt_files)
 
 
+def is_work_in_progress(name: str) -> bool:
+    """Whether an entry of a folder is one of our hidden work folders, locks or drafts."""
+    return name.startswith(".octa_rt")
+
+
 def is_whole(folder: Path) -> bool:
     """Whether `folder` holds a result with all its files."""
 

@@ -170,9 +170,8 @@ def present_graph(folder: Path) -> str:
 def _reviewed_graph(folder: Path) -> str | None:
     """The fingerprint of the graph that `folder`'s review is of. A damaged one is refused when it is opened."""
     with suppress(InputError):
-        return Journal(folder).graph_sha256 or read_summary(folder / REVIEWED).get("review", {}).get(
-            "automatic_graph_sha256"
-        )
+        of_journal = Journal(folder).graph_sha256
+        return of_journal or read_summary(folder / REVIEWED).get("review", {}).get("automatic_graph_sha256")
     return None
 
 

@@ -19,11 +19,12 @@ from octa_rt.core.settings import Settings
 from octa_rt.measure.definition import GRAPHS
 from octa_rt.output.exports import EXPORTS, write_exports
 from octa_rt.output.report.page import write_report
+from octa_rt.output.saving import save_result
 from octa_rt.results import folder as folders
 from octa_rt.results import journal
 from octa_rt.results.cohort import renew_cohort_of
 from octa_rt.results.journal import REVIEWED, Entry, Journal
-from octa_rt.results.loading import load_result
+from octa_rt.results.loading import REPORT, load_result
 from octa_rt.results.result import Result, Writer
 from octa_rt.results.summary import read_summary
 from octa_rt.review import edits
@@ -165,7 +166,7 @@ class Review:
             slim = replace(result, enhanced=None, preview=None, more_files=self._writers(result))
             with folders.writer_of(self.folder):
                 self.check_current()
-                slim.save(self.folder / REVIEWED, overwrite=True)
+                save_result(slim, self.folder / REVIEWED, overwrite=True)
             self._saved = result.summary["review"]["journal_entries"]
         return result
 
@@ -306,7 +307,7 @@ class Review:
         present = {name.partition("/")[0] for name in folders.our_files(self.folder)}
         names = {entry.file_name or kind: kind for kind, entry in EXPORTS.items()}
         exports = {name: partial(export, kind) for name, kind in names.items() if name in present}
-        return {"report.html": partial(write_report, result), **exports}
+        return {REPORT: partial(write_report, result), **exports}
 
     def _check_result_unchanged(self) -> None:
         same_run = journal.stems_from(self.automatic.summary, read_summary(self.folder))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -44,9 +45,11 @@ def doubts(network: Network, origin_um: Array, limit: int | None) -> tuple[list[
     brightness = [segment.facts["brightness"] for segment in network.segments.values()]
     typical = max(float(np.median(brightness)), 1.0) if brightness else 1.0
     worst: dict[int, _Candidate] = {}
-    for candidate in sorted((*_at_ends(network), *_along(network, typical)), key=lambda c: (-c[0], c[1])):
-        key, partner = candidate[1], candidate[5]
-        is_listed = partner is not None and partner in worst and worst[partner][5] == key
+    for candidate in sorted(
+        (*_at_ends(network), *_along(network, typical)), key=lambda c: (-c.score, c.segment_id)
+    ):
+        key, partner = candidate.segment_id, candidate.partner
+        is_listed = partner is not None and partner in worst and worst[partner].partner == key
         is_accepted = any(
             network.segments[end].facts["accepted"] for end in (key, partner) if end is not None
         )
@@ -59,8 +62,13 @@ def doubts(network: Network, origin_um: Array, limit: int | None) -> tuple[list[
     return found, len(worst)
 
 
-# The score, the segment, the row of its point, the kind, the reason and the partner.
-_Candidate = tuple[float, int, int, str, str, int | None]
+class _Candidate(NamedTuple):
+    score: float
+    segment_id: int
+    row: int  # Of the segment's points.
+    kind: str
+    reason: str
+    partner: int | None = None
 
 
 def _at_ends(network: Network) -> Iterator[_Candidate]:
@@ -88,13 +96,15 @@ def _at_ends(network: Network) -> Iterator[_Candidate]:
         length, partner = segment.facts["length_um"], ends[other][0]
         shortness = _SHORT_UM / (_SHORT_UM + length)
         if score:
-            yield score, key, row, "gap", f"{gap:.0f} µm to segment {partner}", partner
+            yield _Candidate(score, key, row, "gap", f"{gap:.0f} µm to segment {partner}", partner)
         elif segment.facts["at_face"]:  # Most likely a vessel that only grazes the volume.
-            yield 0.3, key, row, "free end", f"of {length:.0f} µm from a face", None
+            yield _Candidate(0.3, key, row, "free end", f"of {length:.0f} µm from a face")
         elif len(network.free_ends(segment)) == 2:
-            yield 0.55 + 0.2 * shortness, key, row, "fragment", f"{length:.0f} µm long, on its own", None
+            yield _Candidate(
+                0.55 + 0.2 * shortness, key, row, "fragment", f"{length:.0f} µm long, on its own"
+            )
         else:
-            yield 0.35 + 0.3 * shortness, key, row, "free end", f"of a {length:.0f} µm branch", None
+            yield _Candidate(0.35 + 0.3 * shortness, key, row, "free end", f"of a {length:.0f} µm branch")
 
 
 def _along(network: Network, typical: float) -> Iterator[_Candidate]:
@@ -103,10 +113,12 @@ def _along(network: Network, typical: float) -> Iterator[_Candidate]:
         share, middle = min(facts["brightness"] / typical, 1), len(segment.points) // 2
         if facts["bridged"]:
             row = int(np.median(np.flatnonzero(segment.values["bridged"])))
-            yield 0.9 - 0.3 * share, key, row, "bridged", "closed across a gap", None
+            yield _Candidate(0.9 - 0.3 * share, key, row, "bridged", "closed across a gap")
         if facts["drawn"]:
             continue
         if share < _WEAK_BRIGHTNESS:
-            yield 0.9 - share, key, middle, "weak", f"{share:.0%} of the usual brightness", None
+            yield _Candidate(0.9 - share, key, middle, "weak", f"{share:.0%} of the usual brightness")
         elif (fit := facts["fit_correlation"]) < _WEAK_CORRELATION:
-            yield 0.6 - 0.6 * fit, key, middle, "weak", f"sections fit a vessel poorly (r = {fit:.2f})", None
+            yield _Candidate(
+                0.6 - 0.6 * fit, key, middle, "weak", f"sections fit a vessel poorly (r = {fit:.2f})"
+            )

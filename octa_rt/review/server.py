@@ -21,6 +21,7 @@ from octa_rt.graph.centrelines import norms
 from octa_rt.output.report import document
 from octa_rt.output.report.packing import LABELS, pack_graph
 from octa_rt.results.journal import REVIEWED
+from octa_rt.results.loading import REPORT
 from octa_rt.results.summary import plain
 from octa_rt.review import edits
 from octa_rt.review.editor import Review
@@ -102,7 +103,7 @@ class ReviewServer(socketserver.ThreadingTCPServer):
     def _report(self, request: Request) -> Reply:
         self._save(request)
         folder = self.review.folder
-        path = (folder / REVIEWED if self.review.journal.entries else folder) / "report.html"
+        path = (folder / REVIEWED if self.review.journal.entries else folder) / REPORT
         if not (path.is_file() and path.resolve().is_relative_to(folder)):
             raise InputError("This result has no report.")
         return path.read_bytes()

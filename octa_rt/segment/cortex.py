@@ -9,6 +9,7 @@ from octa_rt.core import boxes
 from octa_rt.core.arrays import Array, Box, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
+from octa_rt.core.words import times
 from octa_rt.filters.components import remove_small
 from octa_rt.filters.morphology import close, gaussian_radius, smooth
 from octa_rt.filters.resample import resample
@@ -104,7 +105,7 @@ def working_shape(shape: Sequence[int], spacing_um: Spacing, models: ModelSet) -
     """The grid that the networks run on: the scan's own, along each axis whose spacing they are valid for."""
     if any(step > most for step, most in zip(spacing_um, COARSEST_UM, strict=True)):
         raise InputError(
-            f"A spacing of {' × '.join(f'{step:g}' for step in spacing_um)} µm (z, y, x) is too coarse to show "
+            f"A spacing of {times(spacing_um)} µm (z, y, x) is too coarse to show "
             f"cortical capillaries: the limit is {COARSEST_UM[0]:g} µm in depth and {COARSEST_UM[1]:g} µm laterally. "
             "Check the spacing and its unit."
         )
@@ -120,11 +121,8 @@ def map_back(
 ) -> tuple[Array, Array]:
     """The part `region` of both volumes on the input's grid, whose size is `shape`."""
     if mask.shape == tuple(shape):
-        return (
-            (enhanced, mask)
-            if region == boxes.whole(shape)
-            else (enhanced[region].copy(), mask[region].copy())
-        )
+        is_whole = region == boxes.whole(shape)
+        return (enhanced, mask) if is_whole else (enhanced[region].copy(), mask[region].copy())
     with job.stage("resample"):
         enhanced = resample(enhanced, shape, job, box=region)
         mapped = np.empty(enhanced.shape, bool)

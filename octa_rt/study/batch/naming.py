@@ -80,11 +80,10 @@ def _known_names(
             continue
         size = (stamp(source) or [-1])[0]
         content = size, checksum(source) if size in sizes else -1
-        own = [each for each in candidates if each[1:] == content]
-        if own := own or [
-            each for each in candidates if each[1] is None and each[0] == _name(source, 0, False)
-        ]:
-            likely = {_name(source, depth, False) for depth in range(len(source.parts))}
+        same_content = [each for each in candidates if each[1:] == content]
+        same_name = [each for each in candidates if each[1] is None and each[0] == _name(source, 0)]
+        if own := same_content or same_name:
+            likely = {_name(source, depth) for depth in range(len(source.parts))}
             candidates.remove(best := min(own, key=lambda each: each[0] not in likely))
             names[source] = best[0]
     used = set(names.values())
@@ -112,7 +111,7 @@ def _new_names(sources: Sequence[Path], study: Path, register: Register) -> dict
     earlier = [Path(os.path.normpath(study.resolve() / entry.path)) for entry in register.scans.values()]
     # Release 0.2.0 kept only the inputs' names.
     earlier += [path / record[0] for path in unlisted if (record := _record(path, register))]
-    bare = {path: _name(path, 0, False).casefold() for path in (*earlier, *sources)}
+    bare = {path: _name(path, 0).casefold() for path in (*earlier, *sources)}
     homes = {path: path.parent.resolve() for path in sources}
     namesakes = Counter(bare.values())
     siblings = Counter((homes.get(path, path.parent), name) for path, name in bare.items())
@@ -133,7 +132,7 @@ def _new_names(sources: Sequence[Path], study: Path, register: Register) -> dict
     return names
 
 
-def _name(path: Path, depth: int, with_ending: bool) -> str:
+def _name(path: Path, depth: int, with_ending: bool = False) -> str:
     """With the names of `depth` parent folders in front, and a number behind once they have run out."""
     own = path.name.replace(".", "_") if with_ending else bare_name(path)
     parents = path.parts[1:-1]

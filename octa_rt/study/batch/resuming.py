@@ -12,6 +12,8 @@ from octa_rt.study.batch.task import Task, check_voxel, summary_in
 from octa_rt.study.mixing import differences, scanner_voxel_um
 from octa_rt.version import __version__
 
+_VERSION = "the version of octa_rt"
+
 
 def resumed(recipe: Recipe, study: Path, tasks: Sequence[Task], more_to_come: bool = False) -> Recipe:
     """`recipe`, held to the voxel sizes in `study`. Raises if `tasks` would leave results of two methods there."""
@@ -20,23 +22,17 @@ def resumed(recipe: Recipe, study: Path, tasks: Sequence[Task], more_to_come: bo
     replaced = {task.folder.name for task in tasks if recipe.overwrite}
     methods, voxels = [], []
     for folder in sorted(study.iterdir()):
-        if (
-            folder.name not in replaced
-            and not folder.name.startswith(".octa_rt")
-            and (summary := summary_in(folder))
-        ):
+        if folder.name in replaced or folders.is_work_in_progress(folder.name):
+            continue
+        if summary := summary_in(folder):
             choices = recorded_source(folder).get("choices")
             method = split_choices(choices)[0] if choices else {}
-            methods.append(
-                (folder.name, {"the version of octa_rt": summary["versions"]["octa_rt"], **method})
-            )
+            methods.append((folder.name, {_VERSION: summary["versions"]["octa_rt"], **method}))
             voxels.append(scanner_voxel_um(summary))
     recipe = replace(recipe, earlier_voxels_um=list(dict.fromkeys(voxels)))
     makes_new = more_to_come or recipe.overwrite or not all(folders.is_whole(task.folder) for task in tasks)
     if makes_new:
-        methods.append(
-            ("this run", {"the version of octa_rt": __version__, **split_choices(recipe.choices)[0]})
-        )
+        methods.append(("this run", {_VERSION: __version__, **split_choices(recipe.choices)[0]}))
     if mixed := differences(methods):
         raise InputError(
             f"{study} would hold results that were not made alike. {' '.join(mixed)} Analyse them all again with "

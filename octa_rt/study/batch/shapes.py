@@ -41,9 +41,8 @@ class Shapes:
         with suppress(_HeaderRead, Exception):
             view_file(source, run.get("axes"), split_keywords(run)[0], Job(threads=1), inspect, "either")
         # An instrument that writes each scan over the last must not teach us the shape of half of one.
-        if (shape := self._now.get(source)) and not _is_part(
-            shape, before := self._by_name.get(source.name, ())
-        ):
+        shape, before = self._now.get(source), self._by_name.get(source.name, ())
+        if shape and not _is_part(shape, before):
             self._counts[before] -= 1
             self._counts[shape] += 1
             self._by_name[source.name] = shape
@@ -58,13 +57,12 @@ class Shapes:
             larger = (each for each in self._counts if _is_part(shape, each))
             whole = max(larger, key=lambda each: (self._counts[each], each), default=shape)
             is_short, which = whole != shape and self._counts[shape] <= self._counts[whole] > 0, "usual"
-        return (
-            f"The scan has {shape_text(shape)} voxels, less than the {which} {shape_text(whole)}." * is_short
-        )
+        if not is_short:
+            return ""
+        return f"The scan has {shape_text(shape)} voxels, less than the {which} {shape_text(whole)}."
 
 
 def _is_part(shape: Shape, whole: Shape) -> bool:
     """A scan grows along one axis."""
-    return bool(whole) and [size < full for size, full in zip(shape, whole, strict=True) if size != full] == [
-        True
-    ]
+    lacking = [full - size for size, full in zip(shape, whole, strict=False) if size != full]
+    return len(lacking) == 1 and lacking[0] > 0

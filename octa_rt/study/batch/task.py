@@ -75,14 +75,9 @@ def is_finished(task: Task, recipe: Recipe) -> bool:
         )
     (method, rest), (wanted_method, wanted_rest) = split_choices(made), split_choices(recipe.choices)
     is_current = version_of(folder) == __version__
-    if (
-        not is_current
-        and recipe.models
-        and summary_in(folder).get("models", {}).get("name") == recipe.models.name
-    ):
-        method["the models"] = wanted_method[
-            "the models"
-        ]  # They changed with the version, not by the user's choice.
+    same_set = recipe.models and summary_in(folder).get("models", {}).get("name") == recipe.models.name
+    if same_set and not is_current:  # The models changed with the version, not by the user's choice.
+        method["the models"] = wanted_method["the models"]
     if rest != wanted_rest or (method != wanted_method and not recipe.allow_mixed):
         keep = " To keep it as it is, give --allow-mixed." * (rest == wanted_rest)
         raise InputError(f"{folder} holds a result made with other options or models. {way_out}{keep}")
@@ -102,11 +97,8 @@ def save(result: Result, task: Task, recipe: Recipe, stamp_read: list[int]) -> N
         if is_finished(task, recipe):  # Another process was quicker.
             return
         before = summary_in(task.folder)
-        if any(
-            before.get(key, each) != each
-            for key, each in result.measures.items()
-            if key in ("n_segments", "n_nodes")
-        ):
+        counts = {key: result.measures[key] for key in ("n_segments", "n_nodes") if key in result.measures}
+        if any(before.get(key, count) != count for key, count in counts.items()):
             raise InputError(
                 f"{task.folder} has lost files, but the scan now gives another graph, as another device can. "
                 "Give --overwrite."
@@ -116,7 +108,7 @@ def save(result: Result, task: Task, recipe: Recipe, stamp_read: list[int]) -> N
     more_files = {**result.more_files, SOURCE: source_writer(task.source, stamp_read, recipe.choices)}
     result = replace(result, more_files=more_files, caveats=(*result.caveats, *task.caveats))
     if mend:
-        save_result(result, task.folder, True, recipe.exports, None, only_missing=True)
+        save_result(result, task.folder, overwrite=True, exports=recipe.exports, only_missing=True)
     else:
         result.save(task.folder, recipe.overwrite, exports=recipe.exports)
 

@@ -4,9 +4,7 @@ The folder is polled, since network shares send no reliable notice of changes. T
 state, so a restart carries on where the last run stopped.
 """
 
-import ctypes
 import math
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,11 +12,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import psutil
 from natsort import natsorted
 
 from octa_rt.core.errors import InputError
-from octa_rt.io.files import files_of
+from octa_rt.io.files import is_being_written
 from octa_rt.io.formats.opening import is_hidden, is_slice, known_ending
 from octa_rt.measure.checks import Caveat
 from octa_rt.pipelines.base import BasePipeline
@@ -33,6 +30,7 @@ from octa_rt.study.batch.task import Outcome, Task
 from octa_rt.version import __version__
 
 _LONGEST_PAUSE_S = 3600.0
+"""The pause before another try at a failed scan doubles up to this."""
 
 
 @dataclass
@@ -60,12 +58,8 @@ class Watcher:
         patience_s: float = 600.0,
         expected_shape: Shape | None = None,
     ) -> None:
-        self._pipeline, self._recipe, self._settle_s, self._patience_s = (
-            pipeline,
-            recipe,
-            settle_s,
-            patience_s,
-        )
+        self._pipeline, self._recipe = pipeline, recipe
+        self._settle_s, self._patience_s = settle_s, patience_s
         self._folder, self._output = folder.resolve(), output.resolve()
         self._recipe = resumed(recipe, self._output, plan(self._scans(), self._output), more_to_come=True)
         self._shapes = Shapes(self._output, recipe, expected_shape)
@@ -128,7 +122,7 @@ class Watcher:
             seen = self._seen[path] = _Seen(present, now, now + self._settle_s)
         if seen.due > now + self._settle_s:
             return False
-        is_due = seen.due <= now and not _is_being_written(path)
+        is_due = seen.due <= now and not is_being_written(path)
         self.unsettled += not is_due
         return is_due
 
@@ -175,27 +169,3 @@ class Watcher:
         except OSError as error:
             return tasks.failure(task, error)
         return tasks.attempt(task, recipe, partial(tasks.analyse, self._pipeline, task, recipe))
-
-
-def _is_being_written(source: Path) -> bool:
-    """Whether a program on this computer has the scan open for writing, as far as the system tells."""
-    if sys.platform == "win32":
-        # Opening for reading, while sharing only reading, fails if the file is open for writing.
-        reading, share_reading, existing, sharing_violation = 0x80000000, 1, 3, 32
-        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
-        kernel.CreateFileW.restype = ctypes.c_ssize_t
-        with suppress(OSError):
-            for path in files_of(source):
-                handle = kernel.CreateFileW(
-                    str(path), ctypes.c_uint32(reading), share_reading, None, existing, 0, None
-                )
-                if handle == -1:
-                    return ctypes.get_last_error() == sharing_violation
-                kernel.CloseHandle(ctypes.c_ssize_t(handle))
-        return False
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            for file in process.open_files():
-                if getattr(file, "mode", "r") != "r" and source in (Path(file.path), Path(file.path).parent):
-                    return True
-    return False

@@ -50,7 +50,7 @@ def find_results(directories: Iterable[Path]) -> dict[Path, Mapping[str, Any]]:
 
 
 def _is_result(folder: Path) -> bool:
-    return not folder.name.startswith(".octa_rt") and folders.read_whole(
+    return not folders.is_work_in_progress(folder.name) and folders.read_whole(
         folder, (folder / folders.SUMMARY).exists
     )
 
