@@ -8,14 +8,20 @@ from PIL import Image
 from scipy import ndimage
 
 from export_tools.retina.datasets import Labelled
+from export_tools.retina.degradation import degraded
 from octa_rt.core.arrays import Array
+from octa_rt.segment.retina.brightness import normalised
 from octa_rt.simulate.retina_mesh import capillary_mesh, smooth_field
 
 SIZE = 128
-_EMPTY, _SLICES, _REAL, _DRAWN = 0.04, 0.2, 0.6, 0.1
+_EMPTY, _SLICES, _REAL, _DRAWN = 0.02, 0.14, 0.72, 0.1
 """The shares of examples. The rest, and the share of a source that is missing, are simulated en-face images."""
 _HEALTHY = 0.8
 """The share of simulated images with the dense mesh that the plexuses of a healthy eye add up to."""
+_DEEP = 0.2
+"""The share of simulated images that show a deep plexus, which has no large vessels but their faint projections."""
+_DEGRADED = {True: 0.65, False: 0.4}
+"""The share of en-face images that are degraded, with and without capillaries. Large vessels suffer less."""
 _CAPILLARY_RADIUS = 0.72
 """In pixels: what a scan shows is set by its sampling, more than by the capillary."""
 
@@ -50,53 +56,70 @@ class Examples:
         self._rng = rng
         return np.stack([self._example() for _ in range(count)], axis=1, dtype=np.float32)[:, :, None]
 
+    def unlabelled(self, count: int) -> Array:
+        """(2, count, 1, y, x): real images, degraded and as they are."""
+        crops = [self._crop(self._sources.trees)[0].clip(0, 1) for _ in range(count)]
+        return np.array([[self._degraded(crop) for crop in crops], crops], np.float32)[:, :, None]
+
     def _example(self) -> tuple[Array, Array]:
-        kind = np.searchsorted(np.cumsum([_EMPTY, _SLICES, _REAL, _DRAWN]), self._rng.random())
+        kind, u = np.searchsorted(np.cumsum([_EMPTY, _SLICES, _REAL, _DRAWN]), self._rng.random()), self._rng.uniform
         if kind == 0:
-            image, label = self._noise(), np.zeros((SIZE, SIZE), np.float32)
-        elif kind == 1:
+            return self._noise().clip(0, 1), np.zeros((SIZE, SIZE), np.float32)
+        if kind == 1:
             image, label = self._slice()
-        elif kind == 2 and self._sources.real:
+            return image.clip(0, 1), label
+        if kind == 2 and self._sources.real:
             image, label = self._crop(self._sources.real)
-            image = self._rescanned(image, label)
+            if u() < 0.15 and not self._with_capillaries:  # Deeper plexuses add their capillaries.
+                image = np.maximum(image, u(0.3, 0.55) * self._capillaries(dense=True)[0])
         elif kind == 3 and self._sources.drawn:
             image, label = self._crop(self._sources.drawn)
-            image = self._rescanned(image, label)
             label = _as_seen(image, label - 0.25, ndimage.maximum_filter(label, 5) > 0)
         else:
             image, label = self._simulated()
-        return np.clip(image, 0, 1), label
+            if u() < 0.15:  # A scan with fewer A-lines than the networks' grid, or with wider capillaries.
+                side = SIZE * u(0.6, 0.95)
+                image, label = (_enlarged(values, side) for values in (image, label))
+            if u() < 0.6:
+                image = normalised(image)
+        image = image.clip(0, 1)
+        if u() < _DEGRADED[self._with_capillaries]:
+            image = self._degraded(image)
+        return (image ** np.exp(u(-0.15, 0.15)) * u(0.92, 1.08)).clip(0, 1), label.clip(0, 1)
 
-    def _rescanned(self, image: Array, label: Array) -> Array:
-        """As another scanner might have shown it."""
-        u = self._rng.uniform
+    def _degraded(self, image: Array) -> Array:
+        return normalised(degraded(image, self._rng, self._field))
+
+    def _perfused(self) -> Array:
+        """1 where capillaries have flow: not in a FAZ, nor in the patches and single loops that disease closes."""
+        u, perfused = self._rng.uniform, np.ones((SIZE, SIZE), np.float32)
         if u() < 0.35:
-            return image
-        image = np.asarray(np.maximum(image, 0) ** np.exp(u(-0.4, 0.3)) * u(0.85, 1.15))
-        if u() < 0.4:
-            image *= np.exp(u(0, 0.2) * self._field(30))
-        if u() < 0.4:
-            image += u(0, 0.08) * self._speckle() * np.sqrt(image) * (1 - 0.6 * label)
-        if u() < 0.25 and not self._with_capillaries:  # Deeper plexuses add their capillaries.
-            image = np.maximum(image, u(0.3, 0.55) * self._capillaries(dense=True)[0])
-        return image
+            patches = self._field(12 if u() < 0.5 else 30) + u(0, 0.2) * self._field(3)
+            perfused *= _ramp(patches - np.quantile(patches[::4, ::4], u(0.03, 0.5)), 0.02)
+        if u() < 0.12:
+            perfused *= _ramp(self._field(3) + u(0.8, 2), 0.05)
+        return perfused
 
     def _simulated(self) -> tuple[Array, Array]:
         u = self._rng.uniform
         vessels, large = self._large_vessels()
-        lines, distance = self._capillaries(dense=u() < _HEALTHY)
-        perfused = _ramp(self._field(12 if u() < 0.5 else 30) + (u(0.5, 2) if u() < 0.4 else 9), 0.02)
-        if u() < 0.1:  # Single loops drop out.
-            perfused *= _ramp(self._field(3) + u(1, 2), 0.05)
+        if is_deep := u() < _DEEP:
+            vessels, large = vessels * 0, large * 0
+        lines, distance = self._capillaries(dense=u() < (0.55 if is_deep else _HEALTHY))
+        perfused, from_fovea = self._perfused(), None
+        if u() < 0.3:
+            y, x = np.ogrid[:SIZE, :SIZE]
+            from_fovea = np.hypot(y - u(0, SIZE), x - u(0, SIZE)) - u(10, 38) + u(1, 4) * self._field(12)
+            perfused *= _ramp(from_fovea, 1)
+            vessels, large = (values * _ramp(from_fovea - 14, 10) for values in (vessels, large))
         floor = u(0.01, 0.12) + u(0.03, 0.22) * ndimage.uniform_filter(perfused, 7)
-        if self._with_capillaries and u() < 0.3:
+        if self._with_capillaries and (from_fovea is not None or u() < 0.15):
             # Towards the fovea one plexus is left, on a dark ground.
-            thinning, (single, its_distance) = self._field(30) + u(-1, 1), self._capillaries(dense=False)
+            thinning = self._field(30) + u(-1, 1) if from_fovea is None else from_fovea / u(8, 25) - 0.7
+            single, its_distance = self._capillaries(dense=False)
             lines, distance = np.where(thinning < 0, (single, its_distance), (lines, distance))
-            floor, lines = (
-                floor * (0.15 + 0.85 * _ramp(thinning, 1.5)),
-                lines * (0.7 + 0.3 * _ramp(thinning, 1.5)),
-            )
+            outside, darkest, faintest = _ramp(thinning, 1.5), u(0.15, 0.7), u(0.5, 1)
+            floor, lines = floor * (darkest + (1 - darkest) * outside), lines * (faintest + (1 - faintest) * outside)
         beside = ndimage.gaussian_filter(large, 0.8)
         perfused *= 1 - _ramp(beside - u(0.05, 0.25) * np.exp(0.5 * self._field(3)), 0.05)
         beads = np.exp(u(0.1, 0.35) * self._speckle() + u(0, 0.25) * self._field(3))
@@ -133,13 +156,10 @@ class Examples:
         return image, label
 
     def _noise(self) -> Array:
-        """A slice with no flow, or a whole scan of noise that was stretched to white."""
-        u = self._rng.uniform
-        bright = u() < 0.4
-        noise = self._field(0) if bright else self._speckle()
+        """A slice with no flow."""
+        noise = self._speckle()
         shapes = (0.5 + noise / 5.2, np.abs(noise) / 2.8, (noise**2 + self._field(0) ** 2) / 10.6)
-        uniform = self._rng.random((SIZE, SIZE), np.float32)
-        return np.asarray((*shapes, uniform)[self._rng.integers(4)] * (u(0.3, 1) if bright else u(0, 0.25)))
+        return np.asarray(shapes[self._rng.integers(3)] * self._rng.uniform(0, 0.25))
 
     def _large_vessels(self) -> tuple[Array, Array]:
         """Real vessels without their surroundings, and their label, whose edge lies at half their brightness."""
@@ -203,6 +223,11 @@ def _as_seen(image: Array, inside: Array, possible: Array | bool = True) -> Arra
     contrast = ndimage.gaussian_filter(image, 0.4) - ndimage.gaussian_filter(image, 2.5)
     usual = 1.5 * np.median(np.abs(contrast)) + 0.01
     return np.asarray(_ramp((contrast - 0.004) / usual + 1.4 * inside, 0.8) * possible)
+
+
+def _enlarged(image: Array, side: float) -> Array:
+    picture = Image.fromarray(image.astype(np.float32))
+    return np.asarray(picture.resize((SIZE, SIZE), Image.Resampling.LANCZOS, (0, 0, side, side)))
 
 
 def _ramp(values: Array, width: float) -> Array:

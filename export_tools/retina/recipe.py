@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -20,8 +21,21 @@ from octa_rt.inference.model_set import ModelSet
 LEVELS = {"all": ((32, 1, 2), (32, 1, 1), (48, 2, 0)), "large": ((32, 1, 2), (48, 2, 1), (64, 3, 0))}
 """Whether a vessel is a large one takes more context to tell than whether there is one."""
 
-_BATCH, _RATE = 8, 0.003
+_BATCH, _RATE, _TUNING_RATE = 8, 0.003, 0.002
+_UNLABELLED = 2
+"""So many crops of a batch are degraded real images, in which `all` should find what it finds in their originals."""
+_STEEPNESS = 4
+"""Logits times this give a mask that is nearly binary and still has a gradient."""
+_DENSITY_PIXELS = 32
 _BYTES_PER_PIXEL = 200
+
+
+def _loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy, Dice, and the error of the local density. Without the last, doubt would thin the mask."""
+    found = logits.sigmoid()
+    dice: Tensor = (2 * (found * labels).sum() + 1) / (found.sum() + labels.sum() + 1)
+    excess = functional.avg_pool2d((_STEEPNESS * logits).sigmoid() - (labels > 0.5).float(), _DENSITY_PIXELS)
+    return functional.binary_cross_entropy_with_logits(logits, labels) + 0.5 * (1 - dice) + excess.abs().mean()
 
 
 def train(
@@ -32,25 +46,36 @@ def train(
     checkpoints: Path,
     device: str,
     report: Callable[[int, float], object],
+    start: ModelSet | None = None,
 ) -> tuple[UNet, Examples]:
-    """Train the network `all` or `large`, or resume a run with the same data, length and seed."""
+    """Train the network `all` or `large`, or resume a run with the same data, length and seed.
+
+    It begins with the weights of `start`, if that is given.
+    """
     torch.manual_seed(seed)
-    network = UNet(LEVELS[name]).to(device)
+    network, data = UNet(LEVELS[name]), hashlib.sha256()
+    if start:
+        data.update(weights := start.read(start.networks[name].files["cpu"]))
+        network.load_onnx(onnx.load_from_string(weights))
+    network.to(device)
     examples = Examples(sources, name == "all", seed, meshes=min(2 + steps // 8, 96))
 
-    def loss(_: int, rng: np.random.Generator, __: bool) -> Tensor:
-        images, labels = torch.from_numpy(examples.batch(_BATCH, rng)).to(device)
-        logits = network(images).float()
-        found = logits.sigmoid()
-        dice: Tensor = (2 * (found * labels).sum() + 1) / (found.sum() + labels.sum() + 1)
-        return functional.binary_cross_entropy_with_logits(logits, labels) + 0.5 * (1 - dice)
+    def loss(step: int, rng: np.random.Generator, _: bool) -> Tensor:
+        real = _UNLABELLED if name == "all" and (start or step > steps / 4) else 0
+        images, labels = torch.from_numpy(examples.batch(_BATCH - real, rng)).to(device)
+        if real:
+            poor, good = torch.from_numpy(examples.unlabelled(real)).to(device)
+            with torch.no_grad():
+                own_labels = (_STEEPNESS * network(good).float()).sigmoid()
+            images, labels = torch.cat([images, poor]), torch.cat([labels, own_labels])
+        return _loss(network(images).float(), labels)
 
-    data = hashlib.sha256()
     for pair in (*sources.trees, *sources.real, *sources.drawn):
         data.update(pair.image.tobytes() + pair.label.tobytes())
     checkpoints.mkdir(parents=True, exist_ok=True)
     checkpoint = checkpoints / f"{name}_{steps}_{seed}_{data.hexdigest()[:12]}.pt"
-    optimise(network, loss, Schedule(steps, _RATE, seed, falling_share=0.8), checkpoint, report)
+    schedule = Schedule(steps, _TUNING_RATE if start else _RATE, seed, falling_share=0.8)
+    optimise(network, loss, schedule, checkpoint, report)
     return network.cpu(), examples
 
 
@@ -73,6 +98,6 @@ def export(trained: Mapping[str, tuple[UNet, Examples]], folder: Path, origin: M
         origin=origin,
         finest_um=(0.05, 7.5, 7.5),
         coarsest_um=(500, 30, 30),
-        preprocessing={"method": "retina"},
+        preprocessing={"method": "retina_gamma"},
         stages=(),
     )

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 import torch
+from onnx import numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -96,6 +97,14 @@ class UNet(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return functional.pixel_shuffle(self.pixels(self.levels((images - _CENTRE) * _GAIN)), 2)
+
+    def load_onnx(self, model: onnx.ModelProto) -> None:
+        """Take the weights of a model that `to_onnx` wrote."""
+        constants = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+        nodes = [node for node in model.graph.node if node.op_type == "Conv"]
+        for layer, node in zip((m for m in self.modules() if isinstance(m, Conv)), nodes, strict=True):
+            kernel, bias = (torch.tensor(constants[name]) for name in node.input[1:])
+            layer.load_state_dict({"weight": (kernel - layer.get_buffer("identity")).flatten(1), "bias": bias})
 
     def to_onnx(self) -> onnx.ModelProto:
         """(n, 1, z, y, x) to probabilities of that shape. The depth slices are the batch."""

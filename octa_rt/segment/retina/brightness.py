@@ -12,6 +12,12 @@ _SHADING_UM = 45.0
 """The sigma over which brightness counts as shading: wider than the gaps between capillaries."""
 _DISPLAY_PERCENTILES = (0.5, 99.5)
 """Black and white leave out the few pixels that would otherwise decide them."""
+_BED = 0.37
+"""The brightness that a gamma gives to the capillary bed. It is that of a well exposed scan."""
+_BED_TILE, _BED_PERCENTILE = 16, 70
+"""The bed is read from the brighter tiles of this many pixels, so that lost perfusion and shadows do not set it."""
+_GAMMAS = (0.5, 3.0)
+"""The least and the most. A smaller one would lift the noise of an image that has no capillaries."""
 _MOST_SLICE_GAIN = 2
 """The paper's fixed factor. Any more would turn a slice of noise into vessels."""
 _FEW_PEAKS = 0.002
@@ -28,10 +34,32 @@ def display_range(image: Array) -> tuple[float, float]:
     return float(black), float(white if white > black else black + 1)
 
 
-def normalised(image: Array) -> Array:
-    """An en-face image as float32 between 0 and 1."""
-    black, white = display_range(image)
+def stretched(image: Array, where: Array | None = None) -> Array:
+    """An en-face image as float32 between 0 and 1, which undoes a gain and an offset. `where` sets the scale."""
+    black, white = display_range(image if where is None else image[where])
     return np.clip((image.astype(np.float32) - black) / np.float32(white - black), 0, 1)
+
+
+def bed_level(image: Array, where: Array | None = None) -> float:
+    """The median brightness of the well perfused parts of an en-face image."""
+    rows, columns = (n // _BED_TILE for n in image.shape)
+
+    def tiles(values: Array) -> Array:
+        y, x = (n % _BED_TILE // 2 for n in image.shape)
+        whole = values[y : y + rows * _BED_TILE, x : x + columns * _BED_TILE]
+        return whole.reshape(rows, _BED_TILE, columns, _BED_TILE).swapaxes(1, 2).reshape(-1, _BED_TILE**2)
+
+    seen = tiles(image) if where is None else tiles(image)[tiles(where).all(axis=1)]
+    if not len(seen):
+        return float(np.median(image if where is None else image[where]))
+    return float(np.percentile(np.sort(seen)[:, _BED_TILE**2 // 2], _BED_PERCENTILE))
+
+
+def normalised(image: Array, where: Array | None = None) -> Array:
+    """Like `stretched`, and with the gamma that undoes a display curve."""
+    image = stretched(image, where)
+    gamma = np.log(_BED) / np.log(np.clip(bed_level(image, where), 1e-3, 0.999))
+    return np.asarray(image ** np.float32(np.clip(gamma, *_GAMMAS)))
 
 
 def slice_gains(slices: Array) -> Array:
