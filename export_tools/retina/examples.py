@@ -16,7 +16,7 @@ from octa_rt.simulate.retina_mesh import capillary_mesh, smooth_field
 SIZE = 128
 _EMPTY, _SLICES, _REAL, _DRAWN = 0.02, 0.14, 0.72, 0.1
 """The shares of examples. The rest, and the share of a source that is missing, are simulated en-face images."""
-_HEALTHY = 0.8
+_HEALTHY = 0.85
 """The share of simulated images with the dense mesh that the plexuses of a healthy eye add up to."""
 _DEEP = 0.2
 """The share of simulated images that show a deep plexus, which has no large vessels but their faint projections."""
@@ -47,7 +47,7 @@ class Examples:
                 np.stack(capillary_mesh((192, 192), cell, rng))
                 for cell in np.geomspace(least, most, meshes // 2)
             ]
-            for least, most in ((4.4, 6.6), (6.6, 16))
+            for least, most in ((4.0, 6.0), (6.0, 16))
         )
         self._fields = {sigma: smooth_field((768, 768), sigma, rng) for sigma in (0, 0.5, 0.8, 3, 12, 30)}
 
@@ -55,11 +55,6 @@ class Examples:
         """(2, count, 1, y, x): the images and their labels."""
         self._rng = rng
         return np.stack([self._example() for _ in range(count)], axis=1, dtype=np.float32)[:, :, None]
-
-    def unlabelled(self, count: int) -> Array:
-        """(2, count, 1, y, x): real images, degraded and as they are."""
-        crops = [self._crop(self._sources.trees)[0].clip(0, 1) for _ in range(count)]
-        return np.array([[self._degraded(crop) for crop in crops], crops], np.float32)[:, :, None]
 
     def _example(self) -> tuple[Array, Array]:
         kind, u = np.searchsorted(np.cumsum([_EMPTY, _SLICES, _REAL, _DRAWN]), self._rng.random()), self._rng.uniform
@@ -84,11 +79,8 @@ class Examples:
                 image = normalised(image)
         image = image.clip(0, 1)
         if u() < _DEGRADED[self._with_capillaries]:
-            image = self._degraded(image)
+            image = normalised(degraded(image, self._rng, self._field))
         return (image ** np.exp(u(-0.15, 0.15)) * u(0.92, 1.08)).clip(0, 1), label.clip(0, 1)
-
-    def _degraded(self, image: Array) -> Array:
-        return normalised(degraded(image, self._rng, self._field))
 
     def _perfused(self) -> Array:
         """1 where capillaries have flow: not in a FAZ, nor in the patches and single loops that disease closes."""
@@ -105,14 +97,14 @@ class Examples:
         vessels, large = self._large_vessels()
         if is_deep := u() < _DEEP:
             vessels, large = vessels * 0, large * 0
-        lines, distance = self._capillaries(dense=u() < (0.55 if is_deep else _HEALTHY))
+        lines, distance = self._capillaries(is_dense := u() < (0.7 if is_deep else _HEALTHY))
         perfused, from_fovea = self._perfused(), None
         if u() < 0.3:
             y, x = np.ogrid[:SIZE, :SIZE]
             from_fovea = np.hypot(y - u(0, SIZE), x - u(0, SIZE)) - u(10, 38) + u(1, 4) * self._field(12)
             perfused *= _ramp(from_fovea, 1)
             vessels, large = (values * _ramp(from_fovea - 14, 10) for values in (vessels, large))
-        floor = u(0.01, 0.12) + u(0.03, 0.22) * ndimage.uniform_filter(perfused, 7)
+        floor = u(0.01, 0.12) + u(0.03, 0.22 if is_dense else 0.08) * ndimage.uniform_filter(perfused, 7)
         if self._with_capillaries and (from_fovea is not None or u() < 0.15):
             # Towards the fovea one plexus is left, on a dark ground.
             thinning = self._field(30) + u(-1, 1) if from_fovea is None else from_fovea / u(8, 25) - 0.7

@@ -21,9 +21,7 @@ from octa_rt.inference.model_set import ModelSet
 LEVELS = {"all": ((32, 1, 2), (32, 1, 1), (48, 2, 0)), "large": ((32, 1, 2), (48, 2, 1), (64, 3, 0))}
 """Whether a vessel is a large one takes more context to tell than whether there is one."""
 
-_BATCH, _RATE, _TUNING_RATE = 8, 0.003, 0.002
-_UNLABELLED = 2
-"""So many crops of a batch are degraded real images, in which `all` should find what it finds in their originals."""
+_BATCH, _RATE, _TUNING_RATE = 8, 0.003, 0.0015
 _STEEPNESS = 4
 """Logits times this give a mask that is nearly binary and still has a gradient."""
 _DENSITY_PIXELS = 32
@@ -60,14 +58,8 @@ def train(
     network.to(device)
     examples = Examples(sources, name == "all", seed, meshes=min(2 + steps // 8, 96))
 
-    def loss(step: int, rng: np.random.Generator, _: bool) -> Tensor:
-        real = _UNLABELLED if name == "all" and (start or step > steps / 4) else 0
-        images, labels = torch.from_numpy(examples.batch(_BATCH - real, rng)).to(device)
-        if real:
-            poor, good = torch.from_numpy(examples.unlabelled(real)).to(device)
-            with torch.no_grad():
-                own_labels = (_STEEPNESS * network(good).float()).sigmoid()
-            images, labels = torch.cat([images, poor]), torch.cat([labels, own_labels])
+    def loss(_: int, rng: np.random.Generator, __: bool) -> Tensor:
+        images, labels = torch.from_numpy(examples.batch(_BATCH, rng)).to(device)
         return _loss(network(images).float(), labels)
 
     for pair in (*sources.trees, *sources.real, *sources.drawn):

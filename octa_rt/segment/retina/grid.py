@@ -1,0 +1,54 @@
+"""The grid on which a single en-face image is segmented and measured, whatever size it was exported at."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from octa_rt.core.arrays import Array
+
+_SMALL_FIELD_UM = 3800.0
+"""Between the fields of 3 and 4.5 mm that scanners offer."""
+_FINE_UM, _COARSE_UM = 3000 / 304, 6000 / 400
+"""The pixels of small and of large fields. Scanners sample them about so, and an export's finer ones add nothing."""
+_CLOSE_ENOUGH = 0.02
+"""An image within this share of the grid's size keeps its pixels, since resampling would change it more."""
+
+
+def measuring_shape(known: Array, pixel_um: Sequence[float]) -> tuple[int, ...]:
+    """The (y, x) size of the grid for a whole picture, whose angiogram lies where `known` is True."""
+    field_um = max(np.ptp(np.flatnonzero(known.any(axis=1 - n))) * pixel_um[n] for n in range(2))
+    factors = np.divide(pixel_um, _FINE_UM if field_um < _SMALL_FIELD_UM else _COARSE_UM)
+    if (np.abs(factors - 1) <= _CLOSE_ENOUGH).all():
+        return known.shape
+    return tuple(round(n * factor) for n, factor in zip(known.shape, factors, strict=True))
+
+
+def regridded(image: Array, shape: Sequence[int], part: Sequence[float] | None = None) -> Array:
+    """A (y, x) image on a grid of `shape`, by Lanczos' filter, which blurs capillaries least.
+
+    The new grid fills the image, or the `part` of it that is given as the shares (top, left, bottom, right).
+    A pixel of a bool image is True if most of it was.
+    """
+    if part is None and image.shape == tuple(shape):
+        return image
+    top, left, bottom, right = np.multiply(part or (0, 0, 1, 1), image.shape * 2).tolist()
+    method = Image.Resampling.BILINEAR if image.dtype == bool else Image.Resampling.LANCZOS
+    picture = Image.fromarray(image.astype(np.float32))
+    values = np.array(picture.resize((shape[1], shape[0]), method, (left, top, right, bottom)))
+    return values > 0.5 if image.dtype == bool else values
+
+
+def with_changes(mask: Array, before: Array, after: Array) -> Array:
+    """`mask` with the edits that made `after` of `before`, which show it on another grid."""
+    if mask.shape == after.shape:
+        return after
+    edited = regridded((before != after).astype(np.float32), mask.shape) > 0.1
+    return np.where(edited, regridded(after, mask.shape), mask)
+
+
+def same_share(likelihood: Array, where: Array, share: float) -> Array:
+    """The likeliest `share` of the pixels in `where`. A mask keeps its density on another grid this way."""
+    if not share or not where.any():
+        return np.zeros_like(where)
+    return np.asarray(where & (likelihood >= np.quantile(likelihood[where], 1 - share)))
