@@ -23,7 +23,7 @@ from octa_rt.core.job import Job, thread_count
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.model_set import load_model_set
 from octa_rt.io.layout import shape_text
-from octa_rt.segment.retina.vessels import Segmenter
+from octa_rt.segment.retina.networks import Segmenter
 from octa_rt.simulate import simulate_scan
 from octa_rt.simulate.retina import simulate_eye
 

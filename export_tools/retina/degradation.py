@@ -9,7 +9,12 @@ from scipy import ndimage
 
 from octa_rt.core.arrays import Array
 
-_FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS, Image.Resampling.NEAREST)
+_FILTERS = (
+    Image.Resampling.BILINEAR,
+    Image.Resampling.BICUBIC,
+    Image.Resampling.LANCZOS,
+    Image.Resampling.NEAREST,
+)
 
 
 def degraded(image: Array, rng: np.random.Generator, field: Callable[[float], Array]) -> Array:
@@ -44,7 +49,9 @@ def degraded(image: Array, rng: np.random.Generator, field: Callable[[float], Ar
         picture = Image.open(stored)
     if u() < 0.3:  # Exported at another size, and brought back to the networks' grid.
         size = np.rint(np.multiply(picture.size, u(0.72, 1) if u() < 0.5 else u(1, 2)))
-        exported = picture.resize((int(size[0]), int(size[1])), _FILTERS[rng.choice(4, p=(0.4, 0.4, 0.1, 0.1))])
+        exported = picture.resize(
+            (int(size[0]), int(size[1])), _FILTERS[rng.choice(4, p=(0.4, 0.4, 0.1, 0.1))]
+        )
         picture = exported.resize(picture.size, Image.Resampling.LANCZOS)
     return np.asarray(picture, np.float32) / 255
 

@@ -57,7 +57,10 @@ class Examples:
         return np.stack([self._example() for _ in range(count)], axis=1, dtype=np.float32)[:, :, None]
 
     def _example(self) -> tuple[Array, Array]:
-        kind, u = np.searchsorted(np.cumsum([_EMPTY, _SLICES, _REAL, _DRAWN]), self._rng.random()), self._rng.uniform
+        kind, u = (
+            np.searchsorted(np.cumsum([_EMPTY, _SLICES, _REAL, _DRAWN]), self._rng.random()),
+            self._rng.uniform,
+        )
         if kind == 0:
             return self._noise().clip(0, 1), np.zeros((SIZE, SIZE), np.float32)
         if kind == 1:
@@ -111,7 +114,10 @@ class Examples:
             single, its_distance = self._capillaries(dense=False)
             lines, distance = np.where(thinning < 0, (single, its_distance), (lines, distance))
             outside, darkest, faintest = _ramp(thinning, 1.5), u(0.15, 0.7), u(0.5, 1)
-            floor, lines = floor * (darkest + (1 - darkest) * outside), lines * (faintest + (1 - faintest) * outside)
+            floor, lines = (
+                floor * (darkest + (1 - darkest) * outside),
+                lines * (faintest + (1 - faintest) * outside),
+            )
         beside = ndimage.gaussian_filter(large, 0.8)
         perfused *= 1 - _ramp(beside - u(0.05, 0.25) * np.exp(0.5 * self._field(3)), 0.05)
         beads = np.exp(u(0.1, 0.35) * self._speckle() + u(0, 0.25) * self._field(3))

@@ -33,7 +33,9 @@ def _loss(logits: Tensor, labels: Tensor) -> Tensor:
     found = logits.sigmoid()
     dice: Tensor = (2 * (found * labels).sum() + 1) / (found.sum() + labels.sum() + 1)
     excess = functional.avg_pool2d((_STEEPNESS * logits).sigmoid() - (labels > 0.5).float(), _DENSITY_PIXELS)
-    return functional.binary_cross_entropy_with_logits(logits, labels) + 0.5 * (1 - dice) + excess.abs().mean()
+    return (
+        functional.binary_cross_entropy_with_logits(logits, labels) + 0.5 * (1 - dice) + excess.abs().mean()
+    )
 
 
 def train(

@@ -104,7 +104,9 @@ class UNet(nn.Module):
         nodes = [node for node in model.graph.node if node.op_type == "Conv"]
         for layer, node in zip((m for m in self.modules() if isinstance(m, Conv)), nodes, strict=True):
             kernel, bias = (torch.tensor(constants[name]) for name in node.input[1:])
-            layer.load_state_dict({"weight": (kernel - layer.get_buffer("identity")).flatten(1), "bias": bias})
+            layer.load_state_dict(
+                {"weight": (kernel - layer.get_buffer("identity")).flatten(1), "bias": bias}
+            )
 
     def to_onnx(self) -> onnx.ModelProto:
         """(n, 1, z, y, x) to probabilities of that shape. The depth slices are the batch."""

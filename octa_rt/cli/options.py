@@ -95,15 +95,19 @@ def add_scan_options(parser: argparse.ArgumentParser) -> None:
         const=False,
         help="analyse the scan as it was read, even if its tails point upwards or sideways",
     )
+    add_roi_option(parser)
+    add_refractive_index_option(parser)
+    add_resolution_option(parser)
+    add_region_options(parser)
+
+
+def add_roi_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--roi",
         type=_roi,
         metavar="Z0:Z1,Y0:Y1,X0:X1",
         help="analyse these voxels only; ends may be left open",
     )
-    add_refractive_index_option(parser)
-    add_resolution_option(parser)
-    add_region_options(parser)
 
 
 def add_region_options(parser: argparse.ArgumentParser) -> None:

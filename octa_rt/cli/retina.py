@@ -40,6 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_eye_options(parser)
     add_read_options(parser)
     options.add_refractive_index_option(parser)
+    options.add_roi_option(parser)
+    options.add_region_options(parser)
     options.add_pipeline_options(parser)
     add_graph_options(parser)
 

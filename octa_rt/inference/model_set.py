@@ -38,7 +38,11 @@ class MedianLog(_Preprocessing, frozen=True, tag="median_log"):
 
 
 class RetinaBrightness(_Preprocessing, frozen=True, tag="retina"):
-    """See `segment.retina.brightness`."""
+    """`segment.retina.brightness.stretched`, which the networks of release 0.2 expect."""
+
+
+class RetinaGamma(_Preprocessing, frozen=True, tag="retina_gamma"):
+    """`segment.retina.brightness.normalised`."""
 
 
 class _MaskStep(Struct, frozen=True, tag_field="step", forbid_unknown_fields=True):
@@ -135,7 +139,7 @@ class ModelSet(Struct, frozen=True):
     name: str
     origin: dict[str, Any]
     spacing_um: SpacingRange
-    preprocessing: TissueContrast | MedianLog | RetinaBrightness
+    preprocessing: TissueContrast | MedianLog | RetinaBrightness | RetinaGamma
     networks: dict[str, NetworkSpec]
     stages: tuple[StageSpec, ...] = PAPER_STAGES
 

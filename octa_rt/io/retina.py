@@ -1,7 +1,8 @@
 """The inputs that only a retina has: an en-face image, the twin OCT volume, and artery and vein labels."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,21 +23,53 @@ from octa_rt.io.volume import Volume
 
 Picture = str | os.PathLike[str] | Array
 
+_COLOURED, _TINTED = 0.15, 0.06
+"""A pixel is drawn in colour if its channels differ by this share of the range, or by the second beside such a one."""
+_MOSTLY_COLOURED = 0.3
+"""If a greater share of a picture's middle has colour, it is the angiogram itself that has."""
+_MOST_BINNING = 8
+"""So many of the OCT's depth samples may make one of the angiogram's. Optovue's are 4."""
+
 
 def as_enface(source: Source, reading: ReadOptions) -> Volume | None:
-    """`source` as a volume of one slice, or None if it is no single image."""
+    """`source` as a volume of one slice, or None if it is no single image. What is drawn on it in colour is NaN."""
     refuse_mask_options(reading)
     if isinstance(source, Volume):
         return flipped(source, flipped_axes(reading)) if len(source.data) == 1 else None
     if not isinstance(source, str | os.PathLike):
-        is_flat = _is_flat(getattr(source, "shape", ()))
-        return view_array(source, None, reading, expected="picture") if is_flat else None
+        if not _is_flat(getattr(source, "shape", ())):
+            return None
+        return _in_grey(lambda options: view_array(source, None, options, expected="picture"), reading)
     if (path := Path(source)).is_dir():
         return None
     with opened(path, reading, job := Job(threads=1)) as stored:
         if not _is_flat(stored.shape):
             return None
-    return replace(view_file(path, None, reading, job, expected="picture"), geometry=None)
+    image = _in_grey(lambda options: view_file(path, None, options, job, expected="picture"), reading)
+    return replace(image, geometry=None)
+
+
+def _in_grey(view: Callable[[ReadOptions], Volume], reading: ReadOptions) -> Volume:
+    """An export is a grey angiogram with lines and text in colour. Any other picture in colours needs a channel."""
+    if reading.get("channel") is None:
+        with suppress(InputError):
+            if not (image := view(reading)).record.get("indexed_colours"):
+                return image
+    try:
+        channels = [view({**reading, "channel": number}) for number in range(3)]
+    except InputError:
+        return view(reading)
+    low, grey, high = np.sort([each.data for each in channels], axis=0).astype(np.float32)
+    coloured = high - low > _COLOURED * (high.max() - low.min())
+    if coloured[0][tuple(slice(n // 4, n - n // 4) for n in coloured.shape[1:])].mean() > _MOSTLY_COLOURED:
+        return view(reading)
+    from scipy import ndimage
+
+    coloured = ndimage.binary_dilation(
+        coloured, mask=high - low > _TINTED * (high.max() - low.min()), iterations=2
+    )
+    record = {**channels[0].record, "channel": reading.get("channel"), "coloured_pixels": int(coloured.sum())}
+    return replace(channels[0], data=np.where(coloured, np.nan, grey), record=record)
 
 
 def spacing_or_field(
@@ -73,16 +106,18 @@ def load_enface(
                 f"The spacing of an en-face image must be two numbers, Y X in µm, not {spacing_um!r}."
             )
         spacing_um = (spacing_um[-2], *spacing_um[-2:])
-    return load_scan(
+    scan = load_scan(
         image, spacing_um=spacing_um, settings=Settings(), job=job, kind="image", check_memory=check_memory
     )
+    missing = scan.record["missing_voxels"] - scan.record.get("coloured_pixels", 0)
+    return replace(scan, record={**scan.record, "missing_voxels": missing})
 
 
 def load_oct(source: Source, scan: Volume, axes: str | None, reading: ReadOptions, job: Job) -> Volume:
-    """The OCT volume on the grid of `scan`."""
+    """The OCT volume on the grid of `scan`. If it has several depth samples for each of that, they are averaged."""
 
     def check_shape(shape: tuple[int, ...], _: object) -> None:
-        if shape != scan.data.shape:
+        if shape[1:] != scan.data.shape[1:] or shape[0] / len(scan.data) not in range(1, _MOST_BINNING + 1):
             raise InputError(
                 f"The OCT volume is {shape_text(shape)} but the angiogram is {shape_text(scan.data.shape)} (z, y, x). "
                 "Give the OCT of the same scan, with its axes in the same order."
@@ -91,7 +126,7 @@ def load_oct(source: Source, scan: Volume, axes: str | None, reading: ReadOption
     axes = None if isinstance(source, Volume) else axes
     if isinstance(source, str | os.PathLike) and known_ending(Path(source)) == ("Thorlabs OCT", ".oct"):
         reading = {**reading, "variable": reading.get("variable") or STRUCTURE}
-    return load_scan(
+    volume = load_scan(
         source,
         spacing_um=scan.spacing_um,
         axes=axes,
@@ -100,6 +135,11 @@ def load_oct(source: Source, scan: Volume, axes: str | None, reading: ReadOption
         kind="image",
         check_memory=check_shape,
         **reading,
+    )
+    if len(volume.data) == len(scan.data):
+        return volume
+    return replace(
+        volume, data=volume.data.reshape(len(scan.data), -1, *scan.data.shape[1:]).mean(1, np.float32)
     )
 
 

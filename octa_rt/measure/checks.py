@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from octa_rt.core.kind import Kind
-from octa_rt.measure.retina.eye import Eye
 from octa_rt.measure.vasculature import Vasculature
 
 _VOLUME_FRACTION = (0.005, 0.12)
@@ -29,15 +28,6 @@ class Caveat:
     withholds: tuple[str, ...] = ()
 
 
-def eye_caveats(kind: Kind, eye: Eye) -> Iterator[Caveat]:
-    if left_out := np.count_nonzero(~eye.analysed):
-        text = f"{left_out:,} A-lines ({left_out / eye.analysed.size:.1%}) have no layers."
-        yield Caveat("no_layers", f"{text} They are left out of the masks and of every measure.")
-    if eye.faz is None and kind is not Kind.CHORIOCAPILLARIS:
-        text = "No closed FAZ was found near the scan's centre, so the ETDRS grid is centred on the scan."
-        yield Caveat("no_faz", text)
-
-
 def graph_caveats(kind: Kind, vessels: Vasculature, measures: Mapping[str, Any]) -> Iterator[Caveat]:
     graph, (low, high) = vessels.graph, _VOLUME_FRACTION
     if not len(vessels.lengths_um):
@@ -50,6 +40,8 @@ def graph_caveats(kind: Kind, vessels: Vasculature, measures: Mapping[str, Any])
             f"Implausible density: vessels fill {fraction:.1%} of the tissue, where {low:.1%} to {high:.0%} is "
             "plausible in cortex. Check the mask, the spacing and whether the scan is linear or logarithmic.",
         )
+    if kind.is_eye and vessels.eye.has_capillaries:  # No scanner shows a retina's capillaries whole.
+        return
     piece = vessels.components[0][graph.end_rows[:, 0]]
     lengths = np.bincount(piece, vessels.lengths_um)
     # A piece that leaves the volume may be connected outside it, so only the ends within count against it.
@@ -60,11 +52,9 @@ def graph_caveats(kind: Kind, vessels: Vasculature, measures: Mapping[str, Any])
     if len(piece) >= _LEAST_SEGMENTS and (
         connected < _LEAST_CONNECTED or ends_per_mm > _MOST_DEAD_ENDS_PER_MM
     ):
-        advice = "Close the gaps with octa-rt review."
-        if kind.is_eye:
-            advice = "That is usual for a retina's capillaries. For the topology, use --vessels large."
         yield Caveat(
             "fragmented_graph",
             f"Fragmented graph: it has {ends_per_mm:.1f} dead ends per mm of vessel, and {1 - connected:.0%} of its "
-            f"length is in loose pieces. Segment lengths and branching orders suffer from that. {advice}",
+            f"length is in loose pieces. Segment lengths and branching orders suffer from that. "
+            "Close the gaps with octa-rt review.",
         )

@@ -15,13 +15,15 @@ from octa_rt.measure.retina.eye import Eye
 from octa_rt.measure.retina.slab import PER_PIXEL
 from octa_rt.output.exports.geometry import write_mesh
 from octa_rt.output.retina_pictures import COLOURS, arteries_and_veins, grey, in_colours
-from octa_rt.results.result import Writer
+from octa_rt.results.loading import GRID_PREFIX
+from octa_rt.results.result import Result, Writer
+from octa_rt.segment.retina.grid import regridded
 from octa_rt.segment.retina.layers import PLEXUSES, Layers
 
 
-def eye_files(eye: Eye, kind: Kind) -> dict[str, Writer]:
+def eye_files(eye: Eye, result: Result) -> dict[str, Writer]:
     etdrs = {name: np.array([eye.density(name, sector) for sector in eye.sectors]) for name in eye.counts}
-    for slab, name in product(eye.slabs, PER_PIXEL) if kind is not Kind.CHORIOCAPILLARIS else ():
+    for slab, name in product(eye.slabs, PER_PIXEL) if result.kind is not Kind.CHORIOCAPILLARIS else ():
         column = name if slab == "inner" else f"{slab}_{name}"
         etdrs[column] = np.array([eye.per_pixel(name, slab, sector) for sector in eye.sectors])
     tables = {"etdrs.csv": {"sector": np.array(list(eye.sectors)), **etdrs}}
@@ -29,6 +31,13 @@ def eye_files(eye: Eye, kind: Kind) -> dict[str, Writer]:
     files: dict[str, Writer] = {}
     if eye.faz:
         pictures["faz_mask.png"] = eye.faz.mask
+    if result.provenance.measuring_grid and result.preview is not None:
+        pictures |= {"enface_mask.png": eye.mask[0], "region.png": eye.analysed}
+        pictures = {GRID_PREFIX + name: pixels for name, pixels in pictures.items()} | {
+            "enface.png": result.preview[0]
+        }
+        if eye.faz:
+            pictures["faz_mask.png"] = regridded(eye.faz.mask, result.mask.shape[1:])
     if eye.layers:
         for plexus in PLEXUSES:
             view = eye.enface[plexus]
@@ -49,4 +58,5 @@ def _write_plexus(eye: Eye, layers: Layers, plexus: str, path: Path) -> None:
     depths = layers.depth_range(len(eye.mask))
     deep = np.arange(len(eye.mask))[depths, None, None] >= layers.depths[1]
     own = eye.mask[depths] & (deep if plexus == "deep" else ~deep)
-    write_mesh(own, eye.spacing_um, (depths.start * eye.spacing_um[0], 0, 0), path, COLOURS[plexus])
+    origin_um = (eye.origin_um[0] + depths.start * eye.spacing_um[0], *eye.origin_um[1:])
+    write_mesh(own, eye.spacing_um, origin_um, path, COLOURS[plexus])

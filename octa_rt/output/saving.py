@@ -47,7 +47,7 @@ def _files(result: Result, job: Job) -> dict[str, Writer]:
     made = result.provenance
     files: dict[str, Writer] = {
         REPORT: partial(write_report, result),
-        **(eye_files(result.eye, result.kind) if result.eye else {}),
+        **(eye_files(result.eye, result) if result.eye else {}),
     }
     for field, name in ARRAY_FILES.items():
         if (array := getattr(result, field)) is not None:

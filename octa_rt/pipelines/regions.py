@@ -49,6 +49,11 @@ class RegionChoice:
     def paths(self) -> tuple[Path, ...]:
         return tuple(drawn.path for drawn in (self.region, self.exclude) if drawn and drawn.path)
 
+    @property
+    def a_lines(self) -> Array | None:
+        """(y, x) where the user's own region has any voxel."""
+        return np.asarray(self.region.data.any(axis=0)) if self.region else None
+
     def record(self, source: str) -> dict[str, Any]:
         """For the summary. `source` says where the region comes from if the user gave none."""
         names = {"file": self.region, "exclude": self.exclude}

@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Event, Job, Progress
@@ -12,14 +15,17 @@ from octa_rt.core.retina_settings import EyeFacts, RetinaSettings
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.io import retina as inputs
 from octa_rt.io.orientation import check_retina_axes
+from octa_rt.io.read import flipped
 from octa_rt.io.regions import Drawing
 from octa_rt.io.scan import Source, load_scan
+from octa_rt.io.volume import Volume
 from octa_rt.pipelines.networks import NetworkPipeline
+from octa_rt.pipelines.regions import RegionChoice
 from octa_rt.pipelines.retina_stages import RetinaRun
 from octa_rt.results.result import Result
-from octa_rt.segment.retina import vessels as segmentation
 from octa_rt.segment.retina.layer_search import find_layers
-from octa_rt.segment.retina.layers import given_layers
+from octa_rt.segment.retina.layers import Layers, given_layers
+from octa_rt.segment.retina.networks import check_recipe
 
 
 class RetinaPipeline(NetworkPipeline):
@@ -29,10 +35,10 @@ class RetinaPipeline(NetworkPipeline):
     """
 
     name, default_models, settings_class = "retina", "retina", RetinaSettings
-    unused_settings = ("scale", "resolution_um", "roi", "close_mask", "min_component_voxels")
+    unused_settings = ("scale", "resolution_um", "close_mask", "min_component_voxels")
 
     def _check_models(self, models: ModelSet) -> None:
-        segmentation.check_recipe(models)
+        check_recipe(models)
 
     def run(
         self,
@@ -48,6 +54,8 @@ class RetinaPipeline(NetworkPipeline):
         slab: str | None = None,
         enface_mask: Drawing | None = None,
         faz: Drawing | None = None,
+        region: Drawing | None = None,
+        exclude: Drawing | None = None,
         arteries: inputs.Picture | None = None,
         veins: inputs.Picture | None = None,
         oct_variable: str | None = None,
@@ -64,6 +72,8 @@ class RetinaPipeline(NetworkPipeline):
         field_mm         the image's width, in place of the lateral spacing
         slab             what a single image shows: "inner", "superficial", "deep" or "choriocapillaris"
         enface_mask, faz corrected (y, x) masks of the vessels and of the FAZ, in place of those that are found
+        region           a mask of what to measure, in place of the region that is found; (y, x) or (z, y, x)
+        exclude          a mask of what to leave out of it
         arteries, veins  (y, x) labels, whose crossings are then resolved
         options          the fields of `RetinaSettings` and the keywords of `read_volume`
         """
@@ -81,7 +91,10 @@ class RetinaPipeline(NetworkPipeline):
                     f"{image.name} is a single en-face image, but an OCT volume, layers and crossings need the "
                     "3D angiogram. Give that, or leave them out."
                 )
-            return analysis.of_image(inputs.load_enface(image, spacing, axes, job, analysis.check_memory))
+            scan = inputs.load_enface(image, spacing, axes, job, analysis.check_memory)
+            return analysis.of_image(
+                scan, np.isfinite(image.data[0]), RegionChoice.load(region, exclude, scan, job)
+            )
 
         if facts.slab not in (None, "inner"):
             raise InputError(
@@ -107,12 +120,36 @@ class RetinaPipeline(NetworkPipeline):
         with job.stage("layers"):
             assert scan.spacing_um is not None
             if layers is None:
-                found = find_layers(scan.data, structure.data if structure else None, scan.spacing_um, job)
+                scan, structure, found = _upright(scan, structure, job, settings.check_orientation)
             else:
                 found = given_layers(layers, scan.data, scan.spacing_um[0])
-        result = analysis.of_volume(scan, structure, found, labels)
+        result = analysis.of_volume(
+            scan, structure, found, labels, RegionChoice.load(region, exclude, scan, job)
+        )
         paths = (Path(each).absolute() for each in further if isinstance(each, str | os.PathLike))
         return replace(result, inputs=(*result.inputs, *paths))
+
+
+def _upright(
+    scan: Volume, structure: Volume | None, job: Job, may_flip: bool
+) -> tuple[Volume, Volume | None, Layers]:
+    """The scans and their layers. Where these show only from the other end, as in Zeiss's cubes, depth is reversed."""
+
+    def layers_of(scan: Volume, structure: Volume | None) -> Layers:
+        assert scan.spacing_um is not None
+        return find_layers(scan.data, structure.data if structure else None, scan.spacing_um, job)
+
+    def turned(volume: Volume) -> Volume:
+        return replace(other := flipped(volume, "z"), data=np.ascontiguousarray(other.data))
+
+    try:
+        return scan, structure, layers_of(scan, structure)
+    except InputError:
+        if may_flip:
+            with suppress(InputError):
+                scan, structure = turned(scan), structure and turned(structure)
+                return scan, structure, layers_of(scan, structure)
+        raise
 
 
 def analyze_retina(

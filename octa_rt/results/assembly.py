@@ -33,12 +33,7 @@ def measured_fields(kind: Kind, vessels: Vasculature, of_scan: Iterable[Caveat] 
             layers[name] = [None] * len(layers[name])
     fields = {"kind": kind, "graph": vessels.graph, "measures": measures, "caveats": tuple(caveats)}
     if eye := vessels.findings:
-        fields |= {
-            "eye": eye,
-            "graph": eye.with_plexuses(vessels.graph),
-            "enface_mask": eye.enface["inner"].mask,
-        }
-        fields["layers"] = eye.layers.depths if eye.layers else None
+        fields |= {"eye": eye, "graph": eye.with_plexuses(vessels.graph)}
     return fields
 
 

@@ -44,6 +44,8 @@ ARRAY_FILES = {
 """The file of each of a result's arrays."""
 
 REPORT = "report.html"
+GRID_PREFIX = "grid_"
+"""Of the pictures of an en-face image that are on its measuring grid."""
 
 
 def load_result(directory: str | os.PathLike[str]) -> Result:
@@ -148,24 +150,32 @@ def _read_eye(folder: Path, result: Result) -> Eye:
     def view(name: str) -> EnFace:
         return EnFace((picture(name) + 0.5) / 255, picture(f"{name}_mask") > 0)
 
-    measures, made, enface = result.measures, result.provenance, {"inner": view("enface")}
+    measures, made = result.measures, result.provenance
+    mask, region, spacing_um, origin_um = result.mask, result.region, made.spacing_um, made.origin_um
+    prefix = GRID_PREFIX if made.measuring_grid else ""
+    enface = {"inner": view(f"{prefix}enface")}
+    if grid := made.measuring_grid:
+        mask, region = enface["inner"].mask[None], picture(f"{prefix}region")[None] > 0
+        spacing_um, origin_um = (tuple(grid[key]) for key in ("spacing_um", "origin_um"))
     layers = faz = crossings = None
     if (depths := result.layers) is not None and made.layers:
         layers = Layers(depths, depths[2] > depths[0], made.layers["source"])
         enface |= {plexus: view(plexus) for plexus in PLEXUSES}
-    if measures.get("faz_area_mm2") is not None:
-        sizes = measures["faz_area_mm2"], measures["faz_perimeter_mm"]
-        faz = Faz(picture("faz_mask") > 0, measures["fovea"]["centre_um"], *sizes)
+    if measures["fovea"]["source"] == "FAZ":
+        faz = Faz.of(picture(f"{prefix}faz_mask") > 0, spacing_um[1:])
     if listed := measures.get("crossings"):
         labels = np.stack([picture("artery_vein_corrected", channel) > 0 for channel in (0, 2)])
         crossings = from_picture([Crossing(**each) for each in listed["list"]], labels, listed["labels"])
     return Eye(
-        result.mask,
+        mask,
         enface,
-        made.spacing_um,
+        spacing_um,
         made.eye or None,
         faz,
         layers,
         crossings,
         has_capillaries=made.settings["vessels"] == "all",
+        region=region,
+        origin_um=origin_um,
+        is_withheld=any("vessel_volume_fraction" in caveat.withholds for caveat in result.caveats),
     )

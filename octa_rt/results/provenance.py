@@ -47,6 +47,9 @@ class Provenance(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     corrections: Facts | None = None
     """The names of the files that replaced the en-face mask or the FAZ."""
 
+    measuring_grid: Facts | None = None
+    """The `shape`, `spacing_um` and `origin_um` of the grid on which an image was measured, if not on its own."""
+
     lateral_scale: Facts | None = None
     layers: Facts | None = None
     projection_removal: Facts | None = None

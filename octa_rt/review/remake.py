@@ -15,6 +15,7 @@ from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.graph.vessel_graph import VesselGraph, positions
 from octa_rt.measure.checks import OF_THE_GRAPH
 from octa_rt.measure.network import tabulate
+from octa_rt.measure.tissue import Tissue
 from octa_rt.measure.vasculature import MaskStatistics, Vasculature
 from octa_rt.results.assembly import measured_fields
 from octa_rt.results.result import Result
@@ -22,6 +23,7 @@ from octa_rt.results.summary import plain
 from octa_rt.review.edits import automatic_lines, flags_of
 from octa_rt.review.network import Segment, as_lines
 from octa_rt.review.volumes import Volumes
+from octa_rt.segment.retina.grid import with_changes
 
 
 def remake(
@@ -34,20 +36,21 @@ def remake(
     """`record` becomes the summary's "review"."""
     automatic, tissue, job = volumes.result, volumes.tissue, volumes.job
     mask, skeleton = edited_voxels(volumes, segments, deleted)
-    statistics = MaskStatistics.of(mask, tissue, job)
-    vessels = Vasculature.of(
-        edited_graph(volumes, segments, settings), tissue, statistics, settings.depth_bin_um, job
-    )
-    whole = boxes.whole(automatic.mask.shape)
+    graph, eye, enface_mask = edited_graph(volumes, segments, settings), automatic.eye, automatic.enface_mask
+    measured, whole = mask, boxes.whole(automatic.mask.shape)
     mask, skeleton = (boxes.pasted(array, volumes.box, whole) for array in (mask, skeleton))
-    if eye := automatic.eye:
-        # Edits leave a volume's en-face masks alone. A single image's is the mask itself.
-        enface = eye.enface if eye.layers else {"inner": replace(eye.enface["inner"], mask=mask[0])}
-        vessels = replace(vessels, findings=replace(eye, mask=mask, enface=enface))
+    if eye and eye.layers:  # Edits leave a volume's en-face masks alone.
+        eye = replace(eye, mask=mask)
+    elif eye:  # A single image's is the mask itself, which is measured on a grid of its own.
+        measured, enface_mask = with_changes(eye.mask[0], automatic.mask[0], mask[0])[None], mask[0]
+        eye = replace(eye, mask=measured, enface={"inner": replace(eye.enface["inner"], mask=measured[0])})
+        tissue = Tissue(eye.analysed[None], eye.spacing_um, None, eye.origin_um)
+    statistics = MaskStatistics.of(measured, tissue, job)
+    vessels = replace(Vasculature.of(graph, tissue, statistics, settings.depth_bin_um, job), findings=eye)
     of_scan = [caveat for caveat in automatic.caveats if caveat.code not in OF_THE_GRAPH]
     made = automatic.provenance
     made = msgspec.structs.replace(made, settings=made.settings | plain(settings), review=plain(record))
-    fields = measured_fields(automatic.kind, vessels, of_scan)
+    fields = measured_fields(automatic.kind, vessels, of_scan) | {"enface_mask": enface_mask}
     return replace(automatic, mask=mask, skeleton=skeleton, provenance=made, more_files={}, **fields)
 
 

@@ -18,7 +18,7 @@ from octa_rt.inference.engine import Engine
 from octa_rt.measure.retina.faz import find_faz
 from octa_rt.output.report.numbers import charts
 from octa_rt.output.report.overview import panels_of
-from octa_rt.segment.retina.vessels import Segmenter
+from octa_rt.segment.retina.networks import Segmenter
 
 
 @pytest.fixture(scope="module")

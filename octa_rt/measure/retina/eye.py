@@ -21,7 +21,7 @@ _SHOWN_B_SCANS = 5
 
 @dataclass(frozen=True)
 class Eye:
-    """A single en-face image has no `layers`, and its `mask` has one slice."""
+    """A single en-face image has no `layers`. Its `mask` has one slice, and its arrays are on the measuring grid."""
 
     mask: Array
     enface: Mapping[str, EnFace]
@@ -38,10 +38,21 @@ class Eye:
     has_capillaries: bool = True
     """False if the masks hold the large vessels only."""
 
-    @property
+    region: Array | None = None
+    """The voxels of `mask` that are measured. None is the whole of a single image."""
+
+    origin_um: Spacing = (0.0, 0.0, 0.0)
+    """The place of voxel (0, 0, 0) in the whole scan."""
+
+    is_withheld: bool = False
+    """True if the scan is too poor for any density."""
+
+    @cached_property
     def analysed(self) -> Array:
         """(y, x) the A-lines that are measured."""
-        return self.layers.found if self.layers else np.ones(self.mask.shape[1:], bool)
+        return (
+            np.ones(self.mask.shape[1:], bool) if self.region is None else np.asarray(self.region.any(axis=0))
+        )
 
     @property
     def centre_um(self) -> tuple[float, ...]:
@@ -72,12 +83,14 @@ class Eye:
             for slab, view in self.enface.items()
         }
         if self.layers:
-            vessel, (ilm, ipl, opl) = np.zeros((2, *self.mask.shape[1:]), np.int32), self._depths
+            assert self.region is not None
+            vessel, tissue = np.zeros((2, 2, *self.mask.shape[1:]), np.int32)
             for z in range(len(self.mask))[self.layers.depth_range(len(self.mask))]:
-                vessel += self.mask[z] & (z >= self._depths[:2]) & (z < opl)
-            counts["vessel_density_3d"] = vessel[0], opl - ilm
-            counts["superficial_density_3d"] = vessel[0] - vessel[1], ipl - ilm
-            counts["deep_density_3d"] = vessel[1], opl - ipl
+                tissue += (inside := self.region[z] & (z >= self._depths[:2]))
+                vessel += self.mask[z] & inside
+            counts["vessel_density_3d"] = vessel[0], tissue[0]
+            counts["superficial_density_3d"] = vessel[0] - vessel[1], tissue[0] - tissue[1]
+            counts["deep_density_3d"] = vessel[1], tissue[1]
         return counts
 
     def density(self, name: str, sector: str | None = None) -> float:
@@ -101,7 +114,7 @@ class Eye:
     def length_density_3d(self, plexus: str, graph: VesselGraph) -> float:
         """The mm of the graph in a mm³ of a plexus."""
         number, deep = PLEXUSES.index(plexus), self._deep_shares(graph)
-        volume_mm3 = np.diff(self._depths, axis=0)[number].sum() * math.prod(self.spacing_um) / 1e9
+        volume_mm3 = self.counts[f"{plexus}_density_3d"][1].sum() * math.prod(self.spacing_um) / 1e9
         return _share(float(graph.segments["length_um"] @ (1 - deep, deep)[number]) / 1000, volume_mm3)
 
     def with_plexuses(self, graph: VesselGraph) -> VesselGraph:
@@ -114,7 +127,9 @@ class Eye:
 
     def summary(self) -> dict[str, Any]:
         source = "FAZ" if self.faz else "the scan's centre"
-        entries: dict[str, Any] = {"fovea": {"centre_um": self.centre_um, "source": source}}
+        entries: dict[str, Any] = {
+            "fovea": {"centre_um": np.add(self.centre_um, self.origin_um[1:]), "source": source}
+        }
         if self.crossings:
             tops = [crossing.on_top for crossing in self.crossings.found]
             entries["crossings"] = {
@@ -126,7 +141,9 @@ class Eye:
 
     def _ratio(self, part: Array, whole: Array, sector: str | None) -> float:
         where = self.sectors[sector] if sector else self.analysed
-        return math.nan if where is None else _share(part[where].sum(), whole[where].sum())
+        return (
+            math.nan if where is None or self.is_withheld else _share(part[where].sum(), whole[where].sum())
+        )
 
     def _faz_in(self, view: EnFace) -> Faz | None:
         return find_faz(view.mask, self.analysed, self.spacing_um[1:]) if self.has_capillaries else None
@@ -138,7 +155,7 @@ class Eye:
 
     def _deep_shares(self, graph: VesselGraph) -> Array:
         """The share of each segment's points that lie under the IPL."""
-        z, y, x = (positions(graph.points) / self.spacing_um).T
+        z, y, x = ((positions(graph.points) - self.origin_um) / self.spacing_um).T
         y, x = (
             np.rint(at).astype(int).clip(0, n - 1) for at, n in zip((y, x), self.mask.shape[1:], strict=True)
         )

@@ -25,6 +25,9 @@ class Faz:
     area_mm2: float
     perimeter_mm: float
 
+    doubt: str | None = None
+    """Why its size cannot be trusted, if so."""
+
     @classmethod
     def of(cls, zone: Array, pixel_um: Sequence[float]) -> Self:
         """Measure a (y, x) bool zone."""
@@ -76,3 +79,7 @@ def _with_corners(rounded: Array, clearance: Array) -> Array:
 
     seeds = np.where(rounded, 1, 2 * local_maxima(clearance))
     return np.asarray(watershed(-clearance, seeds, mask=rounded | (clearance > 0)) == 1)
+
+
+def judged_faz(likelihood, analysed, pixel_um):
+    return find_faz(likelihood > 0.5, analysed, pixel_um)

@@ -27,6 +27,9 @@ _REGIONS = {
         "Vessels were measured in the tissue in which a capillary would be seen, which was found from the background "
         "signal, without regard to the vessels. All densities refer to that region."
     ],
+    "eye": [
+        "Margins, captions, lines, blinks and shadows were left out, and retina without flow was kept in."
+    ],
     "user": ["Vessels were measured in a region drawn by the user, to which all densities refer."],
     "result": [
         "Vessels were measured in the region of the analysis that made the mask, to which all densities refer."
@@ -73,6 +76,8 @@ def _of_given_mask(made: Provenance) -> Iterator[str]:
 
 
 def _of_eye(made: Provenance) -> Iterator[str]:
+    if grid := made.measuring_grid:
+        yield f"The images were resampled to pixels of {grid['spacing_um'][2]:.3g} µm, on which they were measured."
     if made.slab == "choriocapillaris":
         yield f"Flow deficits were defined as follows. {MEASURES['flow_deficit_fraction'].definition}"
     else:

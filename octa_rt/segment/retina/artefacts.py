@@ -13,8 +13,8 @@ _BLANK_SHARE, _CAPTION_SHARE = 0.93, 0.4
 """So much of a row has one value if it is blank, and of a strip of rows if it is text on a plain ground."""
 _TALLEST_CAPTION = 0.2
 """As a share of the picture."""
-_LEAST_ANGIOGRAM = 0.1
-"""A picture with a smaller share left is a drawing on a plain ground, and is taken whole."""
+_LEAST_ANGIOGRAM, _DRAWING = 0.1, 0.5
+"""A picture is a drawing, and taken whole, if under the first share is left or the second of that has one value."""
 _PLAIN_UM, _LETTER_UM = 45.0, 300.0
 """A square of one value with the first side is no speckle. Letters and lines on it are thinner than the second."""
 _PANEL_UM2, _PANEL_FILL = 100_000.0, 0.9
@@ -46,8 +46,10 @@ class Artefacts:
         return np.asarray(~(self.overlays | self.stripes))
 
 
-def find_artefacts(image: Array, known: Array, pixel_um: Sequence[float]) -> Artefacts:
-    """Of a (y, x) picture as it was exported. Only its `known` pixels have values."""
+def find_artefacts(
+    image: Array, known: Array, pixel_um: Sequence[float], trusted: Array | None = None
+) -> Artefacts:
+    """Of a (y, x) picture as it was exported. Only its `known` pixels have values. The `trusted` ones are spared."""
     nothing = np.zeros_like(known)
     low, high = np.percentile(image[known], (0.1, 99.9)) if known.any() else (0, 0)
     if high <= low:
@@ -66,8 +68,14 @@ def find_artefacts(image: Array, known: Array, pixel_um: Sequence[float]) -> Art
     rows[rows], columns[columns] = ~_odd_rows(inside, pixel_um[0]), ~_odd_rows(inside.T, pixel_um[1])
     overlays |= ~np.outer(_between(rows), _between(columns))
     stripes = ~np.outer(rows, columns)
-    if (overlays | stripes).mean() > 1 - _LEAST_ANGIOGRAM:
+    left = image[~(overlays | stripes)]
+    if (
+        len(left) < _LEAST_ANGIOGRAM * image.size
+        or np.mean(np.abs(left - np.median(left)) < _FLAT) > _DRAWING
+    ):
         return Artefacts(~known, nothing)
+    if trusted is not None:
+        overlays, stripes = overlays & ~(trusted & known), stripes & ~trusted
     return Artefacts(overlays, stripes & ~overlays)
 
 
@@ -120,7 +128,9 @@ def _panels(image: Array, pixel_um: Sequence[float]) -> Array:
     """Plain rectangles with what is drawn on them, and black areas at the edge. The FAZ is neither."""
     from scipy import ndimage
 
-    square, letter = ([2 * max(round(um / step / 2), 1) + 1 for step in pixel_um] for um in (_PLAIN_UM, _LETTER_UM))
+    square, letter = (
+        [2 * max(round(um / step / 2), 1) + 1 for step in pixel_um] for um in (_PLAIN_UM, _LETTER_UM)
+    )
     values, found = np.nan_to_num(image, nan=-1), np.zeros(image.shape, bool)
     flat = ndimage.maximum_filter(values, square) - ndimage.minimum_filter(values, square) <= _FLAT
     if not (flat := flat & (values > -1)).any():
@@ -136,7 +146,9 @@ def _panels(image: Array, pixel_um: Sequence[float]) -> Array:
         level = np.median(values[box][area & flat[box]])
         alike = np.ptp(np.searchsorted(speckled, [level - _FLAT / 3, level + _FLAT / 3]))
         at_edge = any(side.start == 0 or side.stop == n for side, n in zip(box, image.shape, strict=True))
-        if area.mean() > _PANEL_FILL and not (level < 0.5 and areas[tuple(n // 2 for n in image.shape)] == number):
+        if area.mean() > _PANEL_FILL and not (
+            level < 0.5 and areas[tuple(n // 2 for n in image.shape)] == number
+        ):
             found[box] = True
         elif at_edge and level < _FLAT and alike < _CLIPPED_SHARE * len(speckled):
             found[box] |= area
@@ -157,7 +169,9 @@ def _odd_rows(image: Array, step_um: float) -> Array:
     # Resampling spreads a line into the rows beside it.
     lines = ndimage.binary_propagation(lines, mask=np.abs(excess[1]) > least / 2)
     lines &= lines.mean() < _MOST_LINES
-    lines[[0, -1]] &= lines[[1, -2]]  # Many scanners dim their outermost A-lines, which still show the vessels.
+    lines[[0, -1]] &= lines[
+        [1, -2]
+    ]  # Many scanners dim their outermost A-lines, which still show the vessels.
     edge = max(round(45 / step_um), 2)
     for run in _runs(top < _BLINK * np.percentile(top, 75)):
         beside = [high[row] for row in (run.start - edge, run.stop + edge - 1) if 0 <= row < len(image)]

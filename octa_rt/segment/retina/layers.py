@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from octa_rt.core.arrays import Array
+from octa_rt.core.arrays import Array, Box
 from octa_rt.core.errors import InputError
 from octa_rt.io.layout import shape_text
 from octa_rt.io.read import read_volume
@@ -45,6 +45,12 @@ class Layers:
     def slab(self) -> Array:
         """(2, y, x): the inner retina's first voxel and one past its last."""
         return self.depths[::2].copy()
+
+    def within(self, box: Box) -> "Layers":
+        """Counted from the corner of a (z, y, x) `box`, without the A-lines whose inner retina leaves it."""
+        depths = self.depths[:, box[1], box[2]] - box[0].start
+        inside = (depths[0] >= 0) & (depths[2] <= box[0].stop - box[0].start)
+        return self.where(self.found[box[1:]] & inside, depths, self.source)
 
     def depth_range(self, depth: int) -> slice:
         """The depths that hold the inner retina, with an empty one on either side where the scan has it."""

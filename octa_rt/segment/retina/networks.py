@@ -1,0 +1,104 @@
+"""Run the retina's two 2D networks on en-face images and on depth slices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from octa_rt.core.arrays import Array
+from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
+from octa_rt.filters.resample import resample
+from octa_rt.inference.engine import Engine
+from octa_rt.inference.model_set import ModelSet, RetinaGamma
+from octa_rt.segment.retina.brightness import normalised, stretched
+
+NETWORKS = ("all", "large")
+_LEAST_PIXELS = 16
+"""Along each side: two cells of the networks' coarsest level."""
+_SHRUNK_PIXEL = 1.25
+"""Finer images get pixels of this many times the finest valid one, which is well inside what the networks know."""
+
+
+def check_recipe(models: ModelSet) -> None:
+    if not all(name in models.networks and models.networks[name].whole_slices for name in NETWORKS):
+        raise InputError(
+            f"The model set {models.name} is not one for the retina, which has the 2D networks "
+            f"{' and '.join(NETWORKS)}. Leave out --models, or make one with `octa-rt-export train-retina`."
+        )
+
+
+def working_size(shape: Sequence[int], pixel_um: Sequence[float], models: ModelSet) -> tuple[int, ...]:
+    """The (y, x) size at which the networks see an image: its own, unless its pixels are finer than they know."""
+    if any(step > most for step, most in zip(pixel_um, models.spacing_um.max[1:], strict=True)):
+        raise InputError(
+            f"Pixels of {pixel_um[0]:g} × {pixel_um[1]:g} µm are too coarse: the networks are valid up to "
+            f"{models.spacing_um.max[1]:g} µm. Check --spacing, which is in µm and ends with Y X."
+        )
+    sides = zip(shape, pixel_um, models.spacing_um.min[1:], strict=True)
+    size = tuple(
+        n if step >= finest else round(n * step / (_SHRUNK_PIXEL * finest)) for n, step, finest in sides
+    )
+    if min(size) < _LEAST_PIXELS:
+        raise InputError(
+            f"{shape[0]} × {shape[1]} pixels of {pixel_um[0]:g} × {pixel_um[1]:g} µm are too small a field to show "
+            "a retina's vessels. Check --spacing and --axes."
+        )
+    return size
+
+
+@dataclass(frozen=True)
+class Segmenter:
+    """One job's networks, for images that they see at `size`."""
+
+    engine: Engine
+    size: tuple[int, ...]
+    job: Job
+
+    def slices(self, network: str, images: Array) -> Array:
+        """The masks of (n, y, x) float32 images between 0 and 1."""
+        with self.job.stage("network"):
+            return self._masked(network, images)
+
+    def likelihood(self, network: str, image: Array, where: Array) -> Array:
+        """Of a vessel in each pixel of a (y, x) en-face image, whose brightness is set by the pixels `where`.
+
+        It is averaged over the eight orientations, so that it does not matter how the image lies. Over 0.5 is vessel.
+        """
+        flips = [np.s_[::y, ::x] for y in (1, -1) for x in (1, -1)]
+        with self.job.stage("network"):
+            small, total = (
+                self._shrunk(self._prepared(image, where)[None])[0],
+                np.zeros(self.size, np.float32),
+            )
+            for turned, votes in ((small, total), (small.T, total.T)):
+                found = self._apply(network, np.stack([turned[flip] for flip in flips]))
+                for part, flip in zip(found, flips, strict=True):
+                    votes += part[flip] / 8
+            return np.asarray(
+                resample(total[None], (1, *image.shape), self.job)[0] + 0.5 - self._threshold(network)
+            )
+
+    def large_vessels(self, image: Array) -> Array:
+        """A quick mask of a (y, x) en-face image, in one orientation."""
+        return np.asarray(self._masked("large", self._prepared(image)[None])[0])
+
+    def _prepared(self, image: Array, where: Array | None = None) -> Array:
+        with_gamma = isinstance(self.engine.models.preprocessing, RetinaGamma)
+        return (normalised if with_gamma else stretched)(image, where)
+
+    def _masked(self, network: str, images: Array) -> Array:
+        if images.shape[1:] == self.size:
+            return self._apply(network, images, self._threshold(network))
+        return resample(self._apply(network, self._shrunk(images)), images.shape, self.job) > self._threshold(
+            network
+        )
+
+    def _threshold(self, network: str) -> float:
+        return self.engine.models.networks[network].threshold or 0.5
+
+    def _shrunk(self, images: Array) -> Array:
+        return resample(images, (len(images), *self.size), self.job, average=True)
+
+    def _apply(self, network: str, images: Array, above: float | None = None) -> Array:
+        return self.engine.apply(network, [images], self.job.memory.workspace(), self.job, above)

@@ -1,0 +1,80 @@
+"""Tell the shadow of a floater from retina without flow.
+
+Both are dark. But a shadow dims the large vessels under it too, whereas they cross unperfused retina as bright as ever.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from octa_rt.core.arrays import Array
+from octa_rt.segment.retina.brightness import bed_level
+
+_LEVEL_UM, _FLOOR_UM = 75.0, 35.0
+"""The sigmas over which the capillary bed's brightness is taken, and that of the FAZ, which can be small."""
+_DARK, _PENUMBRA, _PENUMBRA_UM = 0.5, 0.8, 150.0
+"""An area is dark under the first share of the usual level. Its shadow reaches on to the second, at most this far."""
+_SMALLEST_UM2, _NOTABLE_UM2 = 80_000.0, 300_000.0
+"""Smaller dark areas are the spaces between capillaries. One of the second size is worth a warning."""
+_SEEN_THROUGH = 0.9
+"""Where this share of the usual vessel density is still found, a shadow does no harm."""
+_MOST_GAIN = 12.0
+"""By which a dark area is brightened to look for its large vessels."""
+_DIM, _BRIGHT, _LEAST_VESSELS = 0.5, 0.65, 0.015
+"""A large vessel is dim or bright at these shares of the usual brightness, and counts if it covers this share."""
+_FOVEA_UM = 600.0
+"""The FAZ lies within this distance of the angiogram's centre."""
+_DARKER_THAN_FAZ, _FAZ_NOISE = 0.55, 0.04
+"""No retina has less signal than the FAZ. That tells only where the display has left it this much above black."""
+
+
+def find_shadows(
+    image: Array,
+    known: Array,
+    vessels: Array,
+    pixel_um: Sequence[float],
+    large_vessels: Callable[[Array], Array],
+) -> tuple[Array, Array]:
+    """The shadows in a (y, x) image from 0 to 1, and the large dark areas that may be either.
+
+    `vessels` is its mask with capillaries, and `large_vessels` segments an image.
+    """
+    from scipy import ndimage
+
+    def blurred(values: Array, um: float) -> Array:
+        return np.asarray(ndimage.gaussian_filter(values, np.divide(um, pixel_um), truncate=2.5))
+
+    shadows, doubtful = np.zeros((2, *image.shape), bool)
+    capped = np.minimum(image, np.float32(bed_level(image, known)))
+    level, pixel_um2 = blurred(capped, _LEVEL_UM), math.prod(pixel_um)
+    usual = np.percentile(level[known], 70)
+    areas, _ = ndimage.label((level < _DARK * usual) & known)
+    numbers = np.flatnonzero(np.bincount(areas.ravel())[1:] * pixel_um2 > _SMALLEST_UM2) + 1
+    if not len(numbers):
+        return shadows, doubtful
+    lit, peaks = known & (level > _PENUMBRA * usual), ndimage.maximum_filter(image, 3)
+    large = large_vessels((image * usual / np.clip(level, usual / _MOST_GAIN, usual)).clip(0, 1))
+    brightness = np.median(peaks[large & lit]) if (large & lit).any() else 1
+    y, x = (
+        (np.arange(n) - at.mean()) * um
+        for n, at, um in zip(image.shape, known.nonzero(), pixel_um, strict=True)
+    )
+    fovea = known & (np.hypot(y[:, None], x) < _FOVEA_UM)
+    floor = blurred(capped, _FLOOR_UM)
+    faz_level = floor[fovea].min() if fovea.any() else 0
+    for number in numbers:
+        area = areas == number
+        if vessels[area].mean() > _SEEN_THROUGH * vessels[lit].mean():
+            continue
+        shown = peaks[area & large] / brightness
+        dim, bright = (np.count_nonzero(each) / area.sum() for each in (shown < _DIM, shown > _BRIGHT))
+        too_dark = faz_level > _FAZ_NOISE and np.median(floor[area]) < _DARKER_THAN_FAZ * faz_level
+        if dim > max(_LEAST_VESSELS, bright) or (too_dark and bright < _LEAST_VESSELS):
+            shadows |= area
+        elif bright < _LEAST_VESSELS and area.sum() * pixel_um2 > _NOTABLE_UM2 and not fovea[area].any():
+            doubtful |= area
+    if shadows.any():
+        near = ndimage.distance_transform_edt(~shadows, pixel_um) < _PENUMBRA_UM
+        shadows = ndimage.binary_fill_holes(ndimage.binary_propagation(shadows, mask=near & ~lit)) & known
+    return shadows, doubtful
