@@ -47,7 +47,7 @@ class Examples:
                 np.stack(capillary_mesh((192, 192), cell, rng))
                 for cell in np.geomspace(least, most, meshes // 2)
             ]
-            for least, most in ((4.0, 6.0), (6.0, 16))
+            for least, most in ((3.9, 5.0), (5.0, 16))
         )
         self._fields = {sigma: smooth_field((768, 768), sigma, rng) for sigma in (0, 0.5, 0.8, 3, 12, 30)}
 

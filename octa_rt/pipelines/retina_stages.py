@@ -23,7 +23,7 @@ from octa_rt.measure.checks import Caveat
 from octa_rt.measure.scan_checks import scan_caveats
 from octa_rt.measure.retina.crossings import find_crossings
 from octa_rt.measure.retina.eye import Eye
-from octa_rt.measure.retina.faz import Faz, judged_faz
+from octa_rt.measure.retina.faz import Faz, find_faz
 from octa_rt.measure.retina.quality import Quality, faz_caveats
 from octa_rt.measure.tissue import Tissue
 from octa_rt.pipelines.graph_stages import build_graph
@@ -218,7 +218,7 @@ class RetinaRun:
             if "enface_mask" in drawn and self._settings.vessels == "all":
                 likelihood = np.where(vessels == (likelihood > 0.5), likelihood, vessels)
             with self._job.stage("densities"):
-                faz = judged_faz(
+                faz = find_faz(
                     likelihood, regridded(condition.measurable[self._box[1:]], shape), spacing[1:]
                 )
         if (zone := drawn.get("faz")) is None:

@@ -25,18 +25,21 @@ def measuring_shape(known: Array, pixel_um: Sequence[float]) -> tuple[int, ...]:
 
 
 def regridded(image: Array, shape: Sequence[int], part: Sequence[float] | None = None) -> Array:
-    """A (y, x) image on a grid of `shape`, by Lanczos' filter, which blurs capillaries least.
+    """A (y, x) image on a grid of `shape`. A pixel of a bool image is True if most of it was.
 
     The new grid fills the image, or the `part` of it that is given as the shares (top, left, bottom, right).
-    A pixel of a bool image is True if most of it was.
+    Grey values are taken at the pixels' centres, as a scanner takes them. Means would blur capillaries together.
     """
     if part is None and image.shape == tuple(shape):
         return image
     top, left, bottom, right = np.multiply(part or (0, 0, 1, 1), image.shape * 2).tolist()
-    method = Image.Resampling.BILINEAR if image.dtype == bool else Image.Resampling.LANCZOS
-    picture = Image.fromarray(image.astype(np.float32))
-    values = np.array(picture.resize((shape[1], shape[0]), method, (left, top, right, bottom)))
-    return values > 0.5 if image.dtype == bool else values
+    picture, box = Image.fromarray(image.astype(np.float32)), (left, top, right, bottom)
+    if image.dtype == bool:
+        return np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR, box)) > 0.5
+    # The middle one of three finer pixels is at the centre.
+    n = 3 if bottom - top > shape[0] + 0.5 or right - left > shape[1] + 0.5 else 1
+    values = np.asarray(picture.resize((n * shape[1], n * shape[0]), Image.Resampling.LANCZOS, box))
+    return values[n // 2 :: n, n // 2 :: n].copy()
 
 
 def with_changes(mask: Array, before: Array, after: Array) -> Array:
