@@ -218,9 +218,7 @@ class RetinaRun:
             if "enface_mask" in drawn and self._settings.vessels == "all":
                 likelihood = np.where(vessels == (likelihood > 0.5), likelihood, vessels)
             with self._job.stage("densities"):
-                faz = find_faz(
-                    likelihood, regridded(condition.measurable[self._box[1:]], shape), spacing[1:]
-                )
+                faz = find_faz(likelihood, regridded(condition.measurable[self._box[1:]], shape), spacing[1:])
         if (zone := drawn.get("faz")) is None:
             return faz
         zone = (

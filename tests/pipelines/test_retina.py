@@ -144,7 +144,7 @@ def test_fine_pixels_are_resampled_and_fast_agrees(retina_pipeline, enface):
         ({"eye": "left"}, "od .right. or os"),
         ({"axial_length_mm": 2.4}, "axial length"),
         ({"brightness": -1}, "brightness"),
-        ({"roi": ((0, 5),) * 3}, "roi does not apply"),
+        ({"roi": ((0, 5),) * 3}, "Nothing is left"),
         ({"oct": np.ones((9, 9, 9))}, "OCT volume is 9×9×9"),
         ({"arteries": np.ones((160, 168))}, "both label images"),
         ({"arteries": np.ones((9, 9)), "veins": np.ones((9, 9))}, "160×168 A-lines"),

@@ -48,7 +48,9 @@ class Faz:
         from skimage.measure import find_contours
 
         # Smoothed by a pixel, so that the staircase does not lengthen the outline.
-        smooth = ndimage.gaussian_filter(np.pad(zone[ndimage.find_objects(zone.view(np.uint8))[0]], 4).astype(float), 1)
+        smooth = ndimage.gaussian_filter(
+            np.pad(zone[ndimage.find_objects(zone.view(np.uint8))[0]], 4).astype(float), 1
+        )
         outline = max(find_contours(smooth, 0.5), key=len)
         perimeter_um = np.linalg.norm(np.diff(outline * pixel_um, axis=0), axis=1).sum()
         centre_y, centre_x = (np.argwhere(zone).mean(0) * pixel_um).tolist()
@@ -107,7 +109,10 @@ def _start(walls: Array, known: Array, pixel_um: Sequence[float]) -> tuple[Box, 
     if not known.any():
         return None
     spans = (np.flatnonzero(known.any(axis=1 - axis))[[0, -1]] for axis in range(2))
-    y, x = ((np.arange(n) - span.mean()) * step for n, span, step in zip(walls.shape, spans, pixel_um, strict=True))
+    y, x = (
+        (np.arange(n) - span.mean()) * step
+        for n, span, step in zip(walls.shape, spans, pixel_um, strict=True)
+    )
     nearness = np.outer(*(np.exp(-0.5 * np.square(along / _OFF_CENTRE_UM)) for along in (y, x)))
     clearance = ndimage.distance_transform_edt(~walls, pixel_um)
     scores = np.maximum(clearance - _SMALLEST_RADIUS_UM, 0) * nearness * (nearness > 0.1)
@@ -152,7 +157,9 @@ def _zone(vessels: Array, unknown: Array, seed: Array, pixel_um: Sequence[float]
 
 def _roundness(zone: Array, pixel_um: Sequence[float]) -> float:
     """A disc's moment of inertia over that of the zone: 0.84 for half a disc, and hardly less than 1 for a ragged one."""
-    return float(zone.sum() * math.prod(pixel_um) / (2 * np.pi * (np.argwhere(zone) * pixel_um).var(axis=0).sum()))
+    return float(
+        zone.sum() * math.prod(pixel_um) / (2 * np.pi * (np.argwhere(zone) * pixel_um).var(axis=0).sum())
+    )
 
 
 def _with_corners(rounded: Array, clearance: Array) -> Array:

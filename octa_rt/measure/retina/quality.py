@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from octa_rt.segment.retina.enface import Condition
 
 _LOW_SIGNAL = 3.0
 """Clean scans have a signal to noise of 4 to 8. Under this, noise moves the density by more than 5%."""
-_SATURATED, _TOO_SATURATED = 0.15, 0.3
+_SATURATED, _TOO_SATURATED = 0.1, 0.2
 """A display clips the large vessels, up to the first share. Past the second, capillaries have run together."""
 _MOST_FAZ_LEFT_OUT = 0.25
 """Of the FAZ. A few lines across it do not hide its outline."""
@@ -37,15 +36,16 @@ class Quality:
 
     pixel_um: Sequence[float]
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> dict[str, float]:
         condition, inside = self.condition, ~self.condition.artefacts.overlays[self.box]
-        return {
+        figures = {
             "signal_to_noise": condition.signal_to_noise,
             "saturated_share": float(condition.saturated[self.box][self.analysed].mean()),
             "striped_share": float(condition.artefacts.stripes[self.box].sum() / max(inside.sum(), 1)),
             "shadowed_share": float(condition.shadows[self.box].sum() / max(inside.sum(), 1)),
             "measured_share": float(self.analysed.mean()),
         }
+        return {name: round(value, 4) for name, value in figures.items()}
 
     @property
     def is_unusable(self) -> bool:
@@ -66,7 +66,7 @@ class Quality:
             lost = share > _TOO_SATURATED
             effect = "so the measures are left empty" if lost else "which makes vessels look wider"
             text = f"Saturation: {share:.0%} of the image is white, {effect}. Export it with less brightness."
-            yield Caveat("saturated", text, _OF_VESSELS * lost)
+            yield Caveat("saturation", text, _OF_VESSELS * lost)
         if (stripes := self.condition.artefacts.stripes[self.box] & ~self.analysed).any():
             yield Caveat(
                 "motion",

@@ -7,13 +7,15 @@ import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.segment.retina.artefacts import Artefacts, bridged
-from octa_rt.segment.retina.brightness import bed_level, stretched
+from octa_rt.segment.retina.brightness import bed_level, normalised, stretched
 from octa_rt.segment.retina.grid import regridded
 from octa_rt.segment.retina.networks import Segmenter
 from octa_rt.segment.retina.shadows import find_shadows
 
 _LEAST_CORRELATION = 0.06
 """Between neighbouring pixels. Noise has none, and an angiogram has over 0.2 even under heavy speckle."""
+_PLAIN_GROUND = 0.5
+"""If this share of what is not white has one value, the picture is a drawing or a mask, and nothing was clipped."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,8 @@ def examine(
         seen, where = regridded(filled.astype(np.float32), shape), regridded(known, shape)
         where = where if where.any() else ~where
         image, is_noise = stretched(seen, where), _correlation(filled) < _LEAST_CORRELATION
-        saturated = known & (picture >= picture[known].max()) if not is_noise else nothing
-        condition = Condition(
-            artefacts, nothing, nothing, saturated, 0 if is_noise else _signal_to_noise(image, where)
-        )
+        ratio = 0 if is_noise else _signal_to_noise(normalised(image, where), where)
+        condition = Condition(artefacts, nothing, nothing, _saturated(picture, known), ratio)
     likelihoods = {
         name: np.zeros_like(image) if is_noise else segment.likelihood(name, image, where)
         for name in networks
@@ -76,6 +76,13 @@ def examine(
             shadows, doubtful = (regridded(each, picture.shape) for each in found)
             condition = replace(condition, shadows=shadows & known, doubtful=doubtful)
     return Examined(image, likelihoods, condition)
+
+
+def _saturated(picture: Array, known: Array) -> Array:
+    white = known & (picture >= picture[known].max())
+    rest = picture[known & ~white]
+    is_drawing = not len(rest) or np.mean(rest == np.median(rest)) > _PLAIN_GROUND
+    return np.asarray(white & (not is_drawing))
 
 
 def _correlation(picture: Array) -> float:
