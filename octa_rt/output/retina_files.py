@@ -31,13 +31,13 @@ def eye_files(eye: Eye, result: Result) -> dict[str, Writer]:
     files: dict[str, Writer] = {}
     if eye.faz:
         pictures["faz_mask.png"] = eye.faz.mask
-    if result.provenance.measuring_grid and result.preview is not None:
-        pictures |= {"enface_mask.png": eye.mask[0], "region.png": eye.analysed}
-        pictures = {GRID_PREFIX + name: pixels for name, pixels in pictures.items()} | {
-            "enface.png": result.preview[0]
+    if result.provenance.measuring_grid:
+        on_grid = pictures | {"enface_mask.png": eye.mask[0], "region.png": eye.analysed}
+        pictures = {
+            name: regridded(pixels, result.mask.shape[1:]).clip(0, 255).astype(pixels.dtype)
+            for name, pixels in pictures.items()
         }
-        if eye.faz:
-            pictures["faz_mask.png"] = regridded(eye.faz.mask, result.mask.shape[1:])
+        pictures |= {GRID_PREFIX + name: pixels for name, pixels in on_grid.items()}
     if eye.layers:
         for plexus in PLEXUSES:
             view = eye.enface[plexus]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -134,22 +133,29 @@ def _upright(
     scan: Volume, structure: Volume | None, job: Job, may_flip: bool
 ) -> tuple[Volume, Volume | None, Layers]:
     """The scans and their layers. Where these show only from the other end, as in Zeiss's cubes, depth is reversed."""
-
-    def layers_of(scan: Volume, structure: Volume | None) -> Layers:
-        assert scan.spacing_um is not None
-        return find_layers(scan.data, structure.data if structure else None, scan.spacing_um, job)
+    spacing = scan.spacing_um
+    assert spacing is not None
 
     def turned(volume: Volume) -> Volume:
         return replace(other := flipped(volume, "z"), data=np.ascontiguousarray(other.data))
 
-    try:
-        return scan, structure, layers_of(scan, structure)
-    except InputError:
-        if may_flip:
-            with suppress(InputError):
-                scan, structure = turned(scan), structure and turned(structure)
-                return scan, structure, layers_of(scan, structure)
-        raise
+    def layers_of(scan: Volume, structure: Volume | None) -> Layers | InputError:
+        try:
+            return find_layers(scan.data, structure.data if structure else None, spacing, job)
+        except InputError as error:
+            return error
+
+    found = layers_of(scan, structure)
+    # In an OCT that is upside down the choroid can pass for the inner retina, but not in its angiogram.
+    is_suspect = isinstance(found, InputError) or (structure and not found.has_choroid(scan.data, spacing[0]))
+    if may_flip and is_suspect:
+        other, its_structure = turned(scan), structure and turned(structure)
+        is_reversed = isinstance(found, InputError) or isinstance(layers_of(other, None), Layers)
+        if is_reversed and isinstance(again := layers_of(other, its_structure), Layers):
+            return other, its_structure, again
+    if isinstance(found, InputError):
+        raise found
+    return scan, structure, found
 
 
 def analyze_retina(

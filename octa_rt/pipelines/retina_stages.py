@@ -218,9 +218,10 @@ class RetinaRun:
             if "enface_mask" in drawn and self._settings.vessels == "all":
                 likelihood = np.where(vessels == (likelihood > 0.5), likelihood, vessels)
             with self._job.stage("densities"):
-                faz = find_faz(likelihood, regridded(condition.measurable[self._box[1:]], shape), spacing[1:])
+                measurable = regridded(condition.measurable[self._box[1:]], shape)
+                faz = find_faz(likelihood, measurable, [step / self._scale for step in spacing[1:]])
         if (zone := drawn.get("faz")) is None:
-            return faz
+            return faz and replace(Faz.of(faz.mask, spacing[1:]), doubt=faz.doubt)
         zone = (
             with_changes(faz.mask, regridded(faz.mask, zone.shape), zone) if faz else regridded(zone, shape)
         )

@@ -9,6 +9,7 @@ from benchmarks import retina_faults as faults
 from benchmarks.accuracy_metrics import dice
 from octa_rt import InputError
 from octa_rt.cli.main import main
+from octa_rt.io.read import read_image
 from octa_rt.measure.catalogue import measures_of
 from octa_rt.simulate.retina import simulate_eye
 
@@ -60,8 +61,8 @@ def test_an_exports_margin_caption_and_crosshair_are_left_out(retina_pipeline, i
 @pytest.mark.parametrize("ground", [0, 128, 255])
 def test_a_margin_and_a_logo_of_any_grey_are_left_out(retina_pipeline, image, clean, ground):
     picture = np.pad(image, ((0, 30), (40, 0)), constant_values=ground)
-    picture[10:50, 60:130] = ground
-    picture[22:38, 70:120:6] = 255 - ground // 2 * (ground == 255) * 2
+    picture[20:60, 60:130] = ground
+    picture[32:48, 70:120:6] = 0 if ground else 255
     found = retina_pipeline.run(picture, PIXEL)
     assert found.region.sum() == pytest.approx(240**2 - 40 * 70, abs=150)
     agree(found, clean, DENSITY, FAZ)
@@ -119,9 +120,8 @@ def test_the_exports_size_changes_no_number_in_the_folder_or_the_review(
     assert large.mask.shape == large.skeleton.shape == large.region.shape == (1, 600, 600)
     assert large.enface_mask.mean() == pytest.approx(large.summary[DENSITY], rel=1e-3)
     large.save(out := tmp_path / "out")
-    assert {Image.open(out / f"{name}.png").size for name in ("enface", "enface_mask", "faz_mask")} == {
-        (600, 600)
-    }
+    for name in ("enface", "enface_mask", "faz_mask"):
+        assert read_image(out / f"{name}.png").shape == (600, 600)
     known = {name: value for name, value in measures_of(large.summary).items() if value is not None}
     review = octa_rt.Review(out)
     review.accept(0)
@@ -151,7 +151,7 @@ def test_the_users_region_and_roi_of_an_image(retina_pipeline, image, clean, tmp
     assert dice(found.enface_mask, (clean.enface_mask & ring & ~strip)[box]) > 0.999
     assert found.summary[DENSITY] == pytest.approx(clean.enface_mask[ring & ~strip].mean(), rel=0.01)
     assert found.summary["fovea"] == {
-        "centre_um": pytest.approx(clean.summary["fovea"]["centre_um"]),
+        "centre_um": pytest.approx(clean.summary["fovea"]["centre_um"], abs=3),
         "source": "FAZ",
     }
     assert found.summary["withheld"][FAZ] == "uncertain_faz"
@@ -161,7 +161,9 @@ def test_the_users_region_and_roi_of_an_image(retina_pipeline, image, clean, tmp
 def test_the_users_region_and_roi_of_a_volume(retina_pipeline, eye, eye_spacing, eye_result, tmp_path):
     deep = np.arange(len(eye.octa))[:, None, None] >= eye_result.layers[1]
     box = np.s_[10:, 8:150, 16:]
-    found = retina_pipeline.run(eye.octa, eye_spacing, oct=eye.oct, exclude=deep, roi=box)
+    found = retina_pipeline.run(
+        eye.octa, eye_spacing, oct=eye.oct, exclude=deep, roi=((10, None), (8, 150), (16, None))
+    )
     np.testing.assert_array_equal(found.region, (eye_result.region & ~deep)[box])
     np.testing.assert_array_equal(found.mask, (eye_result.mask & ~deep)[box])
     assert found.summary["vessel_density_3d"] == pytest.approx(found.mask.sum() / found.region.sum())

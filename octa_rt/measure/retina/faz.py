@@ -21,7 +21,9 @@ _OFF_CENTRE_UM = 800.0
 _REACH_UM = 450.0
 """A zone is followed this far beyond 2.5 times the radius of the widest circle in it."""
 _LINE_UM = 40.0
-"""Half the width of the widest line, be it a capillary or rows that were left out, that the zone runs on across."""
+"""Half the width of the widest capillary that may lie within the zone."""
+_BLINK_UM = 62.0
+"""The zone runs on across a strip that was left out if that is narrower."""
 _ROUNDER = 0.01
 """By so much must `_roundness` rise for a line to count as lying within the zone."""
 _DOUBT_UM, _DOUBTS, _THRESHOLDS = 60.0, (0.3, 0.55), (0.5, 0.2)
@@ -70,7 +72,7 @@ def find_faz(likelihood: Array, analysed: Array, pixel_um: Sequence[float]) -> F
     """
     from scipy import ndimage
 
-    line = [2 * round(_LINE_UM / step) + 1 for step in pixel_um]
+    line = [math.ceil(_BLINK_UM / step) for step in pixel_um]
     unknown = ~analysed if analysed.all() else ndimage.grey_opening(~analysed, line)
     unknown[[0, -1]] = unknown[:, [0, -1]] = True
     if (start := _start(_walls(likelihood > 0.5, pixel_um) | unknown, ~unknown, pixel_um)) is None:

@@ -25,6 +25,8 @@ _LINE_REACH_UM = 300.0
 """A row is compared with those within this distance, so a band up to as wide stands out."""
 _LINE_CONTRAST, _LINE_DEVIATIONS = 0.1, 4.0
 """A line differs from its neighbours by this share of the range, and by this many of the rows' usual deviations."""
+_ALL_ALONG = 0.8
+"""It does so in this share of its length, whereas a vessel wanders in and out of a row."""
 _MOST_LINES = 0.2
 """If a greater share of the rows stands out, they are the picture's pattern."""
 _BLINK, _BLINK_EDGE = 0.45, 1.6
@@ -164,10 +166,13 @@ def _odd_rows(image: Array, step_um: float) -> Array:
     window = 2 * round(_LINE_REACH_UM / step_um) + 1
     excess = levels - ndimage.median_filter(levels, (1, window), mode="mirror")
     least = max(_LINE_CONTRAST, _LINE_DEVIATIONS * 1.4826 * np.median(np.abs(excess[1])))
-    # A vessel along a part of a row raises its bright pixels, and the FAZ lowers its dark ones. A line moves both.
     lines = (np.minimum(excess[0], excess[1]) > least) | (np.maximum(excess[1], excess[2]) < -1.5 * least)
+    for run in _runs(lines):
+        around = [row for row in (run.start - 2, run.stop + 1) if 0 <= row < len(image)]
+        jumps = (image[run] - image[around].sum(axis=0) / max(len(around), 1)) * np.sign(excess[1, run, None])
+        lines[run] = _quantiles(jumps, 1 - _ALL_ALONG)[0] > least / 2
     # Resampling spreads a line into the rows beside it.
-    lines = ndimage.binary_propagation(lines, mask=np.abs(excess[1]) > least / 2)
+    lines = ndimage.binary_dilation(lines, mask=np.abs(excess[:2]).min(axis=0) > least / 2)
     lines &= lines.mean() < _MOST_LINES
     lines[[0, -1]] &= lines[
         [1, -2]

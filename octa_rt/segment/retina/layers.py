@@ -18,6 +18,8 @@ _MOST_SURFACES = 16
 """More than any segmentation has: such a file is a volume, given by mistake."""
 _BESIDE_UM = (20, 40)
 """How far outside the inner retina its flow is compared: past a small error, and short of the choroid."""
+_CHOROID_UM = (120, 240)
+"""How far under the OPL its upper part lies."""
 _MOST_FLOW_BESIDE = 1.25
 """Against the flow within. Tails can bring it to 1, but only misplaced layers above that."""
 
@@ -51,6 +53,12 @@ class Layers:
         depths = self.depths[:, box[1], box[2]] - box[0].start
         inside = (depths[0] >= 0) & (depths[2] <= box[0].stop - box[0].start)
         return self.where(self.found[box[1:]] & inside, depths, self.source)
+
+    def has_choroid(self, flow: Array, depth_um: float) -> bool:
+        """Whether the (z, y, x) angiogram has more flow where the choroid should be than in the inner retina."""
+        flow, (ilm, opl), found = flow[:, ::4, ::4], self.slab()[:, ::4, ::4], self.found[::4, ::4]
+        choroid = band_mean(flow, *(opl + um / depth_um for um in _CHOROID_UM))
+        return bool(choroid[found].sum() > band_mean(flow, ilm, opl)[found].sum())
 
     def depth_range(self, depth: int) -> slice:
         """The depths that hold the inner retina, with an empty one on either side where the scan has it."""
