@@ -117,10 +117,10 @@ class RetinaPipeline(NetworkPipeline):
             else inputs.load_oct(oct, scan, axes, {**reading, "variable": oct_variable}, job)
         )
         with job.stage("layers"):
-            assert scan.spacing_um is not None
             if layers is None:
                 scan, structure, found = _upright(scan, structure, job, settings.check_orientation)
             else:
+                assert scan.spacing_um is not None
                 found = given_layers(layers, scan.data, scan.spacing_um[0])
         result = analysis.of_volume(
             scan, structure, found, labels, RegionChoice.load(region, exclude, scan, job)

@@ -20,11 +20,11 @@ from octa_rt.inference.engine import Engine
 from octa_rt.io.regions import Drawing, load_drawing
 from octa_rt.io.volume import Volume
 from octa_rt.measure.checks import Caveat
-from octa_rt.measure.scan_checks import scan_caveats
 from octa_rt.measure.retina.crossings import find_crossings
 from octa_rt.measure.retina.eye import Eye
 from octa_rt.measure.retina.faz import Faz, find_faz
 from octa_rt.measure.retina.quality import Quality, faz_caveats
+from octa_rt.measure.scan_checks import scan_caveats
 from octa_rt.measure.tissue import Tissue
 from octa_rt.pipelines.graph_stages import build_graph
 from octa_rt.pipelines.regions import RegionChoice, result_folder_of
@@ -97,7 +97,8 @@ class RetinaRun:
         likelihoods = {name: regridded(each, shape, part) for name, each in found.likelihoods.items()}
         dy, dx = (np.multiply(self._spacing[1:], own) / shape).tolist()
         spacing, corner = (dy, dy, dx), np.multiply(boxes.corner(box), self._spacing)
-        origin = (0.0, *(corner + np.subtract(spacing, self._spacing) / 2)[1:].tolist())
+        _, top, left = (corner + np.subtract(spacing, self._spacing) / 2).tolist()
+        origin = (0.0, top, left)
 
         region = choice.apply(found.condition.measurable[None][box], box) & has_value[box[1:]]
         analysed = regridded(region[0], shape)
@@ -156,7 +157,7 @@ class RetinaRun:
             layers = layers.within(box)
             slab = boxes.between(layers.slab(), shape)
             region = choice.apply(slab & inner.condition.measurable[lines], box) & slab
-            if not (analysed := region.any(axis=0)).any():
+            if not (analysed := np.asarray(region.any(axis=0))).any():
                 raise InputError(_NOTHING_LEFT)
             preview = make_preview(np.ascontiguousarray(scan.data[box]), "log", job)
         vessels = drawn.get("enface_mask", inner.likelihoods[self._settings.vessels][lines] > 0.5)

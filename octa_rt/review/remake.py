@@ -50,7 +50,8 @@ def remake(
     of_scan = [caveat for caveat in automatic.caveats if caveat.code not in OF_THE_GRAPH]
     made = automatic.provenance
     made = msgspec.structs.replace(made, settings=made.settings | plain(settings), review=plain(record))
-    fields = measured_fields(automatic.kind, vessels, of_scan) | {"enface_mask": enface_mask}
+    fields = measured_fields(automatic.kind, vessels, of_scan)
+    fields["enface_mask"] = enface_mask
     return replace(automatic, mask=mask, skeleton=skeleton, provenance=made, more_files={}, **fields)
 
 

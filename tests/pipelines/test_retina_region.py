@@ -80,7 +80,9 @@ def test_an_angiogram_in_colours_needs_its_channel(retina_pipeline, image, clean
 def test_blinks_and_motion_lines_are_left_out(retina_pipeline, image, clean, fault, turned):
     spoilt = fault(image)
     found = retina_pipeline.run(spoilt.T if turned else spoilt, PIXEL)
-    np.testing.assert_array_equal(found.region[0].any(axis=int(not turned)), (spoilt == image).all(axis=1))
+    kept, sound = found.region[0].any(axis=int(not turned)), (spoilt == image).all(axis=1)
+    assert not kept[~sound].any()
+    assert np.count_nonzero(~kept[sound]) <= 1  # A bright row next to a line may go with it.
     assert codes(found) == ["motion"]
     assert not (found.mask & ~found.region).any()
     agree(found, clean, DENSITY, FAZ)

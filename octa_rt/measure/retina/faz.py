@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from octa_rt.core.arrays import Array, Box
 from octa_rt.core import boxes
+from octa_rt.core.arrays import Array, Box
 
 _SMALLEST_RADIUS_UM = 80.0
 """The spaces between healthy capillaries are narrower."""
@@ -158,7 +158,7 @@ def _zone(vessels: Array, unknown: Array, seed: Array, pixel_um: Sequence[float]
 
 
 def _roundness(zone: Array, pixel_um: Sequence[float]) -> float:
-    """A disc's moment of inertia over that of the zone: 0.84 for half a disc, and hardly less than 1 for a ragged one."""
+    """A disc's moment of inertia over that of the zone: 0.84 for half a disc, and nearly 1 for a ragged one."""
     return float(
         zone.sum() * math.prod(pixel_um) / (2 * np.pi * (np.argwhere(zone) * pixel_um).var(axis=0).sum())
     )

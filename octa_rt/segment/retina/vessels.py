@@ -63,17 +63,17 @@ def segment_volume(
     with job.stage("projections"):
         blur = int(_AXIAL_BLUR_UM / spacing_um[0])
         slices = cutter.cut(flow, job, blur)
-        black, white = display_range(slices.max(0)[layers.found])
+        artefacts = find_artefacts(brightest := slices.max(0), layers.found, spacing_um[1:], trusted)
+        black, white = display_range(brightest[known := artefacts.known])
         slices -= black
-        slices *= layers.found / np.float32(white - black)
+        slices *= known / np.float32(white - black)
         projection = slices.clip(0, None, out=slices).max(0).clip(0, 1)
         structure = None if reflectance is None else cutter.cut(reflectance, job, 2 * blur)
         slices, removal = remove_projections(slices, structure, cutter.counts[0], job)
         del structure
-        artefacts = find_artefacts(projection, layers.found, spacing_um[1:], trusted)
     networks = list(dict.fromkeys((settings.vessels, "all")))
     inner = examine(projection, artefacts, spacing_um[1:], projection.shape, networks, segment)
-    known, capillaries = artefacts.known, inner.likelihoods["all"] > 0.5
+    capillaries = inner.likelihoods["all"] > 0.5
 
     with job.stage("brightness"):
         brightness: dict[str, object]
