@@ -44,7 +44,7 @@ def print_result(summary: Mapping[str, Any], folder: Path, prefix: str = "") -> 
         if layers := summary.get("layers"):
             parts += [_figure("{:.1%} in 3D", summary["vessel_density_3d"])]
             parts += [f"{layers['a_lines_left_out']:,} A-lines left out"]
-        parts += [_figure("FAZ {:.3f} mm²", summary["faz_area_mm2"]) or "no FAZ found"]
+        parts += [_figure("FAZ {:.3f} mm²", summary["faz_area_mm2"]) or "no FAZ measured"]
     else:
         length_um = summary["total_length_um"]
         parts = [

@@ -62,7 +62,9 @@ def examine(
         filled = bridged(picture, known)
         seen, where = regridded(filled.astype(np.float32), shape), regridded(known, shape)
         where = where if where.any() else ~where
-        image, is_noise = stretched(seen, where), _correlation(filled) < _LEAST_CORRELATION
+        image = stretched(seen, where)
+        # The choriocapillaris, which takes no network, can be as fine as noise.
+        is_noise = _correlation(filled) < _LEAST_CORRELATION if networks else not image.any()
         ratio = 0 if is_noise else _signal_to_noise(normalised(image, where), where)
         condition = Condition(artefacts, nothing, nothing, _saturated(picture, known), ratio)
     likelihoods = {

@@ -13,7 +13,7 @@ from octa_rt.study.batch.eye_table import EyeTable
 @pytest.fixture(scope="module")
 def picture(eye, eye_result):
     image = (eye.octa * eye_result.mask).max(0)
-    return np.uint8(255 * image / image.max())
+    return np.uint8(image / image.max() * 255)
 
 
 @pytest.fixture
