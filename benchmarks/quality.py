@@ -34,7 +34,7 @@ def _network(seed: int) -> VesselNetwork:
 
 def scans(scanners: str, *, tails: bool = True) -> Iterator[Simulation]:
     """Scans of 130 to 220 µm a side, half of them wholly inside tissue. Without `tails`, a microscope's stacks."""
-    renderers = list(SCANNERS[scanners].values())
+    renderers = list(SCANNERS[scanners].items())
     for index in range(10**6):
         rng = np.random.default_rng([index, len(scanners)])
         spacing = SPACINGS[rng.integers(len(SPACINGS))]
@@ -42,7 +42,10 @@ def scans(scanners: str, *, tails: bool = True) -> Iterator[Simulation]:
         network = _network(index % 7).moved(np.array([-100.0 * rng.integers(2), 0, 0]))
         drawing = draw(network, shape, spacing)
         if tails and (scanners == "blind" or index % 3 == 0):
-            scan = renderers[index % len(renderers)](drawing, rng)
+            name, render = renderers[index % len(renderers)]
+            scan = render(drawing, rng)
+            if name == "cedar":  # It stores 45 dB in 16 bits, and the faults are added to linear values.
+                scan = 10 ** (scan * (4.5 / 65535))
         else:
             while ((optics := random_optics(rng)).tail_strength > 0) != tails:
                 pass
@@ -191,8 +194,9 @@ def main() -> None:
     parser.add_argument("--scanners", choices=("development", "blind"), default="development")
     parser.add_argument("--scans", type=int, default=100)
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--precision", choices=("exact", "fast"), default="exact")
     args = parser.parse_args()
-    with Pipeline(threads=args.threads) as pipeline:
+    with Pipeline(precision=args.precision, threads=args.threads) as pipeline:
         for name in args.tables:
             head, *rows = tables[name](pipeline, args.scanners, args.scans)
             for row in (head, ["---"] * len(head), *rows):
