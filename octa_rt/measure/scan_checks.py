@@ -31,7 +31,13 @@ _TOP_UM, _EMPTY_TOP = 40.0, 0.02
 _FAINT_VESSEL = 0.5
 """The enhanced volume reaches this at a vessel's wall."""
 
-_WIDTHS = ("mean_diameter_um", "mean_fwhm_um", "vessel_volume_fraction", "vessel_area_fraction")
+_WIDTHS = (
+    "mean_diameter_um",
+    "median_diameter_um",
+    "mean_fwhm_um",
+    "vessel_volume_fraction",
+    "vessel_area_fraction",
+)
 _OF_VESSELS = tuple(name for name in MEASURES if name != "tissue_volume_mm3")
 
 
