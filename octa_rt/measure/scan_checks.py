@@ -17,7 +17,7 @@ _LOW_SIGNAL, _NO_SIGNAL = 4.0, 2.0
 """Signal to noise. Below the first, noise often moves a measure by 10%, and below the second, by 30% or more."""
 _LOW_SIGNAL_OF_AN_EYE = 2.0
 """An eye's finest capillaries count as noise, so real eyes reach only 4 to 7."""
-_SATURATED, _TOO_SATURATED = 0.045, 0.085
+_SATURATED, _TOO_SATURATED = 0.02, 0.085
 """Shares of the region. Past the first, restoring clipped voxels may leave widths 10% off, and past the second 30%."""
 _STRIPED, _STRONGLY_STRIPED, _DISPLACED = 0.1, 0.035, 0.025
 """Shares of the B-scans. Fewer, as breathing leaves in most scans, change no measure by 10%."""

@@ -90,6 +90,12 @@ def measures_table(result: Result) -> Table:
     return Table("Measures", (), rows)
 
 
+def quality_tables(result: Result) -> list[Table]:
+    """None for a mask that came without a scan."""
+    rows = [(label(name), shown(value)) for name, value in result.quality.items()]
+    return [Table("Quality of the scan", (), rows)] if rows else []
+
+
 def record_tables(made: Provenance) -> list[Table]:
     """How the result was made."""
     timings = {**made.timings_s, "All, before writing": sum(made.timings_s.values())}

@@ -54,7 +54,12 @@ def write_report(result: Result, path: Path) -> None:
         slabs=list(depth_slabs(result.provenance)),
         methods=paragraph,
         references=references,
-        tables=[*tables, numbers.measures_table(result), *numbers.record_tables(result.provenance)],
+        tables=[
+            *tables,
+            numbers.measures_table(result),
+            *numbers.quality_tables(result),
+            *numbers.record_tables(result.provenance),
+        ],
     )
     path.write_bytes(page)
 
