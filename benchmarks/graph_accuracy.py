@@ -1,13 +1,13 @@
-"""Errors of the graph's measures on known shapes and on real graphs, beside scikit-image with skan.
+"""Errors of the graph's measures on known shapes and on real graphs, and their stability on real masks.
 
-    python -m benchmarks.graph_accuracy [--data DIR]
+    python -m benchmarks.graph_accuracy [--data DIR] [--only tubes|graphs|stability] [--result DIR ...]
 
-DIR holds cortex_graphs/ (default: $OCTA_RT_DATA). Without it only the tubes are measured.
+DIR holds cortex_graphs/, two_photon/ and masks/ (default: $OCTA_RT_DATA). Without it only the tubes are measured.
 """
 
 import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
 
@@ -16,9 +16,12 @@ import numpy as np
 from benchmarks.shapes import KINDS, framed_mask, tube
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.pipelines.mask import extract_graph
+from octa_rt.results.loading import load_result
 from octa_rt.simulate import VesselNetwork, load_cortex_graph
 
 Measures = dict[str, float]
+
+TWO_PHOTON_SPACING = (5.0, 0.994, 0.994)
 
 # The spacing, and the radii in µm. With 3:1 voxels the thinnest vessels are less than two slices thick.
 GRIDS: dict[str, tuple[Spacing, tuple[float, ...]]] = {
@@ -118,15 +121,73 @@ def report_real_graphs(folder: Path, voxel_um: float) -> None:
         )
 
 
+def with_wall_noise(mask: Array, seed: int, share: float = 0.02) -> Array:
+    """With that `share` of the voxels on either side of the wall changed."""
+    from scipy.ndimage import binary_dilation, binary_erosion
+
+    wall = binary_dilation(mask) ^ binary_erosion(mask, border_value=1)
+    return np.asarray(mask ^ (wall & (np.random.default_rng(seed).random(mask.shape) < share)))
+
+
+def instability(mask: Array, spacing_um: Spacing, seeds: int) -> dict[str, Array]:
+    """For each small change of a mask, the largest relative change in length, mean diameter and junctions."""
+
+    def measured(mask: Array, spacing_um: Spacing = spacing_um) -> Array:
+        found = ours(mask, spacing_um)
+        return np.array([found[name] for name in ("total_length_um", "mean_diameter_um", "n_junctions")])
+
+    z, y, x = spacing_um
+    changed = {
+        "Transposed": [measured(mask.swapaxes(1, 2), (z, x, y))],
+        "Mirrored": [measured(mask[:, :, ::-1])],
+        "Shifted": [measured(mask[:, 1:, 1:])],
+        "2% of the wall": [measured(with_wall_noise(mask, seed)) for seed in range(seeds)],
+    }
+    plain = measured(mask)
+    return {name: np.abs(np.array(rows) / plain - 1).max(axis=0) for name, rows in changed.items()}
+
+
+def real_masks(data: Path, results: list[Path]) -> Iterator[tuple[str, Array, Spacing]]:
+    """The public masks, and those of the result folders `results`."""
+    import tifffile
+    from scipy.io import loadmat
+
+    for path in sorted((data / "two_photon").glob("*_label.tif")):
+        yield path.stem, tifffile.imread(path) > 0, TWO_PHOTON_SPACING
+    for name, variable in (("synth2", "seg"), ("testvol", "testvol")):
+        yield name, loadmat(data / "masks" / f"{name}.mat")[variable] > 0, (1.0, 1.0, 1.0)
+    for folder in results:
+        result = load_result(folder)
+        yield folder.name, result.mask, tuple(result.summary["spacing_um"])
+
+
+def report_stability(data: Path, results: list[Path], seeds: int) -> None:
+    for row, (name, mask, spacing) in enumerate(real_masks(data, results)):
+        changes = instability(mask, spacing, seeds)
+        if not row:
+            print(f"| Mask | {' | '.join(changes)} |\n|---|{'---|' * len(changes)}")
+        cells = " | ".join(", ".join(f"{value:.1%}" for value in change) for change in changes.values())
+        print(f"| {name} | {cells} |", flush=True)
+    print("\nEach cell is the largest change in length, mean diameter and junctions.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("OCTA_RT_DATA"))
     parser.add_argument("--repeats", type=int, default=5, help="tubes of each kind and radius")
     parser.add_argument("--voxel", type=float, default=2.0, help="the voxel size for the real graphs, in µm")
+    parser.add_argument("--only", choices=("tubes", "graphs", "stability"), help="one of the tables")
+    parser.add_argument(
+        "--result", type=Path, nargs="*", default=[], help="result folders whose masks to change too"
+    )
+    parser.add_argument("--seeds", type=int, default=3, help="how often to change each mask's wall")
     args = parser.parse_args()
-    report_tubes(args.repeats)
-    if args.data:
+    if args.only in (None, "tubes"):
+        report_tubes(args.repeats)
+    if args.data and args.only in (None, "graphs"):
         report_real_graphs(args.data / "cortex_graphs", args.voxel)
+    if args.data and args.only in (None, "stability"):
+        report_stability(args.data, args.result, args.seeds)
 
 
 if __name__ == "__main__":

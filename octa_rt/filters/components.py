@@ -16,8 +16,8 @@ def remove_small(mask: Array, min_voxels: int, job: Job, *, in_place: bool = Fal
     return _painted(mask if in_place else mask.copy(), starts[small], stops[small], False)
 
 
-def fill_cavities(mask: Array, job: Job) -> Array:
-    """A copy of the bool mask in which 6-connected background that reaches no face is filled."""
+def fill_cavities(mask: Array, job: Job, *, in_place: bool = False) -> Array:
+    """The bool mask with its 6-connected background that reaches no face filled."""
     nz, ny, nx = mask.shape
     starts, stops = _runs(mask, False, job)
     row, plane = _strides(mask)
@@ -25,7 +25,7 @@ def fill_cavities(mask: Array, job: Job) -> Array:
     z, y, x = np.unravel_index(starts, (nz, ny + 1, nx + 1))
     on_face = (z == 0) | (z == nz - 1) | (y == 0) | (y == ny - 1) | (x == 0) | (x + stops - starts == nx)
     closed = (np.bincount(roots, on_face) == 0)[roots]
-    return _painted(mask.copy(), starts[closed], stops[closed], True)
+    return _painted(mask if in_place else mask.copy(), starts[closed], stops[closed], True)
 
 
 def _strides(mask: Array) -> tuple[int, int]:

@@ -6,9 +6,11 @@ from octa_rt.core.arrays import Array
 from octa_rt.graph.centrelines import Centrelines, norms, unit
 from octa_rt.graph.lumen import Lumen, section_axes
 
-_CONE = np.radians(45)
-_SIDE_CONE = np.radians(25)
-_MIN_CONTRAST = 0.2
+_CONE = np.radians(45)  # The usual aperture of a stick vote: beyond it, no smooth arc leads on.
+_SIDE_CONE = np.radians(25)  # Narrower, since a vessel's side does not vote back.
+_MIN_CONTRAST = 0.2  # Of that at the bridge's ends. A vessel that the mask lost is dim, but tissue has none.
+_CURVATURE_COST = 4.0  # A turn of 30° weakens a vote as much as the longest gap does.
+_BACKGROUND_RADII = 2.5  # From the axis, which clears the vessel's blur.
 
 
 def bridge_gaps(lines: Centrelines, lumen: Lumen, image: Array | None, gap_um: float) -> Centrelines:
@@ -59,7 +61,7 @@ def _stick_vote(heading: Array, direction: Array, distance: Array, cone: Array |
     """`distance` is in units of the voting scale."""
     angle = np.arccos(np.clip(np.einsum("nk,nk->n", heading, direction), -1, 1))
     arc = distance / np.maximum(np.sinc(angle / np.pi), 1e-3)
-    return np.where(angle <= cone, np.exp(-(arc**2) - 4 * np.sin(angle) ** 2), 0.0)
+    return np.where(angle <= cone, np.exp(-(arc**2) - _CURVATURE_COST * np.sin(angle) ** 2), 0.0)
 
 
 def _is_bright(image: Array, lumen: Lumen, start: Array, stop: Array, radius: float) -> bool:
@@ -72,7 +74,7 @@ def _is_bright(image: Array, lumen: Lumen, start: Array, stop: Array, radius: fl
         voxels = np.rint((way[:, None] + distance * cross) / lumen.spacing).astype(np.int64)
         return np.asarray(image[tuple(np.clip(voxels, 0, np.array(image.shape) - 1).T)])
 
-    contrast = around(radius / 3).mean(axis=0) - np.median(around(2.5 * radius))
+    contrast = around(radius / 3).mean(axis=0) - np.median(around(_BACKGROUND_RADII * radius))
     at_ends = (contrast[0] + contrast[-1]) / 2
     return bool(
         at_ends > 0 and np.convolve(contrast, np.ones(5) / 5, "valid").min() >= _MIN_CONTRAST * at_ends

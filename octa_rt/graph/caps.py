@@ -13,10 +13,16 @@ from octa_rt.core.jit import inline, vector_kernel
 from octa_rt.graph.lumen import Lumen, section_axes
 
 _RADIUS, _STOP = 6, 7
-_STEPS = 6
+_STEPS = 6  # Of Gauss–Newton, which starts within a voxel or two.
 _MARGIN_VOXELS = 0.15  # How clearly a voxel should be on its own side of the wall.
 _DAMPING, _PULL_TO_GUESS = 0.15, 0.01  # Against the weight of 1 that a voxel has.
-_NO_MISFIT = 0.01
+_NO_MISFIT = 0.01  # In voxels²: two caps that both fit better than this cannot be told apart.
+_ALONG_AXIS, _WHOLE_LAYER = (
+    0.995,
+    0.9,
+)  # The cosine of 6°, and the share of a section that a bar's last layer holds.
+_SAME_LAYER_VOXELS = 0.4  # Under half, so that the layer before does not count.
+_OUTER_RADII, _OUTER_VOXELS = 1.15, 0.8  # From the axis: the wall and one layer of tissue, but no neighbour.
 _DOME_LENGTH = 2 / 3  # In radii: of the cylinder that has a round cap's volume.
 
 
@@ -34,7 +40,7 @@ def fit_caps(
 
     def piece(start: int, stop: int) -> None:
         ends = (array[start:stop] for array in (points, frames, back, radii, areas, search, found, last))
-        _fit_ends(lumen.filled, lumen.spacing, lumen.pitch, *ends)
+        _fit_ends(lumen.mask, lumen.spacing, lumen.pitch, *ends)
 
     lumen.job.map_range(piece, len(points), 128)
     dome, flat = found[:, 0], found[:, 1]
@@ -44,7 +50,7 @@ def fit_caps(
     # A bar along an axis, whose last layer is whole, ends on that layer's centres like a line of single voxels.
     along = np.abs(directions)
     layer = lumen.spacing[along.argmax(axis=1)]
-    bar = (along.max(axis=1) > 0.995) & (last[:, 1] * lumen.pitch**3 / layer > 0.9 * areas)
+    bar = (along.max(axis=1) > _ALONG_AXIS) & (last[:, 1] * lumen.pitch**3 / layer > _WHOLE_LAYER * areas)
     place[bar, 0] = last[bar, 0]
     return np.asarray(points + np.einsum("ni,nij->nj", place, frames))
 
@@ -65,7 +71,8 @@ def _fit_ends(
 ) -> None:
     """Fill `found` with the (s, u, v) and the misfit of each end's round cap and of its flat one.
 
-    `last` gets the `s` of the vessel's last layer of voxels, and their number.
+    The arguments are those of `fit_caps`, in µm, with (n, 3, 3) `frames`. `found` is (n, 2, 4).
+    The (n, 2) `last` gets the `s` of the vessel's last layer of voxels, and their number.
     """
     for i, radius in enumerate(radii):
         scale, guess = radius + 2 * pitch, np.zeros(8)
@@ -77,7 +84,7 @@ def _fit_ends(
         for n in range(len(wall)):
             last[i, 0] = max(last[i, 0], wall[n, 0] * (wall[n, 3] > 0))
         for n in range(len(wall)):
-            last[i, 1] += wall[n, 3] > 0 and wall[n, 0] > last[i, 0] - 0.4 * pitch
+            last[i, 1] += wall[n, 3] > 0 and wall[n, 0] > last[i, 0] - _SAME_LAYER_VOXELS * pitch
         model = guess.copy()
         for flat in range(2):
             _descend(wall, model, guess, scale, pitch, flat == 1, last[i, 0] + flat * pitch, found[i, flat])
@@ -87,16 +94,19 @@ def _fit_ends(
 
 @inline
 def _axis(model: Array, t: float) -> tuple[float, float]:
+    """The axis's (u, v) in µm at `t = s / scale`."""
     return model[0] + t * (model[1] + t * model[2]), model[3] + t * (model[4] + t * model[5])
 
 
 @inline
 def _slope(model: Array, t: float, scale: float) -> tuple[float, float]:
+    """The axis's du/ds and dv/ds at `t`."""
     return (model[1] + 2 * t * model[2]) / scale, (model[4] + 2 * t * model[5]) / scale
 
 
 @inline
 def _is_set(mask: Array, z: int, y: int, x: int) -> bool:
+    """Whether a voxel is vessel. None outside the volume is."""
     return 0 <= z < mask.shape[0] and 0 <= y < mask.shape[1] and 0 <= x < mask.shape[2] and mask[z, y, x]
 
 
@@ -114,7 +124,7 @@ def _wall_voxels(
 
     Also counts the vessel's voxels that lie ahead.
     """
-    outer = 1.15 * model[_RADIUS] + 0.8 * max(spacing[0], spacing[1], spacing[2])
+    outer = _OUTER_RADII * model[_RADIUS] + _OUTER_VOXELS * max(spacing[0], spacing[1], spacing[2])
     low, high = np.empty(3, np.int64), np.empty(3, np.int64)
     for k in range(3):
         least = most = point[k]
@@ -159,7 +169,7 @@ def _descend(
     furthest: float,
     found: Array,
 ) -> None:
-    """Improve `model` by Gauss–Newton steps, and fill its row `found`."""
+    """Improve `model` by Gauss–Newton steps on the (m, 4) `wall`, and fill its row `found`, in µm."""
     system = np.empty((8, 9))
     for step in range(_STEPS + 1):
         # A thin tube could slip on between the voxels of tissue.

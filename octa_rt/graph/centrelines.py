@@ -9,6 +9,11 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.jit import kernel
 from octa_rt.graph.tracing import chains, offsets
 
+_STIFFEST = 20  # In points: smoothing over more would lose its digits.
+
+HALF = 0.463
+"""For rounding to a number of points. Half voxels are common lengths, which rounding errors must not decide."""
+
 
 def norms(vectors: Array) -> Array:
     return np.asarray(np.sqrt(np.einsum("...k,...k", vectors, vectors)))
@@ -60,6 +65,11 @@ class Centrelines:
     def tips(self) -> Array:
         """(lines, 2) each line's first and last point, as indices."""
         return np.stack([self.starts[:-1], self.starts[1:] - 1], axis=1)
+
+    @cached_property
+    def quartiles(self) -> Array:
+        """(lines, 3) the points a quarter, half and three quarters of the way along, as indices."""
+        return np.asarray((self.tips @ np.array([[3, 2, 1], [1, 2, 3]]) + 2) // 4)
 
     @cached_property
     def degrees(self) -> Array:
@@ -167,8 +177,7 @@ class Centrelines:
 
     def resampled(self, pitch_um: float) -> "Centrelines":
         """With three or more evenly spaced points a line, about `pitch_um` apart, with the nearest old values."""
-        # Whole and half numbers of voxels are common lengths, which rounding errors must not decide.
-        intervals = np.maximum(np.floor(self.lengths / pitch_um + 0.537), 2).astype(np.int64)
+        intervals = np.maximum(np.floor(self.lengths / pitch_um + 1 - HALF), 2).astype(np.int64)
         starts = offsets(intervals + 1)
         points, nearest = _interpolate(self.points, self.starts, self.arc, starts)
         return Centrelines(
@@ -184,7 +193,7 @@ class Centrelines:
         they are, unless `towards` gives (n, 3) targets for the points and (n,) weights. Where the weights are low, a
         line runs on straight with `order` 2, and keeps its curvature with 3.
         """
-        pitch = np.maximum(self.lengths / (np.diff(self.starts) - 1), scale_um / 20)
+        pitch = np.maximum(self.lengths / (np.diff(self.starts) - 1), scale_um / _STIFFEST)
         stiffness, difference = (scale_um / pitch) ** (2 * order), np.diff(np.eye(order + 1), order)[:, 0]
         pinned = np.ones(len(self.points))
         pinned[self.tips] = 1e12
@@ -197,6 +206,7 @@ class Centrelines:
 
 @kernel
 def _interpolate(points: Array, starts: Array, arc: Array, new_starts: Array) -> tuple[Array, Array]:
+    """Evenly spaced (m, 3) points in µm along each line, as many as `new_starts` says, and the nearest old ones."""
     result, nearest = np.empty((new_starts[-1], 3)), np.empty(new_starts[-1], np.int64)
     for line in range(len(starts) - 1):
         before, last = starts[line], starts[line + 1] - 1
@@ -215,7 +225,10 @@ def _interpolate(points: Array, starts: Array, arc: Array, new_starts: Array) ->
 
 @kernel
 def _whittaker(points: Array, starts: Array, weights: Array, stiffness: Array, difference: Array) -> Array:
-    """Minimise Σ weight |x − point|² + stiffness Σ |difference ∗ x|² for each line, by banded elimination."""
+    """Minimise Σ weight |x − point|² + stiffness Σ |difference ∗ x|² for each line, by banded elimination.
+
+    `points` and the result are (n, 3) in µm, `weights` is (n,) and `stiffness` (lines,).
+    """
     width = len(difference)
     result, band = np.empty((len(points), 3)), np.zeros((len(points), width))
     for line in range(len(starts) - 1):

@@ -1,7 +1,9 @@
 """From chains of voxels to smooth centrelines through the centroids of the mask's sections.
 
 Thinning is trustworthy only where a vessel is a plain tube. Near a junction or an end it bends and stops short, so
-those stretches are dropped, and each node is placed where the vessels that lead to it point.
+those stretches are dropped, and each node is placed where the vessels that lead to it point. That in turn holds
+only for round vessels. The section of an irregular one has no steady centroid and its axis points anywhere, so the
+less round a vessel is, the nearer it stays to where thinning left it.
 """
 
 from dataclasses import replace
@@ -9,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from octa_rt.core.arrays import Array
-from octa_rt.graph.centrelines import Centrelines, norms
+from octa_rt.graph.centrelines import HALF, Centrelines, norms
 from octa_rt.graph.folds import unfolded
 from octa_rt.graph.lumen import Lumen, Sections
 from octa_rt.graph.nodes import Stubs, place_free_ends, place_junctions
@@ -18,6 +20,19 @@ from octa_rt.graph.tubes import end_radii, plain_span, typical_radius
 
 # In radii of the node: how near to it the sections are used, and how near two junctions are one.
 _FREE_MARGIN, _JUNCTION_MARGIN, _SAME_JUNCTION = 0.45, 0.3, 0.5
+_FIRST_STEP_VOXELS = 1.7  # The first round only finds the way, so fewer sections will do.
+_STAIRCASE_VOXELS = 1.5  # The longest wiggle that thinning leaves in a straight vessel.
+# In radii: how far from a circle a section is when its centroid counts half, and a whole line when its heading does.
+_ODD_SECTION, _ODD_LINE = 0.2, 0.05
+_LEAST_SMOOTHING_VOXELS, _LEAST_SMOOTHING_RADII = 0.3, 0.2  # Below these, a wiggle is never a bend.
+_MOST_SMOOTHING_RADII = 1.5  # Over more, a line would cut the corners of its vessel.
+_SMOOTHING_PER_ROUGHNESS = 8.0  # Enough that a rough wall adds only a few percent of length.
+_UNTRUSTED = (
+    1e-4  # The weight of a point outside the plain stretch: just enough to hold a line that has none.
+)
+_SAME_HEADING = (
+    0.7  # The cosine of 45°. A smoothed heading that is further from the line's own is an accident.
+)
 
 
 def centre_lines(lines: Centrelines, lumen: Lumen, *, from_voxels: bool) -> Centrelines:
@@ -26,15 +41,20 @@ def centre_lines(lines: Centrelines, lumen: Lumen, *, from_voxels: bool) -> Cent
     Adds the value `at_face`, which is set on the ends that a face of the volume cuts.
     """
     radius = typical_radius(lines, lumen)
-    if from_voxels:  # This round only finds the way, so fewer sections will do.
-        lines = lines.resampled(1.7 * lumen.pitch).smoothed(np.maximum(1.5 * lumen.spacing.max(), radius))
+    if from_voxels:
+        lines = lines.resampled(_FIRST_STEP_VOXELS * lumen.pitch).smoothed(
+            np.maximum(_STAIRCASE_VOXELS * lumen.spacing.max(), radius)
+        )
     node_radius = end_radii(lines, lumen, radius)
     centred, radius, at_face = _centred(lines, lumen, lumen.sections(lines, radius), node_radius)
     centred = unfolded(centred, radius, (lines.degrees == 1) & ~at_face)
     lines, keep = _merge_junctions(centred, node_radius)
-    # Just enough smoothing to hide the voxels, so that real bends keep their length.
+    # Just enough smoothing to hide the voxels, so that real bends keep their length: over one voxel in the
+    # thinnest vessels, and over 0.6 where a section averages several.
     coarsest = lumen.spacing.max()
-    scale = np.maximum(np.clip(1.35 * coarsest - 0.6 * radius, 0.6 * coarsest, coarsest), 0.2 * radius)
+    scale = np.maximum(
+        np.clip(1.35 * coarsest - 0.6 * radius, 0.6 * coarsest, coarsest), _LEAST_SMOOTHING_RADII * radius
+    )
     lines = lines.resampled(lumen.pitch).smoothed(scale[keep])
     flags = np.zeros(len(lines.points), bool)
     flags[lines.tips] = at_face[keep]
@@ -63,10 +83,11 @@ def _centred(
     trusted = plain & ~bare[lines.line]
     # A line of single voxels is its own axis; sections through their corners would only shake it.
     wide = (radius > lumen.single_voxel_radius)[lines.line]
-    centres = np.where((trusted & wide)[:, None], sections.centre, lines.points)
+    roundness, regularity = _roundness(lines, lumen, sections, plain, radius)
+    centres = lines.points + (trusted * wide * roundness)[:, None] * (sections.centre - lines.points)
     noise = _noise_scale(lines, lumen, sections, plain)
-    least = 0.3 * lumen.pitch
-    weights = np.where(trusted, 1, 1e-4)
+    least = _LEAST_SMOOTHING_VOXELS * lumen.pitch
+    weights = np.where(trusted, 1, _UNTRUSTED)
     calm = lines.smoothed(
         np.full(len(lines), least), (centres, weights * (least / np.maximum(noise, least)) ** 4), 2
     )
@@ -79,13 +100,13 @@ def _centred(
         at, extent = span[row, side], np.diff(lines.arc[span[row]])[:, 0] + lumen.pitch
         # A short or tangled stretch can point anywhere, even backwards.
         heading, own = axes.tangents[at], lines.tangents[at]
-        heading = np.where((np.einsum("nk,nk->n", heading, own) > 0.7)[:, None], heading, own)
+        heading = np.where((np.einsum("nk,nk->n", heading, own) > _SAME_HEADING)[:, None], heading, own)
         # One section of a vessel a few voxels wide says little about its size.
         local = radius[row] / (radius[row] + 3 * lumen.spacing.max())
         back = (radius[row] / 2 + 2.5 * lumen.spacing.max()) / np.maximum(
             lines.steps[lines.starts[row] + 1], 1e-9
         )
-        back = np.clip(at - (2 * side - 1) * (back + 0.463).astype(np.int64), *span[row].T)
+        back = np.clip(at - (2 * side - 1) * (back + HALF).astype(np.int64), *span[row].T)
         return Stubs(
             node=lines.ends[chosen],
             tip=lines.points[lines.tips[chosen]],
@@ -95,6 +116,8 @@ def _centred(
             radius=local * sections.radius[at] + (1 - local) * radius[row],
             node_radius=node_radius[chosen],
             trust=np.minimum(extent / (2 * radius[row] + 2 * lumen.pitch), 1) * ~bare[row],
+            regularity=regularity[row],
+            chord=lines.points[lines.tips[row, 1 - side]] - lines.points[lines.tips[chosen]],
         )
 
     tips, at_face, placed = np.empty((len(lines), 2, 3)), np.zeros_like(free), np.ones_like(free)
@@ -108,6 +131,19 @@ def _centred(
     return _between(path, keep, tips), radius, at_face
 
 
+def _roundness(
+    lines: Centrelines, lumen: Lumen, sections: Sections, plain: Array, radius: Array
+) -> tuple[Array, Array]:
+    """From 0 to 1: (n,) how like a circle about its point each section is, and (lines,) how like a cylinder each line.
+
+    Both fall gradually, so that no small change of the mask makes a line jump. Half a voxel is always let off.
+    """
+    oblong = sections.width / 2 - sections.radius - lumen.spacing.max() / 2
+    of_section = (oblong + norms(sections.centre - lines.points) / 2) / np.maximum(sections.radius, 1e-9)
+    of_line = lines.mean(oblong + np.abs(sections.radius - radius[lines.line]), plain) / radius
+    return 1 / (1 + (of_section.clip(0) / _ODD_SECTION) ** 4), 1 / (1 + (of_line.clip(0) / _ODD_LINE) ** 2)
+
+
 def _noise_scale(lines: Centrelines, lumen: Lumen, sections: Sections, plain: Array) -> Array:
     """(n,) the length over which the centroids must be averaged, since their shaking would add length.
 
@@ -119,9 +155,9 @@ def _noise_scale(lines: Centrelines, lumen: Lumen, sections: Sections, plain: Ar
     wobble = sections.radius - (np.roll(sections.radius, 2) + np.roll(sections.radius, -2)) / 2
     roughness = np.nan_to_num(lines.mean(np.abs(wobble), inner))[lines.line]
     oblong = sections.width / 2 - sections.radius
-    return np.asarray(
-        np.maximum(np.minimum(8 * roughness - 1.5 * coarsest, sections.width), 2 * (oblong - coarsest))
-    )
+    rough = np.minimum(_SMOOTHING_PER_ROUGHNESS * roughness - _STAIRCASE_VOXELS * coarsest, sections.width)
+    most = _MOST_SMOOTHING_RADII * sections.radius + 2 * coarsest
+    return np.asarray(np.minimum(np.maximum(rough, 2 * (oblong - coarsest)), most))
 
 
 def _between(lines: Centrelines, keep: Array, tips: Array) -> Centrelines:

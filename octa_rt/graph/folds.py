@@ -9,6 +9,7 @@ from octa_rt.graph.tracing import offsets
 
 # In radii. The two limbs of a real hairpin are at least two apart.
 _NEAR, _LONGEST = 0.8, 16.0
+_DETOUR = 3.0  # How many times as long as the direct way a fold is. A tight bend is under twice as long.
 
 
 def unfolded(lines: Centrelines, radius: Array, dead_ends: Array) -> Centrelines:
@@ -20,6 +21,7 @@ def unfolded(lines: Centrelines, radius: Array, dead_ends: Array) -> Centrelines
 
 @kernel
 def _off_folds(points: Array, starts: Array, arc: Array, near: Array, dead_ends: Array) -> Array:
+    """(n,) which of the (n, 3) `points` are on no detour that returns to within its line's `near` µm."""
     keep = np.ones(len(points), np.bool_)
     for line in range(len(near)):
         first, last = starts[line], starts[line + 1] - 1
@@ -33,7 +35,7 @@ def _off_folds(points: Array, starts: Array, arc: Array, near: Array, dead_ends:
                     break
                 for k in range(3):
                     square += (points[other, k] - points[here, k]) ** 2
-                if square < near[line] ** 2 and way > 3 * near[line] and (here, other) != (first, last):
+                if square < near[line] ** 2 and way > _DETOUR * near[line] and (here, other) != (first, last):
                     back = other
                 if square > furthest + 1e-6 and back == here:
                     turn, furthest = other, square

@@ -13,7 +13,12 @@ from octa_rt.graph.tracing import incidence
 
 _LINES_PER_PIECE = 2048
 _MOST_NODES = 300  # For one search, which keeps the time in proportion on a mask like a sponge.
-_LONGEST_IN_CIRCLES = 4.0
+_LONGEST_IN_CIRCLES = (
+    4.0  # Of the widest tiny loop. Two strands that run side by side for longer are two vessels.
+)
+_OF_WIDE_VESSEL = (
+    0.65  # Of the width allowed, and two voxels. A wider loop is a capillary that passes close by.
+)
 _VESSEL_PER_JUNCTION = 0.8  # The ratio of their radii.
 
 
@@ -30,7 +35,8 @@ def open_tiny_loops(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelin
     nodes, first, links = np.unique(inner.ends.ravel(), return_index=True, return_inverse=True)
     radius = lumen.local_radius(inner.points[inner.tips.ravel()[first]])
     widths = radii * _VESSEL_PER_JUNCTION * radius[links].reshape(-1, 2).max(axis=1)
-    clearance = lumen.clearance(inner.points[inner.tips.sum(axis=1) // 2]).round(6)
+    widths = np.minimum(widths, _OF_WIDE_VESSEL * widths + 2 * lumen.pitch)
+    clearance = lumen.clearance(inner.points[inner.quartiles.ravel()]).reshape(-1, 3).mean(axis=1).round(6)
     graph = (inner.points, inner.starts, inner.lengths.round(6), links, *incidence(links))
     present, distance = np.ones(len(inner), bool), np.full(len(nodes), np.inf)
     for start in range(0, len(inner), _LINES_PER_PIECE):
@@ -54,7 +60,11 @@ def _open(
     present: Array,
     distance: Array,
 ) -> None:
-    """For each line from `start` to `stop`, open the shortest loop through it for as long as that is a tiny one."""
+    """For each line from `start` to `stop`, open the shortest loop through it for as long as that is a tiny one.
+
+    `lengths`, `clearance` and `widths` are (lines,) in µm. The result is in the (lines,) bool `present`, and the
+    (nodes,) `distance` is room to work in.
+    """
     came_by = np.empty(len(distance), np.int64)
     line = start
     while line < stop:

@@ -11,9 +11,19 @@ from octa_rt.graph.loops import open_tiny_loops
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.tracing import incidence
 
-_MIN_CORRELATION = 0.5
-_WIDE_VOXELS = 6.0
-_BRIGHT = 0.75
+_ASIDE_LENGTHS, _ASIDE_RADII = 0.7, 1.5  # Of a branch: how far beside it the parent's own wall is looked for.
+_STANDS_OUT_RADII = (
+    0.6  # Beyond that wall, and a voxel more. The rim of a vessel along a face stands out less.
+)
+_STRAIGHT_TO_FACE = (
+    0.6  # The sine of 37°. A prong of the parent's own cut end meets the face at more of a slant.
+)
+_STOUT = 0.4  # Of the parent's radius: wider than a bump on its wall.
+
+_MIN_CORRELATION = 0.5  # With a Gaussian, as in Stefan and Lee (2020).
+_WIDE_VOXELS = 6.0  # In radius. The section of a wider vessel is flat on top.
+_BRIGHT = 0.75  # Of the way from the tissue's brightness to the vessels': a segment that bright is there.
+_FEWEST_SECTIONS = 3  # The few of a short link between two junctions cut through those.
 
 
 def prune_wall(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
@@ -39,18 +49,26 @@ def _prune_spurs(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
         distance, outwards = norms(furthest - beside), unit(furthest - beside)
         places = np.concatenate([lines.points[lines.tips.ravel()[root]], beside, furthest])
         at_root, at_parent, own = lumen.local_radius(places).reshape(3, -1)
+        voxel = norms(outwards * lumen.spacing)  # Its extent that way, which a slight tilt hardly changes.
         # A flat parent is wider in some directions than its radius says, on either side of the branch alike.
-        clear_of_branch = np.maximum(0.7 * distance, 1.5 * own + lumen.pitch)
-        extent = lumen.reach_beside(beside, outwards, clear_of_branch, 2 * distance)
-        voxel = 1 / norms(outwards / lumen.spacing)
+        nearest = _ASIDE_RADII * own + lumen.pitch
+        widest = np.maximum(_ASIDE_LENGTHS * distance, nearest)
+        extent = lumen.reach_beside(beside, outwards, widest, 2 * distance)
+        # Unless those rays ran up other branches, as in a comb: then there is tissue in between.
+        for aside in (nearest, (nearest + widest) / 2):
+            flat = extent - voxel > at_parent
+            extent[flat] = lumen.reach_beside(beside[flat], outwards[flat], aside[flat], extent[flat])
         radius = np.max([at_root, at_parent, extent - voxel], axis=0)
         allowed = radii * radius + 2 * voxel + 1e-6
         # Not the prongs into which a flat vessel's own cut end thins, which share its patch of the face.
         faces = lumen.faces_at(furthest)
         foot = np.where(faces, furthest, beside)
-        cut = faces.any(axis=1) & (~lumen.contains(foot) | (norms(foot - furthest) < 0.6 * distance))
-        no_bump = (own > 0.4 * radius) & (norms(foot - beside) > 1.5 * voxel)
+        cut = faces.any(axis=1) & (
+            ~lumen.contains(foot) | (norms(foot - furthest) < _STRAIGHT_TO_FACE * distance)
+        )
+        no_bump = (own > _STOUT * radius) & (norms(foot - beside) > 1.5 * voxel)
         allowed -= cut * (radius / 2 + voxel * no_bump)
+        allowed = np.maximum(allowed, extent + _STANDS_OUT_RADII * radius + voxel)
         # The skeleton stops short of the wall, by more the wider the branch.
         return np.asarray(distance + lumen.reach(furthest, outwards, distance)[0] < allowed)
 
@@ -88,7 +106,10 @@ def _prune_branches(
 def _furthest_out(
     points: Array, starts: Array, vertices: Array, ends: Array, first: Array, roots: Array
 ) -> tuple[Array, Array]:
-    """Which of three points on each branch is furthest from the other lines at its root, and their nearest point."""
+    """Which of three points on each branch is furthest from the other lines at its root, and their nearest point.
+
+    `points` is (n, 3) in µm and `roots` (m,) the branches' ends at their junctions. Both results are (m,) indices.
+    """
     furthest, beside = np.zeros(len(roots), np.int64), np.zeros(len(roots), np.int64)
     for i, root in enumerate(roots):
         count, longest = starts[root // 2 + 1] - starts[root // 2], -1.0
@@ -128,8 +149,7 @@ def prune_unseen(lines: Centrelines, pitch_um: float) -> Centrelines:
     vessel = np.median(brightness[good])
     tissue = np.median(lines.mean(lines.values["background"])[good])
     wide = lines.mean(lines.values["radius_um"]) > _WIDE_VOXELS * pitch_um
-    # The few sections of a short link between two junctions cut through those.
-    judged = (lines.sum(lines.values["measured"]) >= 3) | (lines.degrees == 1).any(axis=1)
+    judged = (lines.sum(lines.values["measured"]) >= _FEWEST_SECTIONS) | (lines.degrees == 1).any(axis=1)
     doubtful = np.flatnonzero(
         (correlation < _MIN_CORRELATION)
         & (brightness < tissue + _BRIGHT * (vessel - tissue))

@@ -25,6 +25,7 @@ def link_voxels(voxels: Array, shape: tuple[int, ...]) -> Array:
 
 @kernel
 def _pairs(addresses: Array, steps: Array) -> Array:
+    """(m, 2) the rows of the (n,) rising `addresses` that lie one of `steps` apart."""
     links = np.empty((len(addresses) * len(steps), 2), np.int64)
     count = 0
     for step in steps:
@@ -40,7 +41,7 @@ def _pairs(addresses: Array, steps: Array) -> Array:
 
 @kernel
 def components(count: int, links: Array) -> tuple[Array, Array]:
-    """The lowest vertex of each vertex's component, and which links close a loop of earlier ones."""
+    """(count,) the lowest vertex of each vertex's component, and which of the (m, 2) links close a loop."""
     roots = np.arange(count)
     closes = np.empty(len(links), np.bool_)
     for link in range(len(links)):
@@ -81,6 +82,7 @@ def chains(links: Array) -> tuple[Array, Array]:
 
 @kernel
 def _walk(vertices: Array, ends: Array, first: Array) -> tuple[Array, Array]:
+    """The work of `chains`, from the (2 m,) vertices of the links' ends and their `incidence`."""
     count = len(vertices) // 2
     entered, starts = np.empty(count, np.int64), np.zeros(count + 1, np.int64)
     seen = np.zeros(count, np.bool_)

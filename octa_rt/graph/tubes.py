@@ -3,17 +3,21 @@
 import numpy as np
 
 from octa_rt.core.arrays import Array
-from octa_rt.graph.centrelines import Centrelines
+from octa_rt.core.jit import kernel
+from octa_rt.graph.centrelines import HALF, Centrelines
 from octa_rt.graph.lumen import Lumen, Sections
+from octa_rt.graph.tracing import incidence
 
-_NEAR_RADII = 6.0
-_TOO_WIDE = 1.15
+_NEAR_RADII = 6.0  # How far from their junction two branches that part at 20° still touch.
+_APART_RADII = 2.0  # Two axes that are further apart have a wall between them.
+_CORE_SHARE = 0.75  # Of that distance: so near a junction, a line is still inside it at any angle.
+_TOO_WIDE = 1.15  # Against a line's usual width: more than its own wall varies.
+_FAIR_SAMPLE = 0.33  # Of a line's sections. Fewer that miss a face do so by a kink, and are far too wide.
 
 
 def typical_radius(lines: Centrelines, lumen: Lumen) -> Array:
     """A rough radius for each line, from three of its points."""
-    index = (lines.tips @ np.array([[3, 2, 1], [1, 2, 3]]) + 2) // 4
-    radius = lumen.local_radius(lines.points[index.ravel()]).reshape(-1, 3)
+    radius = lumen.local_radius(lines.points[lines.quartiles.ravel()]).reshape(-1, 3)
     return np.asarray(np.maximum(np.sort(radius)[:, 1], lumen.spacing.min() / 2))
 
 
@@ -24,6 +28,16 @@ def end_radii(lines: Centrelines, lumen: Lumen, radius: Array) -> Array:
     _, first, node = np.unique(lines.ends[junction], return_index=True, return_inverse=True)
     radii[junction] = lumen.local_radius(lines.points[lines.tips[junction][first]])[node]
     return np.asarray(np.maximum(radii, lumen.spacing.min() / 2))
+
+
+def uncut(lines: Centrelines, sections: Sections, chosen: Array) -> Array:
+    """(n,) the `chosen` points whose section meets no face, or all of them on a line that runs along a face.
+
+    A cut section only understates its vessel, so one that is wider than the others counts too.
+    """
+    whole = chosen & ~sections.cut
+    whole |= chosen & (sections.radius > _TOO_WIDE * lines.mean(sections.radius, whole)[lines.line])
+    return np.where((lines.sum(whole) < _FAIR_SAMPLE * lines.sum(chosen))[lines.line], chosen, whole)
 
 
 def plain_span(
@@ -40,10 +54,48 @@ def plain_span(
         return np.asarray((lines.arc >= start[lines.line]) & (lines.arc <= stop[lines.line]))
 
     inner = beyond(margin)
-    whole = inner & ~sections.cut
+    whole = uncut(lines, sections, inner)
     # The mean of the narrower half, since most sections of a short line are too wide.
     usual = lines.mean(sections.width, whole)[lines.line]
     usual = lines.mean(sections.width, whole & (sections.width <= usual + 1e-9))[lines.line]
     near = _NEAR_RADII * (end_radius + pitch_um / 2)
     shared = (sections.width > _TOO_WIDE * usual + pitch_um / 2) & ~beyond(near * (lines.degrees > 1))
-    return lines.span(inner & ~shared & ~(sections.cut & ~np.isnan(usual) & ~beyond(near)))
+    # With no other line beside it, a wide stretch is this vessel's own.
+    at, apart = np.flatnonzero(shared), _APART_RADII * end_radius + pitch_um
+    graph = (lines.points, lines.starts, lines.arc, lines.ends.ravel(), *incidence(lines.ends))
+    shared[at] = _beside_another(*graph, at, lines.line[at], apart.ravel(), near.ravel())
+    return lines.span(~shared & (whole | inner & beyond(near)))
+
+
+@kernel
+def _beside_another(
+    points: Array,
+    starts: Array,
+    arc: Array,
+    vertices: Array,
+    ends: Array,
+    first: Array,
+    at: Array,
+    line: Array,
+    apart: Array,
+    near: Array,
+) -> Array:
+    """(m,) whether each of the points `at`, on its `line`, is still beside a line that left the same junction.
+
+    It is compared with the point as far along that one. `apart` and `near` are in µm, one for each end of a line:
+    how far apart the two must be, and how far from the junction that is asked.
+    """
+    found = np.zeros(len(at), np.bool_)
+    for i, point in enumerate(at):
+        for own in range(2 * line[i], 2 * line[i] + 2):
+            way = arc[starts[own // 2 + 1] - 1] - arc[point] if own % 2 else arc[point]
+            for end in ends[first[vertices[own]] : first[vertices[own] + 1]]:
+                if end == own or way > near[own]:
+                    continue
+                low, high = starts[end // 2], starts[end // 2 + 1] - 1
+                steps = int(min(way / max(arc[high], 1e-9), 1.0) * (high - low) + HALF)
+                other, square = high - steps if end % 2 else low + steps, 0.0
+                for k in range(3):
+                    square += (points[point, k] - points[other, k]) ** 2
+                found[i] |= square < apart[own] ** 2 or way < _CORE_SHARE * apart[own]
+    return found

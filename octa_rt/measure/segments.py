@@ -5,14 +5,17 @@ import numpy as np
 from octa_rt.core.arrays import Array
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.graph.lumen import Lumen
-from octa_rt.graph.tubes import end_radii, plain_span, typical_radius
+from octa_rt.graph.tubes import end_radii, plain_span, typical_radius, uncut
 from octa_rt.measure.gaussian import fit_gaussians
+
+_NEARLY_NARROWEST = 1.1  # Within the error of a single section.
+_WIDEST_IN_JUNCTION = 1.2  # Against the typical radius, which is that much too small in a flattened vessel.
 
 
 def measure_sections(lines: Centrelines, lumen: Lumen) -> Centrelines:
     """Add the values `radius_um` and `measured`, from the mask.
 
-    Sections within a junction or cut by a face are not measured, unless the line has no others. Their points take
+    Sections within a junction or cut by a face are not measured, unless the line has too few others. Their points take
     the radius of the line's nearest measured section. A line that is wholly outside the mask has none.
     """
     radius = typical_radius(lines, lumen)
@@ -22,9 +25,11 @@ def measure_sections(lines: Centrelines, lumen: Lumen) -> Centrelines:
     index, found = np.arange(len(lines.points)), sections.radius > 0
     plain = lines.within(plain_span(lines, sections, margin, end_radius, lumen.pitch)) & found
     narrowest = np.minimum.reduceat(np.where(found, sections.radius, np.inf), lines.starts[:-1])
-    measured = plain & ~sections.cut
-    for others in (plain, found & (sections.radius <= 1.1 * narrowest[lines.line])):
-        measured |= others & (lines.sum(measured) == 0)[lines.line]
+    measured = uncut(lines, sections, plain)
+    bare = (lines.sum(measured) == 0)[lines.line]
+    measured |= bare & found & (sections.radius <= _NEARLY_NARROWEST * narrowest[lines.line])
+    # All sections of a line within a junction run along the other vessels, but the rays all round do not.
+    own = np.minimum(sections.radius, np.where(bare, _WIDEST_IN_JUNCTION * radius[lines.line], np.inf))
 
     before = np.maximum.accumulate(np.where(measured, index, -1))
     after = np.minimum.accumulate(np.where(measured, index, len(index))[::-1])[::-1]
@@ -32,7 +37,7 @@ def measure_sections(lines: Centrelines, lumen: Lumen) -> Centrelines:
     nearest = np.where(
         (before >= first) & ((after > last) | (index - before <= after - index)), before, after
     )
-    radii = np.where(nearest <= last, sections.radius[np.minimum(nearest, last)], np.nan)
+    radii = np.where(nearest <= last, own[np.minimum(nearest, last)], np.nan)
     return lines.with_values(radius_um=radii, measured=measured)
 
 

@@ -13,13 +13,13 @@ import numpy as np
 from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
-from octa_rt.filters.components import fill_cavities
 from octa_rt.filters.preview import GreyScan
 from octa_rt.filters.roughness import surface_faces
 from octa_rt.graph.bridging import bridge_gaps
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.centring import centre_lines
 from octa_rt.graph.lumen import Lumen
+from octa_rt.graph.outline import Outline
 from octa_rt.graph.pruning import prune_short, prune_unseen, prune_wall
 from octa_rt.graph.voxels import trace_skeleton, voxels_of, with_bridge_voxels
 from octa_rt.measure.diameters import fit_diameters, with_mask_radii
@@ -54,15 +54,15 @@ def build_graph(
     with job.stage("thinning"):
         job.memory.check_graph(faces=int(surface_faces(mask, job).sum()))
         mirror = Mirror.picked_by(mask)
-        turned = mirror.copied(mask, job)
-        lumen = Lumen(turned, spacing_um, job, fill_cavities(turned, job))
+        outline = Outline(mirror.copied(mask, job), spacing_um, job)
+        lumen = outline.lumen
         voxel_um = tuple(lumen.spacing)
         with _meanwhile(partial(MaskStatistics.of, mask, tissue), job) as measure_mask:
-            voxels = thin(lumen.filled, voxel_um, job, face_anchors(lumen.filled, voxel_um, job))
+            voxels = thin(lumen.mask, voxel_um, job, face_anchors(lumen.mask, voxel_um, job))
         job.memory.check_graph(skeleton_voxels=len(voxels))
         image = None if image is None else mirror.volume(np.ascontiguousarray(image, np.float32))
-    lines, specks, voxels = _measured_lines(voxels, lumen, image, settings)
-    del lumen, turned, image
+    lines, specks, voxels = _measured_lines(voxels, outline, image, settings)
+    del lumen, outline, image
     lines, fit = (
         with_mask_radii(replace(lines, points=mirror.points(lines.points, np.array(spacing_um)))),
         None,
@@ -102,10 +102,10 @@ def _meanwhile(task: Callable[[Job], T], job: Job) -> Iterator[Callable[[], T]]:
 
 
 def _measured_lines(
-    voxels: Array, lumen: Lumen, image: Array | None, settings: Settings
+    voxels: Array, outline: Outline, image: Array | None, settings: Settings
 ) -> tuple[Centrelines, Array, Array]:
     """From a thinned mask's voxels: the centrelines, the places of single voxels, and the skeleton that is left."""
-    job = lumen.job
+    lumen, job = outline.lumen, outline.lumen.job
     with job.stage("tracing"):
         traced, specks = trace_skeleton(voxels, lumen, settings.prune_radii)
     with job.stage("centrelines"):
@@ -114,6 +114,7 @@ def _measured_lines(
         # Only now do the spurs and loops of a wide vessel come to lie along its axis.
         lines = prune_wall(first.merged(), lumen, settings.prune_radii)
         gone = np.setdiff1d(first.values["source"], lines.values["source"])
+        outline.restore_bumps()
         lines = centre_lines(lines, lumen, from_voxels=False).merged()
         lines = measure_sections(lines, lumen).with_values(bridged=np.zeros(len(lines.points), bool))
     with job.stage("fitting"):
@@ -127,7 +128,7 @@ def _measured_lines(
     if image is not None:
         # Last, since a path along the ridge of a wide or saturated vessel wanders, and the lengths would with it.
         with job.stage("recentring"):
-            voxels = recentre(voxels, lumen.filled, image, job)
+            voxels = recentre(voxels, lumen.mask, image, job)
     if settings.bridge_gap_um:
         with job.stage("bridging"):
             lines = bridge_gaps(lines, lumen, image, settings.bridge_gap_um)

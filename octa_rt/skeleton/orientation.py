@@ -1,7 +1,7 @@
 """Results that do not depend on which way round a scanner stores each axis.
 
-Thinning has to break ties, and a tie can decide where a junction falls. So each axis is turned to the direction that
-the mask itself picks, and the result is turned back.
+Thinning has to break ties, and in an irregular vessel a tie can decide on a short branch. So each axis is turned to the
+direction that the mask itself picks, and the result is turned back.
 """
 
 from dataclasses import dataclass
@@ -32,9 +32,7 @@ class Mirror:
         return np.flip(volume, self.axes)
 
     def copied(self, volume: Array, job: Job) -> Array:
-        """In C order, which takes a copy unless no axis is reversed."""
-        if not self.axes:
-            return np.ascontiguousarray(volume)
+        """A copy in C order."""
         view, turned = self.volume(volume), np.empty(volume.shape, volume.dtype)
         job.map_slabs(lambda z0, z1: np.copyto(turned[z0:z1], view[z0:z1]), volume.shape)
         return turned

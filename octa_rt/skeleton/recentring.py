@@ -8,7 +8,7 @@ from octa_rt.skeleton.bits import BitGrid
 from octa_rt.skeleton.orientation import flattened
 from octa_rt.skeleton.topology import classify, climb, new_memo
 
-_SLAB_SLICES = 32
+_SLAB_SLICES = 32  # A thread's share: thick enough that few voxels lie in a seam.
 _SEAM_SLICES = 2  # A voxel's turn touches nothing further from it.
 
 

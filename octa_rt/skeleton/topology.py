@@ -25,6 +25,14 @@ _LOW_Y, _HIGH_Y = _bits_where(_PLACES[1] < 2), _bits_where(_PLACES[1] > 0)
 _LOW_X, _HIGH_X = _bits_where(_PLACES[2] < 2), _bits_where(_PLACES[2] > 0)
 _LAYERS = tuple(_bits_where(_PLACES[axis] == side) for axis in range(3) for side in (0, 2))
 
+_RINGS = tuple(_bits_where(_PLACES[axis] == 1) & _AROUND for axis in range(3))
+
+# Of the 9 voxels in a layer of the cube: a thin vessel's side, a wall, and each of two walls that a speck may not join.
+_ROW, _BROAD, _FLAT = 3, 5, 6
+_MOST_OF_RING = (
+    7  # Of the 8 voxels round the centre in one plane. With 6, every slit between two vessels would close.
+)
+
 _SIMPLE, _CURVE, _INSIDE = 0, 1, 2
 _MEMO_BITS = 16
 
@@ -38,6 +46,7 @@ def _eight(bits: Array, address: int) -> int:
 
 @inline
 def _flip(bits: Array, address: int) -> None:
+    """Set a voxel that is clear, or clear one that is set."""
     bits[address >> 3] ^= 1 << (address & 7)
 
 
@@ -79,6 +88,7 @@ def new_memo() -> Array:
 
 @inline
 def _remembered_kind(cube: int, memo: Array) -> int:
+    """`_kind`, looked up in `memo` by Knuth's multiplicative hash."""
     slot = np.uint64((cube * 2654435761 >> 20) & ((1 << _MEMO_BITS) - 1))
     if memo[slot] >> 2 != cube:
         memo[slot] = cube << 2 | _kind(cube)
@@ -87,6 +97,7 @@ def _remembered_kind(cube: int, memo: Array) -> int:
 
 @inline
 def _is_end(cube: int) -> bool:
+    """Whether the voxel has at most one neighbour."""
     return cube & (cube - 1) == 0
 
 
@@ -173,18 +184,86 @@ def _leans_on_last_layer(bits: Array, address: int, step: int, plane: int, row: 
 
 @inline
 def _bit_number(bit: int) -> int:
+    """Which of a byte's bits is set, from 0 to 7."""
     return (bit & 0xAA != 0) + 2 * (bit & 0xCC != 0) + 4 * (bit & 0xF0 != 0)
 
 
 @kernel
 def classify(bits: Array, addresses: Array, plane: int, row: int) -> tuple[Array, Array]:
-    """For each voxel, whether it is simple and whether it has at most one neighbour."""
+    """For each of the (n,) `addresses`, whether its voxel is simple and whether it has at most one neighbour."""
     simple = np.empty(len(addresses), np.bool_)
     end = np.empty(len(addresses), np.bool_)
     for i, address in enumerate(addresses):
         cube = _cube(bits, address, plane, row)
         simple[i], end[i] = _kind(cube) == _SIMPLE, _is_end(cube)
     return simple, end
+
+
+@kernel
+def flip_specks(bits: Array, plane: int, row: int, tall_axis: int) -> Array:
+    """Fill the pits in walls and clear the bumps on them, alone or in pairs. Returns their (n,) addresses.
+
+    A pit is tissue that vessel surrounds within some plane. A bump is vessel that tissue surrounds within some plane,
+    with a broad wall behind it and either nothing or another wall before it. A thin vessel's root is neither.
+    Along `tall_axis`, unless that is -1, a bump may stand on any vessel and touch any other.
+    """
+    found = []
+    for byte in range(plane // 8, len(bits) - plane // 8 - 1):
+        if not bits[np.uint64(byte)] | bits[np.uint64(byte - row // 8)] | bits[np.uint64(byte + row // 8)]:
+            continue
+        # For eight voxels at once: along each axis, whether both neighbours differ from the voxel, or either does.
+        start, own = 8 * byte, np.int64(bits[byte])
+        z0, z1 = own ^ bits[byte - plane // 8], own ^ bits[byte + plane // 8]
+        y0, y1 = own ^ bits[byte - row // 8], own ^ bits[byte + row // 8]
+        x0, x1 = own ^ _eight(bits, start - 1), own ^ _eight(bits, start + 1)
+        z, y, x = z0 | z1, y0 | y1, x0 | x1
+        lonely = (z0 & z1 & (y | x) | y0 & y1 & (z | x) | x0 & x1 & (z | y)) & 255
+        while lonely:
+            lowest = lonely & -lonely
+            lonely ^= lowest
+            cube = _cube(bits, start + _bit_number(lowest), plane, row)
+            if _is_bump(cube, tall_axis) if own & lowest else _is_pit(cube):
+                bits[byte] ^= lowest
+                found.append(start + _bit_number(lowest))
+    return np.array(found, np.int64)
+
+
+@kernel
+def _is_pit(cube: int) -> bool:
+    """Whether vessel surrounds the cube's centre within some plane, unless that lies in a gap between two walls."""
+    surrounded = False
+    for axis in range(3):
+        ring = _count(cube & _RINGS[axis])
+        if (
+            ring <= 2
+            and min(_count(cube & _LAYERS[2 * axis]), _count(cube & _LAYERS[2 * axis + 1])) >= _BROAD
+        ):
+            return False
+        surrounded |= ring >= _MOST_OF_RING or ~cube & _RINGS[axis] & _FACES == 0
+    return surrounded
+
+
+@kernel
+def _is_bump(cube: int, tall_axis: int) -> bool:
+    """Whether tissue surrounds the cube's centre within some plane, and it stands on a wall or between two."""
+    for axis in range(3):
+        if _count(cube & _RINGS[axis]) <= 1:
+            a, b = _count(cube & _LAYERS[2 * axis]), _count(cube & _LAYERS[2 * axis + 1])
+            if min(a, b) >= _FLAT or (axis == tall_axis and max(a, b) >= _ROW):
+                return True
+            if max(a, b) >= _BROAD and min(a, b) == 0 and _kind(cube) != _CURVE:
+                return True
+    return False
+
+
+@inline
+def _count(cube: int) -> int:
+    """The number of bits that are set."""
+    count = 0
+    while cube:
+        cube &= cube - 1
+        count += 1
+    return count
 
 
 @kernel

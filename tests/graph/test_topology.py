@@ -238,7 +238,10 @@ def test_padding_and_threads_change_nothing(cortex):
     tight, padded = (extract_graph(np.pad(mask, pad), spacing).graph.segments for pad in (0, (7, 4)))
     tight["depth_um"] += 7 * spacing[0]
     for name, column in tight.items():
-        np.testing.assert_allclose(padded[name], column, rtol=1e-6, atol=1e-5, err_msg=name)
+        if column.dtype.kind == "U":
+            np.testing.assert_equal(padded[name], column, err_msg=name)
+        else:
+            np.testing.assert_allclose(padded[name], column, rtol=1e-6, atol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 1, 2)])
@@ -259,3 +262,17 @@ def test_a_ribbon_has_one_straight_centreline():
     rough = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=z.shape), 1.5)
     mask = np.hypot((z - 8) / 3.5, (y - 25) / 16) + 0.6 * rough < 1
     assert lengths(extract_graph(mask, CUBIC, min_component_voxels=50)) == pytest.approx([169], rel=0.05)
+
+
+@pytest.mark.parametrize("seed", [None, 0, 1, 2])
+@pytest.mark.parametrize("tooth_radius", [1.5, 2])
+def test_a_comb_keeps_every_tooth(tooth_radius, seed):
+    def drawn(points, radius):
+        return polyline(points if seed is None else turned(points, seed), radius)
+
+    comb = drawn([[0, 0, 0], [0, 0, 90]], 2)
+    for tooth, x in enumerate(range(29, 62, 8)):
+        comb = comb.beside(drawn([[0, 0, x], [0, 25 * (-1) ** tooth, x]], tooth_radius))
+    found = lengths(extract_graph(framed_mask(comb, CUBIC), CUBIC))
+    assert len(found) == 11
+    assert found.sum() == pytest.approx(215, rel=0.02)

@@ -1,0 +1,53 @@
+"""The vessels' outline: the mask without the specks on its walls, and with hollow vessels filled.
+
+Thinning keeps every hole and contact, so one wrong voxel can give a wide vessel a loop or a long branch.
+"""
+
+import numpy as np
+
+from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.job import Job
+from octa_rt.filters.components import fill_cavities
+from octa_rt.graph.hollows import hollow_voxels
+from octa_rt.graph.lumen import Lumen
+from octa_rt.skeleton.bits import BitGrid
+from octa_rt.skeleton.topology import flip_specks
+
+_SPECK_ROUNDS = 2  # The second takes what is left of a cluster of three or four.
+_TALL = 2.5  # A voxel this many times as high as it is wide is too slender to be a vessel's whole section.
+_AROUND_TIP = np.indices((5, 5, 5)).reshape(3, -1).T - 2
+_TIP_VOXELS = 19  # Of those: a vessel three voxels wide and its tip. A wall has more.
+
+
+class Outline:
+    """Changes the (z, y, x) bool `vessels`, which are in C order, in place. `lumen` is a view of them."""
+
+    def __init__(self, vessels: Array, spacing_um: Spacing, job: Job) -> None:
+        self.lumen = lumen = Lumen(vessels, spacing_um, job)
+        self._vessels = vessels
+        self._bumps: list[Array] = []
+        is_tall = lumen.spacing.max() >= _TALL * np.median(lumen.spacing)
+        tall_axis = int(lumen.spacing.argmax()) if is_tall else -1
+        grid = BitGrid(vessels.shape)
+        bits = grid.pack(vessels)
+        for _ in range(_SPECK_ROUNDS):
+            voxels = grid.voxels_at(flip_specks(bits, grid.plane, grid.row, tall_axis))
+            if not is_tall:
+                tips = _tips_on_faces(voxels * lumen.spacing, lumen)
+                bits |= grid.pack_voxels(voxels[tips])
+                voxels = np.delete(voxels, tips, axis=0)
+            self._bumps.append(voxels[vessels[tuple(voxels.T)]])
+            vessels[tuple(voxels.T)] ^= True
+        vessels[tuple(hollow_voxels(lumen).T)] = True
+        fill_cavities(vessels, job, in_place=True)
+
+    def restore_bumps(self) -> None:
+        """Once the graph's shape is settled, since they are a good part of a thin vessel's section."""
+        self._vessels[tuple(np.concatenate(self._bumps).T)] = True
+
+
+def _tips_on_faces(points: Array, lumen: Lumen) -> Array:
+    """The rows of those of the (n, 3) `points` that are the tip of a thin vessel where it leaves the volume."""
+    rows = np.flatnonzero(lumen.on_face(points) & lumen.contains(points))
+    around = (points[rows, None] + _AROUND_TIP * lumen.spacing).reshape(-1, 3)
+    return np.asarray(rows[lumen.contains(around).reshape(-1, len(_AROUND_TIP)).sum(axis=1) <= _TIP_VOXELS])
