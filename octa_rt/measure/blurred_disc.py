@@ -23,6 +23,7 @@ _MOST_COMPRESSION = 12.0
 _NUDGE = 0.01
 """The step of the numerical derivatives."""
 _CDF_REACH, _CDF_STEPS = 6, 128
+"""The table of `_cdf` spans this many sigmas each way, with this many entries for each."""
 _CDF = np.array(
     [
         (1 + math.erf((i / _CDF_STEPS - _CDF_REACH) / 2**0.5)) / 2
@@ -122,6 +123,7 @@ def compare_profiles(
 
 @inline
 def _dot(a: Array, b: Array, weight: Array) -> float:
+    """The weighted sum of the products of two (bins,) profiles."""
     total = 0.0
     for k in range(len(a)):
         total += a[k] * b[k] * weight[k]
@@ -130,6 +132,7 @@ def _dot(a: Array, b: Array, weight: Array) -> float:
 
 @inline
 def _centre(values: Array, weight: Array) -> None:
+    """Subtract its weighted mean from a (bins,) profile, in place."""
     total = weights = 0.0
     for k in range(len(values)):
         total, weights = total + values[k] * weight[k], weights + weight[k]

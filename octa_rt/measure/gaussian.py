@@ -92,11 +92,13 @@ def _between(position: float, size: int, step: int) -> tuple[int, int, np.float3
 
 @inline
 def _mix(low: np.float32, high: np.float32, part: np.float32) -> np.float32:
+    """The value at the share `part` of the way from `low` to `high`."""
     return low + part * (high - low)
 
 
 @inline
 def _along_x(image: Array, index: int, step: int, part: np.float32) -> np.float32:
+    """Between the voxel `index` of the flat `image` and its neighbour along x, which is `step` further."""
     return _mix(image[np.uint64(index)], image[np.uint64(index + step)], part)
 
 

@@ -19,6 +19,7 @@ _CUBE_ROWS, _CUBE_PAIRS = 32, 24
 """The most cubes that are sampled along y, and the most pairs of them along x."""
 _LEAST_CUBES = 10
 _MAD_TO_SD = 1.4826
+"""A normal distribution's standard deviation over its median absolute deviation."""
 
 _LEAST_SIDE = 16
 """In a volume of fewer voxels, a vessel looks like a stripe."""

@@ -13,7 +13,14 @@ from octa_rt.results import folder as folders
 from octa_rt.results import journal
 from octa_rt.results.cohort_file import FIRST_COLUMNS, has_row, merged_table
 from octa_rt.results.contents import signature
-from octa_rt.results.register import Entry, Register, changing_register, draft_of, path_from, read_register
+from octa_rt.results.register import (
+    Register,
+    RegisteredScan,
+    changing_register,
+    draft_of,
+    path_from,
+    read_register,
+)
 from octa_rt.results.summary import read_summary
 
 COHORT = "cohort.csv"
@@ -62,7 +69,7 @@ def renew_cohort_of(result: Path, source: Path | None = None) -> Path | None:
         if read_register(study).columns or has_row(study / COHORT, name):
             if source:
                 with changing_register(study) as register:
-                    register.scans[name] = Entry(path_from(study, source))
+                    register.scans[name] = RegisteredScan(path_from(study, source))
             return write_cohort(study)
     return None
 

@@ -16,7 +16,7 @@ from octa_rt.results import folder as folders
 _NAME = ".octa_rt-study.json"
 
 
-class Entry(msgspec.Struct, omit_defaults=True):
+class RegisteredScan(msgspec.Struct, omit_defaults=True):
     path: str
     """The input, as `path_from` gives it."""
 
@@ -25,7 +25,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
 
 
 class Register(msgspec.Struct):
-    scans: dict[str, Entry] = {}
+    scans: dict[str, RegisteredScan] = {}
     """By the name of the result's folder, which is given out before the result is made."""
 
     columns: list[str] = []

@@ -12,7 +12,7 @@ from octa_rt.measure.diameters import corrected_like
 from octa_rt.measure.network import POINT_VALUES, centrelines_of
 from octa_rt.measure.segments import measure_image, measure_sections, segment_measures
 from octa_rt.results.journal import Entry
-from octa_rt.review.network import Change, Draft, Network, Segment, as_lines, as_segments
+from octa_rt.review.network import Change, Draft, EditableGraph, Segment, as_lines, as_segments
 from octa_rt.review.volumes import Volumes
 
 # Kept at each point, so that they outlast cuts and merges.
@@ -29,12 +29,12 @@ def automatic_lines(volumes: Volumes) -> Centrelines:
     return replace(lines, ends=graph.nodes["node_id"][lines.ends]).with_values(**flags)
 
 
-def open_network(volumes: Volumes) -> Network:
+def open_network(volumes: Volumes) -> EditableGraph:
     graph = volumes.result.graph
     segments = as_segments(automatic_lines(volumes))
     note_facts(segments, volumes)
     by_id = dict(zip(graph.segments["segment_id"].tolist(), segments, strict=True))
-    return Network(by_id, int(graph.nodes["node_id"].max(initial=-1)) + 1)
+    return EditableGraph(by_id, int(graph.nodes["node_id"].max(initial=-1)) + 1)
 
 
 def note_facts(segments: list[Segment], volumes: Volumes) -> None:
@@ -56,7 +56,7 @@ def flags_of(lines: Centrelines) -> dict[str, Array]:
     return {"penetrating": penetrating > 0.5, "accepted": accepted == 1, "drawn": drawn > 0}
 
 
-def change_of(entry: Entry, network: Network, volumes: Volumes) -> Change:
+def change_of(entry: Entry, network: EditableGraph, volumes: Volumes) -> Change:
     draft = Draft(network)
     match entry["edit"]:
         case "delete":

@@ -67,7 +67,7 @@ class Change:
         return Change(self.added, self.removed)
 
 
-class Network:
+class EditableGraph:
     def __init__(self, segments: Mapping[int, Segment], first_free_node: int) -> None:
         self.segments: dict[int, Segment] = {}
         self.at_node: defaultdict[int, list[int]] = defaultdict(list)
@@ -120,7 +120,7 @@ class Network:
 class Draft:
     """A change in the making. The network stays as it is."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: EditableGraph) -> None:
         self._network = network
         self._removed: dict[int, Segment] = {}
         self._added: list[Segment] = []

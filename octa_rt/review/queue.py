@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from octa_rt.core.arrays import Array
 from octa_rt.graph.centrelines import unit
-from octa_rt.review.network import Network
+from octa_rt.review.network import EditableGraph
 
 _GAP_UM = 30.0  # Free ends farther apart than about half a capillary are seldom one vessel.
 _LEAST_FACING = 0.3  # The cosine between each end's heading and the way across the gap.
@@ -37,7 +37,7 @@ class Doubt:
     """The segment on the other side of a gap."""
 
 
-def doubts(network: Network, origin_um: Array, limit: int | None) -> tuple[list[Doubt], int]:
+def doubts(network: EditableGraph, origin_um: Array, limit: int | None) -> tuple[list[Doubt], int]:
     """The first `limit` doubts, and how many there are.
 
     A segment has one at most, and a gap goes once either side is accepted.
@@ -71,7 +71,7 @@ class _Candidate(NamedTuple):
     partner: int | None = None
 
 
-def _at_ends(network: Network) -> Iterator[_Candidate]:
+def _at_ends(network: EditableGraph) -> Iterator[_Candidate]:
     """A gap splits two segments and misleads every order behind it, so gaps come before other free ends."""
     ends = [
         (keys[0], row, segment)
@@ -107,7 +107,7 @@ def _at_ends(network: Network) -> Iterator[_Candidate]:
             yield _Candidate(0.35 + 0.3 * shortness, key, row, "free end", f"of a {length:.0f} µm branch")
 
 
-def _along(network: Network, typical: float) -> Iterator[_Candidate]:
+def _along(network: EditableGraph, typical: float) -> Iterator[_Candidate]:
     for key, segment in network.segments.items():
         facts = segment.facts
         share, middle = min(facts["brightness"] / typical, 1), len(segment.points) // 2

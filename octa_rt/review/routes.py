@@ -12,7 +12,7 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.review.bright_path import bright_path
-from octa_rt.review.network import Network, Segment, as_lines
+from octa_rt.review.network import EditableGraph, Segment, as_lines
 from octa_rt.review.volumes import Volumes
 
 _WIDEST_RADIUS_UM = 50.0
@@ -27,7 +27,7 @@ class Route:
     """The segments on which its first and last point lie. None is a free end."""
 
 
-def join_route(network: Network, volumes: Volumes, a: int, b: int, image: Array) -> Route:
+def join_route(network: EditableGraph, volumes: Volumes, a: int, b: int, image: Array) -> Route:
     """From a free end to the other's free end, or to its side if that is much nearer, or else side to side."""
     first, second = network[a], network[b]
     free_a, free_b = network.free_ends(first), network.free_ends(second)
@@ -75,7 +75,7 @@ def _from_where_it_leaves(segment: Segment, way: Array, volumes: Volumes) -> Arr
     return _smooth(np.concatenate([[start], way[last + 1 :]]), volumes)
 
 
-def drawn_route(network: Network, volumes: Volumes, places: Array, image: Array | None) -> Route:
+def drawn_route(network: EditableGraph, volumes: Volumes, places: Array, image: Array | None) -> Route:
     """Through `places`, along what is bright in `image` or else straight. An end on a segment is attached to it.
 
     Where the way begins or ends by following the graph, that stretch is left out.
@@ -121,7 +121,7 @@ def _landing(segment: Segment, place: Array, volumes: Volumes) -> Array:
     return np.asarray(tips[np.argmin(gaps)] if near_tip else segment.points[row])
 
 
-def _segments_under(way: Array, network: Network, volumes: Volumes) -> list[int | None]:
+def _segments_under(way: Array, network: EditableGraph, volumes: Volumes) -> list[int | None]:
     """For each point, the segment in whose vessel it lies."""
     keys = network.within(way.min(axis=0) - _WIDEST_RADIUS_UM, way.max(axis=0) + _WIDEST_RADIUS_UM)
     if not keys:
@@ -134,7 +134,7 @@ def _segments_under(way: Array, network: Network, volumes: Volumes) -> list[int 
     ]
 
 
-def _followed(under: Iterable[int | None], network: Network) -> int:
+def _followed(under: Iterable[int | None], network: EditableGraph) -> int:
     """How many of the first points run along segments that are connected."""
     count, nodes = 0, None
     for key in under:

@@ -205,13 +205,9 @@ def _rehearse(review: Review) -> None:
     volumes = review.volumes
     corner = np.minimum(volumes.lumen.corner, 10 * volumes.lumen.spacing)
     with suppress(InputError):
-        points = (
-            review.route(np.array([volumes.origin, volumes.origin + corner]), on="mask").points
-            + volumes.origin
-        )
-        edits.change_of(
-            {"edit": "draw", "attached": [None, None], "points_um": points}, review.network, volumes
-        )
+        route = review.route(np.array([volumes.origin, volumes.origin + corner]), on="mask")
+        entry = {"edit": "draw", "attached": [None, None], "points_um": route.points + volumes.origin}
+        edits.change_of(entry, review.network, volumes)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -233,9 +229,8 @@ class _Handler(BaseHTTPRequestHandler):
             request: Request = dict(parse_qsl(address.query))
             # Another site's name that resolves to this computer must not count as ours.
             local = urlsplit(f"//{self.headers['Host']}").hostname in (_HOST, "localhost")
-            if not (
-                local and hmac.compare_digest(request.pop("token", "").encode(), self.server.token.encode())
-            ):
+            token = request.pop("token", "")
+            if not (local and hmac.compare_digest(token.encode(), self.server.token.encode())):
                 return HTTPStatus.FORBIDDEN, {
                     "error": "This address is incomplete, or of a review that has ended. Open the whole address that "
                     "octa-rt review printed last. All edits are saved."

@@ -50,7 +50,7 @@ def write_polylines(result: Result, path: Path) -> None:
 
 
 def write_surface(result: Result, path: Path) -> None:
-    write_mesh(result.mask, result.summary["spacing_um"], result.summary["origin_um"], path)
+    write_mesh(result.mask, result.provenance.spacing_um, result.provenance.origin_um, path)
 
 
 def write_mesh(

@@ -90,7 +90,7 @@ def write_mat(result: Result, path: Path) -> None:
         }
         for name, table in (("segments", segments), ("nodes", graph.nodes))
     }
-    spacing = np.array([result.summary["spacing_um"]], float)
+    spacing = np.array([result.provenance.spacing_um], float)
     with path.open("wb") as file:
         savemat(
             file,

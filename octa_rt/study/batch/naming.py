@@ -12,7 +12,7 @@ from octa_rt.core.errors import InputError
 from octa_rt.io.formats.opening import bare_name
 from octa_rt.results import folder as folders
 from octa_rt.results.cohort import COHORT
-from octa_rt.results.register import Entry, Register, changing_register, path_from, read_register
+from octa_rt.results.register import Register, RegisteredScan, changing_register, path_from, read_register
 from octa_rt.results.summary import read_summary
 from octa_rt.study.batch.source import checksum_of, recorded_source, stamp
 from octa_rt.study.batch.task import Task
@@ -47,7 +47,7 @@ def plan(sources: Iterable[Path], study: Path) -> list[Task]:
             if entry.path in given or not os.path.lexists(os.path.normpath(study.resolve() / entry.path)):
                 del register.scans[name]
         for name, path in paths.items():
-            register.scans.setdefault(name, Entry(path)).path = path
+            register.scans.setdefault(name, RegisteredScan(path)).path = path
     return [Task(source, study.absolute() / names[source]) for source in scans.values()]
 
 
