@@ -23,7 +23,7 @@ PROTOCOL = 1
 Message = Mapping[str, Any]
 
 _Path = Annotated[str, msgspec.Meta(min_length=1)]
-_FILE_KEYWORDS = ("oct", "layers", "arteries", "veins", "image", "region", "exclude")
+_FILE_KEYWORDS = ("oct", "layers", "arteries", "veins", "enface_mask", "faz", "image", "region", "exclude")
 
 
 class _Job(msgspec.Struct):
