@@ -14,8 +14,8 @@ _FREEDOM = 4
 """Of the Student's t distribution of the stretches' own radii. Its tails let a clear profile overrule the mask."""
 _LEAST_SCATTER, _MOST_SCATTER = 0.04, 0.06
 """The limits of that distribution's scale, as a share of the radius. More scatter is mostly noise."""
-_MOST_OWN = 0.5
-"""A profile that differs from the mask by more than this logarithm shows another vessel."""
+_PLAUSIBLE_OWN, _MOST_OWN = 0.25, 0.5
+"""A profile whose radius is off by the second logarithm shows another vessel. From the first it counts for less."""
 
 # Three signs that the scan does not show round tubes where the mask has them. Between the two values of each, the
 # trust in the fit falls from 1 to 0. Simulated scans keep to the first, unless they are very faint.
@@ -65,4 +65,6 @@ def own_radii(fit: ScannerFit, radius_um: Array) -> OwnRadii:
     )
     trust = math.prod(float(np.interp(value, limits, (1, 0))) for value, limits in signs)
     own = score / (information + tail / min(scatter, _MOST_SCATTER) ** 2)
-    return OwnRadii(own.clip(-_MOST_OWN, _MOST_OWN), 1 / (information + tail / scatter**2), scatter, trust)
+    kept = own * np.interp(np.abs(own), (_PLAUSIBLE_OWN, _MOST_OWN), (1, 0))
+    doubt = np.minimum(np.abs(own - kept), _MOST_OWN) ** 2
+    return OwnRadii(kept, 1 / (information + tail / scatter**2) + doubt, scatter, trust)
