@@ -22,6 +22,9 @@ _RULE_SPREAD = {"linear": 0.15, "log": 0.035}
 """The rule's standard deviation. It counts for more where the unknown gain of a logarithm has to be found."""
 _RULE_LIMIT = 0.05
 """The most by which a logarithmic scan may depart from the rule. Under a fine blur its profiles misjudge the gain."""
+_EXCESS_FWHMS_UM, _EXCESSES = (4.2, 6.0), (0.0, 0.05)
+"""A blur as wide as a capillary is estimated a little low, since the mask has followed the same speckle. On simulated
+scanners that left typical vessels too wide by these shares, which are taken off."""
 _THINNEST = 2.0
 """Vessels that are more than this many times thinner than the typical one are corrected by the same share."""
 _USUAL_STEEPNESS = 0.3
@@ -89,7 +92,7 @@ class ScannerFit:
     """
 
     def __init__(self, profiles: Profiles, scale: str, blur: tuple[Array, float] | None, job: Job) -> None:
-        self._scale, self._job = scale, job
+        self._scale, self._is_stated, self._job = scale, blur is not None, job
         self._radius_um = float(np.median(profiles.radius_um))
         self._z_um = float(np.average(profiles.z_um, weights=profiles.count.sum(axis=1)))
         self._z_range_um = profiles.z_um.min(), profiles.z_um.max()
@@ -141,7 +144,8 @@ class ScannerFit:
         """(n,) the logarithm of the true radius over the mask's for vessels like these, and its variance."""
         terms = self._correction_terms(profiles)
         variance = np.einsum("nj,jk,nk->n", terms, self._covariance[_TYPICAL:, _TYPICAL:], terms)
-        return terms @ self._unknowns[_TYPICAL:], variance
+        excess = 0 if self._is_stated else np.interp(self.blur_fwhm_um, _EXCESS_FWHMS_UM, _EXCESSES)
+        return terms @ self._unknowns[_TYPICAL:] - excess * terms[:, 0], variance
 
     def compare(
         self, rows: Array | slice = slice(None), *, free: int, own: Array | float = 0.0
