@@ -162,6 +162,11 @@ def test_a_cube_of_tissue_is_all_region(optics, size):
     assert not found.surface_found
 
 
+def test_the_best_lit_layer_of_a_fading_scan_is_not_bright_air():
+    scan = scene(shape=(80, 88, 96), attenuation_length_um=60, noise_floor=0.0005, repeats=30).scan
+    assert not find_region(scan, SPACING, Job(2)).surface_found
+
+
 @pytest.mark.parametrize("share", [0.3, 0.9])
 def test_the_zeros_of_a_thresholded_scan_are_tissue(share):
     scan = scene(shape=(80, 88, 96)).scan

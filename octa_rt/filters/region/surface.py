@@ -21,6 +21,8 @@ _SHARPNESS = 1.8
 """A surface's step is this many times the next, so that a focus or attenuation is none."""
 _ROUGHNESS_UM = (4.0, 10.0)
 """How far a faint and a clear surface may stray from a smooth sheet. The tops of vessels stray further."""
+_DOUBTFUL_ROUGHNESS_UM = 2.5
+"""The same for thin air that is bright or covers little, and so may be the best-lit tissue or a gap in the vessels."""
 _AIR_STREAKS = 0.1
 """What has stronger streaks is dark tissue."""
 _LEAST_AIR = 0.08
@@ -99,9 +101,14 @@ def _at_step(level: Array, air: float, tissue: float, cues: Cues, bed: Bed | Non
         for start in (-3, 0.5, 4)
     )
     step, roughness_um = abs(below - above), quantile(np.abs(top - smooth)[under_air], 0.6) * cues.pitch_um[0]
+    roughest_um = min(_ROUGHNESS_UM[0] + step, _ROUGHNESS_UM[1])
+    if quantile(smooth[under_air], 0.5) < cues.blocks(_LASTING_UM) and (
+        air > tissue or under_air.mean() < 0.25
+    ):
+        roughest_um = _DOUBTFUL_ROUGHNESS_UM
     if not (
         step > max(_LEAST_STEP * (1 if bed else 2), _SHARPNESS * abs(deeper - below))
-        and roughness_um < min(_ROUGHNESS_UM[0] + step, _ROUGHNESS_UM[1])
+        and roughness_um < roughest_um
         and average(between(cues.streaks, 0, smooth - 2, under_air)) < _AIR_STREAKS
         and air - quantile(over, 0.1) < max(cues.noise, abs(tissue - air) / 2.5)  # Air is even.
     ):
