@@ -22,6 +22,7 @@ def glue_models() -> dict[str, onnx.ModelProto]:
         "above": _above(),
         "from_bool": _to_float(TensorProto.BOOL),
         "from_uint16": _to_float(TensorProto.UINT16),
+        "from_float32": _to_float(TensorProto.FLOAT),
         "probe": _probe(),
         "int8_probe": _int8_probe(),
     }

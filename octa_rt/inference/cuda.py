@@ -9,6 +9,7 @@ import functools
 import importlib.metadata
 import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -20,16 +21,21 @@ from octa_rt.inference.sessions import CUDA_PROVIDER, glue_model, open_session, 
 _INSTALL_LIBRARIES = "Install the `cuda` extra, which brings NVIDIA's CUDA and cuDNN libraries"
 _CUDA_12_RELEASE = "onnxruntime-gpu 1.26, which is for CUDA 12"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # Of the driver's CUdevice_attribute.
+_CUDNN = 9
 _TURING = (7, 5)  # The oldest compute capability that CUDA 13 supports.
 
 
-def choose_device(device: str) -> tuple[str, str | None]:
-    """`cpu` or `cuda`, and the reason if `auto` had to take the CPU."""
+def choose_device(device: str, start: Callable[[], object] = lambda: None) -> tuple[str, str | None]:
+    """`cpu` or `cuda`, and the reason if `auto` had to take the CPU. The card must also get through `start`."""
     if device not in ("auto", "cpu", "cuda"):
         raise InputError(f"The device must be auto, cpu or cuda, not {device!r}.")
     if device == "cpu":
         return "cpu", None
-    problem = cuda_problem()
+    if not (problem := cuda_problem()):
+        try:
+            start()
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            problem = _explained(error)
     if problem and device == "cuda":
         raise DeviceError(f"CUDA does not work here: {problem}. To run without it, use --device cpu.")
     return ("cpu" if problem else "cuda"), problem
@@ -41,15 +47,14 @@ def cuda_problem() -> str | None:
     if CUDA_PROVIDER not in ort.get_available_providers():
         return "this ONNX Runtime has no CUDA provider (on Linux and Windows, keep only onnxruntime-gpu installed)"
     try:
-        version = ctypes.c_int()
         _call("cuInit", 0)
-        _call("cuDriverGetVersion", ctypes.byref(version))
+        version = _driver_version()
         capability = _attribute(_CAPABILITY_MAJOR), _attribute(_CAPABILITY_MINOR)
     except OSError:
         return "no NVIDIA driver is installed"
     except DeviceError as error:
         return f"the NVIDIA driver finds no usable GPU ({error})"
-    has, needs = version.value // 1000, int((getattr(ort, "cuda_version", "") or "12").partition(".")[0])
+    has, needs = version // 1000, int((getattr(ort, "cuda_version", "") or "12").partition(".")[0])
     if needs >= 13 and capability < _TURING:
         return f"the card is older than Turing, which ONNX Runtime {ort.__version__} needs. Install {_CUDA_12_RELEASE}"
     if has < needs:
@@ -65,9 +70,22 @@ def cuda_problem() -> str | None:
         # cuDNN loads its own parts at the first convolution, not before.
         open_session(glue_model("probe"), "cuda").run(None, {"input": np.ones((1, 1, 4, 4, 4), np.float32)})
     except Exception as error:  # ONNX Runtime's errors share no base class.
-        remedy = "Close other programs that use the card" if is_out_of_memory(error) else _INSTALL_LIBRARIES
-        return f"{' '.join(str(error).split())[:400]}. {remedy}"
+        return _explained(error, _INSTALL_LIBRARIES)
     return None
+
+
+def _explained(error: Exception, remedy: str = "") -> str:
+    if is_out_of_memory(error):
+        remedy = "Close other programs that use the card"
+    elif "no kernel image" in str(error).lower():
+        remedy = f"ONNX Runtime {ort.__version__} was not built for this card. Try another release of onnxruntime-gpu"
+    return ". ".join(filter(None, (" ".join(str(error).split()).rstrip("."), remedy)))
+
+
+def identity() -> tuple[object, ...]:
+    """The card, and the versions of what computes on it."""
+    cudnn = _library("cudnn", _CUDNN)
+    return gpu_name(), _driver_version(), ort.__version__, cudnn and cudnn.cudnnGetVersion()
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -77,15 +95,26 @@ def is_out_of_memory(error: Exception) -> bool:
 
 def _missing_library(major: int) -> str | None:
     """ONNX Runtime would find this out too, but writes it to the host's stderr instead of telling the caller."""
-    for stem, version in (("cudart", major), ("cublas", major), ("cudnn", 9)):
-        name = f"{stem}64_{version}.dll" if sys.platform == "win32" else f"lib{stem}.so.{version}"
-        for winmode in (None, 0):  # On Windows: Python's search, then the system's, which includes PATH.
-            with suppress(OSError):
-                ctypes.CDLL(name, winmode=winmode)
-                break
-        else:
-            return name
+    needed = ("cudart", major), ("cublas", major), ("cudnn", _CUDNN)
+    return next((_file_name(*each) for each in needed if _library(*each) is None), None)
+
+
+def _library(stem: str, version: int) -> ctypes.CDLL | None:
+    for winmode in (None, 0):  # On Windows: Python's search, then the system's, which includes PATH.
+        with suppress(OSError):
+            return ctypes.CDLL(_file_name(stem, version), winmode=winmode)
     return None
+
+
+def _file_name(stem: str, version: int) -> str:
+    return f"{stem}64_{version}.dll" if sys.platform == "win32" else f"lib{stem}.so.{version}"
+
+
+def _driver_version() -> int:
+    """The newest CUDA that the driver supports: 12080 is 12.8."""
+    version = ctypes.c_int()
+    _call("cuDriverGetVersion", ctypes.byref(version))
+    return version.value
 
 
 def gpu_name() -> str:

@@ -1,7 +1,7 @@
 """A model set's networks, loaded on one device."""
 
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from octa_rt.core.arrays import Array
@@ -13,6 +13,7 @@ from octa_rt.inference.gpu_memory import Gpu
 from octa_rt.inference.host_runner import HostRunner, LoadedNetwork, Runner
 from octa_rt.inference.model_set import ModelSet, NetworkSpec
 from octa_rt.inference.sessions import has_int8_instructions, open_session
+from octa_rt.inference.trial import try_card
 
 
 class Engine:
@@ -25,10 +26,13 @@ class Engine:
             raise InputError(f"The precision must be exact or fast, not {precision!r}.")
         self.models, self.precision = models, precision
         self._tile = _checked_tile(tile)
-        self.device, self.why_not_cuda = cuda.choose_device(device)
-        self._fast = precision == "fast" and (self.device == "cuda" or has_int8_instructions())
-        self.networks = {name: self._load(network) for name, network in models.networks.items()}
-        self._gpu = Gpu(self.networks) if self.device == "cuda" else None
+        self.networks: Mapping[str, LoadedNetwork]
+        self._gpu: Gpu | None = None
+        self.device, self.why_not_cuda = cuda.choose_device(device, self._start_gpu)
+        if self._gpu:
+            self.networks = self._gpu.networks
+        else:
+            self.networks = self._load_all("cpu", fast=precision == "fast" and has_int8_instructions())
 
     def runner(self, shape: Sequence[int], host_bytes: float, job: Job) -> Runner:
         """Runs networks on volumes of `shape`, with at most `host_bytes` of the host's memory for tiles."""
@@ -59,11 +63,19 @@ class Engine:
             },
         }
 
-    def _load(self, network: NetworkSpec) -> LoadedNetwork:
-        file = network.file_for(self.device, self._fast)
+    def _start_gpu(self) -> None:
+        gpu = Gpu(self._load_all("cuda", fast=self.precision == "fast"))
+        try_card(gpu, self.precision, lambda: self._load_all("cpu", fast=False))
+        self._gpu = gpu
+
+    def _load_all(self, device: str, fast: bool) -> Mapping[str, LoadedNetwork]:
+        return {name: self._load(network, device, fast) for name, network in self.models.networks.items()}
+
+    def _load(self, network: NetworkSpec, device: str, fast: bool) -> LoadedNetwork:
+        file = network.file_for(device, fast)
         content, path = self.models.read(file), self.models.folder / file.file
         try:
-            session = open_session(content, self.device, self.precision)
+            session = open_session(content, device, self.precision)
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise InputError(f"The model {path} does not load: {error}") from None
         shapes = [tensor.shape for tensor in session.get_inputs()]

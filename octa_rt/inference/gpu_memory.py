@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from octa_rt.core.arrays import Box
@@ -22,13 +22,15 @@ _GPU_SHARE = 0.75
 _LEAST_WORKSPACE = 16 * 2**20
 # The host holds only a tile's inputs and output, which are about an eighth of its memory on the GPU.
 _GPU_BYTES_PER_HOST_BYTE = 8
+# If a quarter of the tiles does not fit, it is the volumes that fill the card, and they move to the host.
+_TRIES_ON_THE_CARD = 3
 
 
 class Gpu:
     """Networks on a GPU. Each keeps the memory that it has used, until a job finds the card too full."""
 
     def __init__(self, networks: Mapping[str, LoadedNetwork], device: str = "cuda") -> None:
-        self._networks, self._device = networks, device
+        self.networks, self._device = networks, device
         self._glue = GpuRunner.open_glue(device)
         self.lock = threading.RLock()  # A progress callback may start another job.
 
@@ -37,45 +39,48 @@ class Gpu:
         volumes = math.prod(shape) * _BYTES_PER_VOXEL
         tiles = sum(
             min(loaded.file.bytes_per_voxel * working_voxels(shape, loaded.network), MAX_WORKSPACE)
-            for loaded in self._networks.values()
+            for loaded in self.networks.values()
         )
         if _GPU_SHARE * cuda.free_gpu_bytes() < volumes + max(tiles, volumes):
             self.release()
         room = _GPU_SHARE * cuda.free_gpu_bytes()
-        on_gpu = volumes <= room / 2
+        steps: list[Runner] = []
+        if volumes <= room / 2:
+            sizes = self._workspaces(room - volumes)[:_TRIES_ON_THE_CARD]
+            steps += [GpuRunner(self.networks, self._glue, self._device, size, job) for size in sizes]
+        sizes = self._workspaces(min(room / 2, _GPU_BYTES_PER_HOST_BYTE * host_bytes * len(self.networks)))
+        steps += [HostRunner(self.networks, size, 1, job, batched=True) for size in sizes]
+        return RetryOnOutOfMemory(self, steps, job)
 
-        def make(workspace: float) -> Runner:
-            if on_gpu:
-                return GpuRunner(self._networks, self._glue, self._device, workspace, job)
-            return HostRunner(
-                self._networks, min(workspace, _GPU_BYTES_PER_HOST_BYTE * host_bytes), 1, job, batched=True
-            )
-
-        workspace = (room - volumes if on_gpu else room / 2) / len(self._networks)
-        return RetryOnOutOfMemory(self, make, min(max(workspace, _LEAST_WORKSPACE), MAX_WORKSPACE), job)
+    def _workspaces(self, room: float) -> list[float]:
+        """Each network's share of `room` bytes, and then its halves."""
+        first = min(max(room / len(self.networks), _LEAST_WORKSPACE), MAX_WORKSPACE)
+        return [first / 2**n for n in range(int(math.log2(first / _LEAST_WORKSPACE)) + 1)]
 
     def release(self) -> None:
         with suppress(Exception):  # Even its tiny runs may find no memory. What follows reports that.
-            GpuRunner(self._networks, self._glue, self._device, 0, Job(threads=1)).release()
+            GpuRunner(self.networks, self._glue, self._device, 0, Job(threads=1)).release()
 
 
 class RetryOnOutOfMemory:
-    """A `Runner` that waits for other jobs' networks, and halves its tiles when the card turns out to be full."""
+    """A `Runner` that waits for other jobs' networks, and takes the next of `steps` when the card proves full."""
 
-    def __init__(self, gpu: Gpu, make: Callable[[float], Runner], workspace: float, job: Job) -> None:
-        self._gpu, self._make, self._workspace, self._job = gpu, make, workspace, job
+    def __init__(self, gpu: Gpu, steps: list[Runner], job: Job) -> None:
+        self._gpu, self._steps, self._job = gpu, steps, job
 
     def apply(self, name: str, channels: Sequence[Block], box: Box, above: float | None = None) -> Block:
         while not self._gpu.lock.acquire(timeout=0.05):
             self._job.check()
         try:
-            while self._workspace >= _LEAST_WORKSPACE:
+            while self._steps:
                 try:
-                    return self._make(self._workspace).apply(name, channels, box, above)
+                    return self._steps[0].apply(name, channels, box, above)
                 except Exception as error:  # ONNX Runtime's errors share no base class.
                     if not cuda.is_out_of_memory(error):
                         raise
-                self._workspace /= 2
+                del self._steps[0]
+                for channel in channels:
+                    channel.on_gpu = None
                 self._gpu.release()
         finally:
             self._gpu.lock.release()

@@ -40,7 +40,7 @@ class GpuRunner:
     def open_glue(device: str) -> dict[str, Session]:
         return {
             name: open_session(glue_model(name), device)
-            for name in ("cut", "join", "above", "from_bool", "from_uint16")
+            for name in ("cut", "join", "above", "from_bool", "from_uint16", "from_float32")
         }
 
     def apply(self, name: str, channels: Sequence[Block], box: Box, above: float | None = None) -> Block:
@@ -83,6 +83,7 @@ class GpuRunner:
             "above": (voxel, one),
             "from_bool": (voxel.astype(bool), one),
             "from_uint16": (voxel.astype(np.uint16), one),
+            "from_float32": (voxel, one),
         }
         for name, session in self._glue.items():
             self._run(session, *smallest[name], options=options)
@@ -95,10 +96,9 @@ class GpuRunner:
 
     def _uploaded(self, block: Block) -> Tensor:
         if block.on_gpu is None:
-            tensor = ort.OrtValue.ortvalue_from_numpy(block.values[None, None], self._device, 0)
-            if block.values.dtype != np.float32:
-                tensor = self._run(self._glue[f"from_{block.values.dtype}"], tensor, np.array([block.unit]))
-            block.on_gpu = tensor
+            # Through a session, since what OrtValue allocates stays with the process until it ends.
+            convert = self._glue[f"from_{block.values.dtype}"]
+            block.on_gpu = self._run(convert, block.values[None, None], np.array([block.unit]))
         return block.on_gpu
 
     def _cut(self, tensor: Tensor, item: int, indices: Sequence[Array]) -> Tensor:

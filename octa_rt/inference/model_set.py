@@ -164,10 +164,14 @@ class ModelSet(Struct, frozen=True):
         return content
 
 
+def home_folder() -> Path:
+    """Where octa_rt keeps what belongs to this user and computer."""
+    return Path(os.environ.get("OCTA_RT_HOME") or platformdirs.user_data_dir("octa_rt", appauthor=False))
+
+
 def installed_folder(name: str) -> Path:
     """Where `octa-rt-export` puts a set, so that it is found by name."""
-    home = os.environ.get("OCTA_RT_HOME") or platformdirs.user_data_dir("octa_rt", appauthor=False)
-    return Path(home) / "models" / name
+    return home_folder() / "models" / name
 
 
 def load_model_set(models: str | os.PathLike[str]) -> ModelSet:

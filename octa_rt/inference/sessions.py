@@ -33,7 +33,6 @@ def open_session(model: bytes, device: str, precision: str = "exact") -> Session
     if device == "cuda":
         cuda_options = {
             "use_tf32": int(precision == "fast"),
-            "prefer_nhwc": int(precision == "fast"),
             "cudnn_conv_algo_search": "HEURISTIC",
             "arena_extend_strategy": "kSameAsRequested",
         }

@@ -14,6 +14,7 @@ from octa_rt.inference.blocks import Block
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.gpu_memory import Gpu
 from octa_rt.inference.gpu_runner import GpuRunner
+from octa_rt.inference.host_runner import HostRunner
 from octa_rt.inference.model_set import load_model_set
 
 SHAPE = (64, 72, 80)
@@ -60,20 +61,27 @@ def enhanced(runner, volume):
     return runner.apply("enhvess", [Block.whole(volume)], whole(SHAPE)).values
 
 
+def run_out_of_memory(*_):
+    raise RuntimeError("BFCArena: Failed to allocate memory for requested buffer of size 939524096")
+
+
 def fill_card(monkeypatch, most_voxels):
     """The networks then fail on larger batches, in ONNX Runtime's words."""
     run = GpuRunner._run
 
     def limited(self, session, *inputs, options=None):
         if options and not isinstance(inputs[0], np.ndarray) and np.prod(inputs[0].shape()) > most_voxels:
-            raise RuntimeError("BFCArena: Failed to allocate memory for requested buffer of size 939524096")
+            run_out_of_memory()
         return run(self, session, *inputs, options=options)
 
     monkeypatch.setattr(GpuRunner, "_run", limited)
 
 
-def test_a_card_that_fills_up_gets_smaller_tiles(engine, volume, monkeypatch):
-    fill_card(monkeypatch, 250_000)
+@pytest.mark.parametrize("most_voxels", [250_000, 0])
+def test_a_card_that_fills_up_gets_smaller_tiles_or_the_host_keeps_the_volumes(
+    engine, volume, monkeypatch, most_voxels
+):
+    fill_card(monkeypatch, most_voxels)
     expected = enhanced(engine.runner(SHAPE, 2**30, Job(1)), volume)
     assert_allclose(
         enhanced(Gpu(engine.networks, "cpu").runner(SHAPE, 2**30, Job(1)), volume), expected, atol=1e-5
@@ -82,6 +90,7 @@ def test_a_card_that_fills_up_gets_smaller_tiles(engine, volume, monkeypatch):
 
 def test_a_full_card_gets_a_message(engine, volume, monkeypatch):
     fill_card(monkeypatch, 0)
+    monkeypatch.setattr(HostRunner, "apply", run_out_of_memory)
     with pytest.raises(octa_rt.DeviceError, match=r"out of memory.*--device cpu"):
         enhanced(Gpu(engine.networks, "cpu").runner(SHAPE, 2**30, Job(1)), volume)
 
