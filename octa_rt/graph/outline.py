@@ -11,10 +11,12 @@ from octa_rt.filters.components import fill_cavities
 from octa_rt.graph.hollows import hollow_voxels
 from octa_rt.graph.lumen import Lumen
 from octa_rt.skeleton.bits import BitGrid
+from octa_rt.skeleton.thinning import trim_corners
 from octa_rt.skeleton.topology import flip_specks
 
 _SPECK_ROUNDS = 2  # The second takes what is left of a cluster of three or four.
 _TALL = 2.5  # A voxel this many times as high as it is wide is too slender to be a vessel's whole section.
+_FACE_NEIGHBOURS = np.concatenate([np.eye(3, dtype=np.int64), -np.eye(3, dtype=np.int64)])
 _AROUND_TIP = np.indices((5, 5, 5)).reshape(3, -1).T - 2
 _TIP_VOXELS = 19  # Of those: a vessel three voxels wide and its tip. A wall has more.
 
@@ -26,6 +28,7 @@ class Outline:
         self.lumen = lumen = Lumen(vessels, spacing_um, job)
         self._vessels = vessels
         self._bumps: list[Array] = []
+        self._pits: list[Array] = []
         is_tall = lumen.spacing.max() >= _TALL * np.median(lumen.spacing)
         tall_axis = int(lumen.spacing.argmax()) if is_tall else -1
         grid = BitGrid(vessels.shape)
@@ -37,9 +40,24 @@ class Outline:
                 bits |= grid.pack_voxels(voxels[tips])
                 voxels = np.delete(voxels, tips, axis=0)
             self._bumps.append(voxels[vessels[tuple(voxels.T)]])
+            self._pits.append(voxels[~vessels[tuple(voxels.T)]])
             vessels[tuple(voxels.T)] ^= True
         vessels[tuple(hollow_voxels(lumen).T)] = True
         fill_cavities(vessels, job, in_place=True)
+
+    def round_pits(self, skeleton: Array) -> Array:
+        """The (n, 3) voxels of a skeleton, led round the pits that were filled, so that it stays within the mask."""
+        shape = self._vessels.shape
+        grid = BitGrid(shape)
+        pits = grid.addresses(np.concatenate(self._pits))
+        in_pit = np.isin(grid.addresses(skeleton), pits)
+        if not in_pit.any():
+            return skeleton
+        around = (skeleton[in_pit, None] + _FACE_NEIGHBOURS).reshape(-1, 3)
+        around = around[
+            self.lumen.contains(around * self.lumen.spacing) & ~np.isin(grid.addresses(around), pits)
+        ]
+        return trim_corners(np.concatenate([skeleton[~in_pit], around]), shape, self.lumen.job)
 
     def restore_bumps(self) -> None:
         """Once the graph's shape is settled, since they are a good part of a thin vessel's section."""

@@ -133,4 +133,4 @@ def _measured_lines(
         with job.stage("bridging"):
             lines = bridge_gaps(lines, lumen, image, settings.bridge_gap_um)
             voxels = with_bridge_voxels(voxels, lines, lumen)
-    return lines, specks, voxels
+    return lines, specks, outline.round_pits(voxels)
