@@ -28,8 +28,13 @@ def visiting(address, *, webgl=True):
         page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
         try:
             page.goto(address)
-            page.wait_for_selector("body[data-ready]")
+            page.wait_for_selector("body[data-ready], body:not(:has(script))")
             yield page
         finally:
             browser.close()
             assert faults == []
+
+
+def printed(page, paper):
+    """The sheets that `page` fills on "A4" or "Letter" paper."""
+    return pytest.importorskip("pypdfium2").PdfDocument(page.pdf(format=paper))

@@ -30,15 +30,16 @@ def run(args: argparse.Namespace) -> int:
     from octa_rt.core.words import counted
     from octa_rt.results.contents import kept_notice
     from octa_rt.study.compare.output import group_sizes
+    from octa_rt.study.compare.statistics import SIGNIFICANT
     from octa_rt.study.compare.study import compare_groups
 
     keywords = {name: getattr(args, name) for name in ("measures", "paired", "allow_mixed", "automatic")}
     comparison = compare_groups(args.folders, args.groups, **keywords)
     comparison.save(args.output, args.overwrite)
-    significant = sum(row["p_corrected"] < 0.05 for row in comparison.statistics)
+    significant = sum(row["p_corrected"] < SIGNIFICANT for row in comparison.statistics)
     print(*filter(None, (*comparison.notes, kept_notice(args.output))), sep="\n")
     print(
-        f"{group_sizes(comparison)}: {counted(significant, 'difference')} with a corrected p below 0.05 in "
+        f"{group_sizes(comparison)}: {counted(significant, 'difference')} with a corrected p below {SIGNIFICANT} in "
         f"{counted(len(comparison.measures), 'measure')}: {args.output / 'report.html'}"
     )
     return 0

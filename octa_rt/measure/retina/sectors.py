@@ -20,17 +20,21 @@ def polar(shape: Sequence[int], pixel_um: Sequence[float], centre_um: Sequence[f
     return np.hypot(y[:, None], x), np.rint(np.arctan2(y[:, None], x) / (np.pi / 2)).astype(int) % 4
 
 
-def sectors(
-    analysed: Array, pixel_um: Sequence[float], centre_um: Sequence[float], eye: str | None
-) -> dict[str, Array | None]:
-    """Each sector's analysed pixels, or None if they are too few.
+def quadrants(eye: str | None) -> dict[str, int]:
+    """The quadrants' numbers by name. Nasal and temporal need the eye, "od" or "os".
 
     The image is taken as a fundus photograph shows it: superior on top, and a right eye's nose on the right.
     """
+    sides = {"od": {"nasal": 0, "temporal": 2}, "os": {"nasal": 2, "temporal": 0}}
+    return {"superior": 3, "inferior": 1} | (sides[eye] if eye else {})
+
+
+def sectors(
+    analysed: Array, pixel_um: Sequence[float], centre_um: Sequence[float], eye: str | None
+) -> dict[str, Array | None]:
+    """Each sector's analysed pixels, or None if they are too few."""
     distance, quadrant = polar(analysed.shape, pixel_um, centre_um)
-    names = {"superior": 3, "inferior": 1}
-    if eye is not None:
-        names |= {"nasal": 0, "temporal": 2} if eye == "od" else {"nasal": 2, "temporal": 0}
+    names = quadrants(eye)
     parts = {"centre": (distance < RADII_UM[0], math.pi * RADII_UM[0] ** 2)}
     for name, inside, outside in zip(("inner", "outer"), RADII_UM, RADII_UM[1:], strict=False):
         ring, area = (distance >= inside) & (distance < outside), math.pi * (outside**2 - inside**2)

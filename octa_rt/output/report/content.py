@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from octa_rt.core.arrays import Array
 
@@ -24,6 +24,16 @@ class Picture:
 
     caption: str = ""
 
+    letters: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """Drawn on the picture, each at its (down, across) in shares of the picture's size."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
 
 @dataclass(frozen=True)
 class Panel:
@@ -32,6 +42,9 @@ class Panel:
     title: str
     rows: Mapping[str, Sequence[Picture]]
     text: str = ""
+
+    table: Table | None = None
+    """The numbers that belong to the pictures, which the page shows under them."""
 
     @property
     def slug(self) -> str:
@@ -48,10 +61,3 @@ class Chart:
     x: Sequence[float | None]
     y: Sequence[float | None]
     is_profile: bool = False
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[object]]

@@ -19,6 +19,7 @@ from octa_rt.output.report.views import ACCENT, ramp, scale_bar
 from octa_rt.results.result import Result
 
 _MOST_VECTOR_SEGMENTS = 5000
+_OUTLINE = [withStroke(linewidth=2, foreground="k")]
 
 
 def write_figures(result: Result, folder: Path) -> None:
@@ -51,14 +52,16 @@ def _pictures(pictures: Sequence[Picture], path: Path) -> None:
             )
             axes.set_axis_off()
             _scale_bar(axes, picture, height_um, width_um)
+            for letter, (down, across) in picture.letters.items():
+                style = {"color": "w", "ha": "center", "va": "center", "path_effects": _OUTLINE}
+                axes.text(across * width_um, down * height_um, letter, style)
 
 
 def _scale_bar(axes: Axes, picture: Picture, height_um: float, width_um: float) -> None:
     length, text = scale_bar(picture)
     x, y = 0.04 * width_um, max(height_um - 0.04 * width_um, 0.8 * height_um)
     axes.plot([x, x + length], [y, y], "w", lw=2.5, solid_capstyle="butt", scalex=False, scaley=False)
-    outline = [withStroke(linewidth=2, foreground="k")]
-    axes.annotate(text, (x, y), (0, 4), textcoords="offset points", color="w", path_effects=outline)
+    axes.annotate(text, (x, y), (0, 4), textcoords="offset points", color="w", path_effects=_OUTLINE)
 
 
 def _charts(charts: Sequence[Chart], path: Path) -> None:

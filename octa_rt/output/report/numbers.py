@@ -36,6 +36,7 @@ _PROFILES = (
     "junction_density_per_mm3",
     "capillary_length_density_mm_per_mm3",
 )
+EYES: dict[object, str] = {"od": "Right eye (OD)", "os": "Left eye (OS)"}
 _SOURCES = {"user": "given by the user", "file": "read from the file"}
 
 
@@ -58,7 +59,7 @@ def worth_showing(result: Result, columns: Iterable[str]) -> list[str]:
         name
         for name in columns
         if np.isfinite(result.graph.segments.get(name, [])).any()
-        and (len(result.mask) > 1 or name in ("length_um", "tortuosity"))
+        and (len(result.mask) > 1 or name in ("diameter_um", "length_um", "tortuosity"))
     ]
 
 
@@ -135,9 +136,7 @@ def _histogram(column: str, values: Array) -> Chart:
 
 def _input_rows(made: Provenance) -> Iterator[tuple[str, object]]:
     yield "File", made.input.get("name") or "an array"
-    for title, value in (("Eye", made.eye), ("Slab", made.slab)):
-        if value:
-            yield title, {"od": "right (OD)", "os": "left (OS)"}.get(value, value)
+    yield from (row for row in (("Eye", EYES.get(made.eye)), ("Slab", made.slab)) if row[1])
     yield "Voxels (z, y, x)", times(made.input["shape"])
     yield (
         "Order of the file's axes",

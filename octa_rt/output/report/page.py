@@ -16,7 +16,6 @@ from octa_rt.output.report.methods import methods
 from octa_rt.output.report.overview import panels_of, title_of
 from octa_rt.output.report.packing import LABELS, box_um, pack_graph
 from octa_rt.output.report.pictures import encoded
-from octa_rt.output.report.retina import eye_tables
 from octa_rt.output.report.views import ACCENT, depth_slabs, ramp
 from octa_rt.output.retina_pictures import COLOURS
 from octa_rt.results.provenance import Provenance
@@ -41,7 +40,6 @@ def write_report(result: Result, path: Path) -> None:
     text = "Drag to turn, scroll to zoom, and drag with the right button to move. Point at a segment for its values."
     if count > _MOST_SEGMENTS:
         text += f" Only the {_MOST_SEGMENTS:,} longest segments are drawn."
-    tables = list(eye_tables(result.eye)) if result.eye else []
     paragraph, references = methods(result.kind, result.provenance)
     page = document.render(
         "report.html",
@@ -51,11 +49,10 @@ def write_report(result: Result, path: Path) -> None:
         data=data,
         graph_text=text,
         colourings=_colourings(data) if count else {},
-        slabs=list(depth_slabs(result.provenance)),
+        slabs=list(depth_slabs(result)),
         methods=paragraph,
         references=references,
         tables=[
-            *tables,
             numbers.measures_table(result),
             *numbers.quality_tables(result),
             *numbers.record_tables(result.provenance),
@@ -79,7 +76,8 @@ def _subtitle(made: Provenance) -> str:
     sizes = [round(n * step) for n, step in zip(made.shape, made.spacing_um, strict=True)]
     sizes, axes = (sizes, "z, y, x") if made.shape[0] > 1 else (sizes[1:], "y, x")
     grid = f"{times(sizes)} µm in {voxel_size(made.shape, made.spacing_um)} ({axes})"
-    return f"{grid} · analysed in {sum(made.timings_s.values()):.1f} s on {made.device.upper()}"
+    took = f"analysed in {sum(made.timings_s.values()):.1f} s on {made.device.upper()}"
+    return " · ".join(filter(None, (numbers.EYES.get(made.eye), made.slab, grid, took)))
 
 
 def _review_note(result: Result) -> str:
@@ -101,7 +99,7 @@ def _graph_data(result: Result) -> dict[str, Any]:
     points = positions(graph.points)[np.repeat(keep, counts)]
     stride = max(-(-len(points) // _POINTS_BETWEEN_ENDS), 3)
     box, step = box_um(made), made.spacing_um[0]
-    slabs = depth_slabs(made).values()
+    slabs = depth_slabs(result).values()
     return {
         "graph": pack_graph(
             points, counts[keep], {name: values[keep] for name, values in columns.items()}, stride

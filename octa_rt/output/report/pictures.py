@@ -11,7 +11,7 @@ from octa_rt.output.report.views import scale_bar
 _MOST_LOSSLESS_PIXELS = 2**16
 
 
-def encoded(picture: Picture) -> dict[str, str]:
+def encoded(picture: Picture) -> dict[str, object]:
     """What the macro `figure` in parts.html needs."""
     pixels = np.ascontiguousarray(picture.pixels)
     height_um, width_um = np.multiply(pixels.shape[:2], picture.pixel_um)
@@ -24,6 +24,7 @@ def encoded(picture: Picture) -> dict[str, str]:
         "shape": "wide" if width_um > 2.5 * height_um else "",
         "title": picture.title,
         "caption": picture.caption,
+        "letters": picture.letters,
         "address": address,
         "aspect": f"{width_um / height_um:.5f}",
         "bar_width": f"{bar_um / width_um:.3%}",

@@ -1,11 +1,15 @@
 """What a retina adds to the report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 
+import numpy as np
+
 from octa_rt.core.arrays import Array
+from octa_rt.core.words import listed
 from octa_rt.filters.preview import grey_range, to_grey
 from octa_rt.measure.retina.eye import Eye
+from octa_rt.measure.retina.sectors import RADII_UM, quadrants
 from octa_rt.output import retina_pictures as pictures
 from octa_rt.output.report.content import Panel, Picture, Table
 from octa_rt.segment.retina.layers import PLEXUSES
@@ -19,9 +23,13 @@ def eye_panels(eye: Eye, preview: Array | None) -> Iterator[Panel]:
     fovea = pictures.fovea_map(
         inner.image, eye.analysed, eye.faz.mask if eye.faz else None, pixel_um, eye.centre_um
     )
-    row = [Picture("En face", fovea, pixel_um), Picture("Vessels", pictures.grey(inner.mask), pixel_um)]
-    text = "The FAZ is outlined in yellow and the ETDRS grid in blue. A-lines that were left out are red."
-    yield Panel("Inner retina", {"": row}, text)
+    row = [
+        Picture("En face", fovea, pixel_um, letters=_quadrant_letters(eye)),
+        Picture("Vessels", pictures.grey(inner.mask), pixel_um),
+    ]
+    text = "The FAZ is outlined in yellow and the ETDRS grid in blue. A-lines that were left out are red. "
+    text += f"The letters mark the {listed(quadrants(eye.side))} sectors."
+    yield Panel("Inner retina", {"": row}, text, _sector_table(eye))
     if eye.layers:
         masks = {plexus: eye.enface[plexus].mask for plexus in PLEXUSES}
         rows = {"Both": [Picture("Both plexuses", pictures.in_colours(masks), pixel_um)]}
@@ -35,12 +43,23 @@ def eye_panels(eye: Eye, preview: Array | None) -> Iterator[Panel]:
         yield _layers_panel(eye, eye.layers.depths, preview)
     if eye.crossings:
         labels = Picture("Corrected labels", pictures.arteries_and_veins(eye.crossings.labels), pixel_um)
-        yield Panel(
-            "Crossings", {"": [labels]}, "Arteries are red and veins blue. The upper one is drawn through."
-        )
+        header = ["y (µm)", "x (µm)", "On top", "By (µm)", "Artery's depth (µm)", "Vein's depth (µm)"]
+        table = Table("Artery and vein crossings", header, list(map(astuple, eye.crossings.found)))
+        text = "Arteries are red and veins blue. The upper one is drawn through."
+        yield Panel("Crossings", {"": [labels]}, text, table)
 
 
-def eye_tables(eye: Eye) -> Iterator[Table]:
+def _quadrant_letters(eye: Eye) -> dict[str, Sequence[float]]:
+    """Each quadrant's initial, in the middle of the inner ring."""
+    size_um, letters = np.multiply(eye.mask.shape[1:], eye.spacing_um[1:]), {}
+    for name, number in quadrants(eye.side).items():
+        outwards = np.array([np.sin(number * np.pi / 2), np.cos(number * np.pi / 2)])
+        place = (eye.centre_um + np.mean(RADII_UM[:2]) * outwards) / size_um
+        letters[name[0].upper()] = place.clip(0.04, 0.96).tolist()
+    return letters
+
+
+def _sector_table(eye: Eye) -> Table:
     header = [
         f"{name.replace('vessel', 'inner').split('_')[0].title()} {name[-2:].upper()} (%)"
         for name in eye.counts
@@ -52,12 +71,7 @@ def eye_tables(eye: Eye) -> Iterator[Table]:
         ]
         for sector in (None, *eye.sectors)
     ]
-    yield Table("Vessel density by ETDRS sector", ["Sector", *header], rows)
-    if eye.crossings:
-        header = ["y (µm)", "x (µm)", "On top", "By (µm)", "Artery's depth (µm)", "Vein's depth (µm)"]
-        yield Table(
-            "Artery and vein crossings", header, [astuple(crossing) for crossing in eye.crossings.found]
-        )
+    return Table("Vessel density by ETDRS sector", ["Sector", *header], rows)
 
 
 def _layers_panel(eye: Eye, layers: Array, preview: Array) -> Panel:

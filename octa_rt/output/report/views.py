@@ -29,11 +29,12 @@ def ramp(steps: int) -> Array:
     return np.column_stack(channels).round().astype(np.uint8)
 
 
-def depth_slabs(made: Provenance) -> dict[str, slice]:
-    """Equal ranges of slices, by their names."""
-    depths = made.shape[0]
+def depth_slabs(result: Result) -> dict[str, slice]:
+    """Equal ranges of the slices that were measured, by their names."""
+    made, measured = result.provenance, np.flatnonzero(result.region.any(axis=(1, 2)))
+    top, depths = (int(measured[0]), int(np.ptp(measured)) + 1) if len(measured) else (0, made.shape[0])
     count = max(min(int(depths * made.spacing_um[0] / _THINNEST_SLAB_UM), _MOST_SLABS, depths), 1)
-    edges = [depths * i // count for i in range(count + 1)]
+    edges = [top + depths * i // count for i in range(count + 1)]
     return {_named(0, slice(*ends), made): slice(*ends) for ends in itertools.pairwise(edges)}
 
 
@@ -91,14 +92,14 @@ def _projection(volume: Array, region: Array, slab: slice) -> Array:
 
 
 def _en_face(result: Result, window: tuple[float, float]) -> Panel:
-    slabs = depth_slabs(result.provenance)
+    slabs = depth_slabs(result)
     greys = {
         title: [_projection(data, result.region, slab) for slab in slabs.values()]
         for title, data in _greys(result).items()
     }
     tops = [_first_vessel(result.mask, slab) for slab in slabs.values()]
     if len(slabs) > 1:
-        slabs["All depths"] = slice(0, len(result.mask))
+        slabs["All depths"] = slice(next(iter(slabs.values())).start, list(slabs.values())[-1].stop)
         for projections in (*greys.values(), tops):
             projections.append(np.maximum.reduce(projections))
     pixel_um, rows = result.provenance.spacing_um[1:], {}

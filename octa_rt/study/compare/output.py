@@ -16,6 +16,7 @@ from octa_rt.results import folder as folders
 from octa_rt.results.provenance import versions
 from octa_rt.results.summary import FORMAT_VERSION, write_summary
 from octa_rt.study.compare.plots import plot_measures, plot_regression
+from octa_rt.study.compare.statistics import SIGNIFICANT
 from octa_rt.study.compare.study import Comparison, Row
 
 
@@ -88,7 +89,7 @@ def _methods(comparison: Comparison) -> str:
     count = sum(bool(np.isfinite(row["p"])) for row in comparison.statistics)
     return (
         f"The unit of analysis was the {unit}. Groups were compared by two-sided {test}, with Holm's correction "
-        f"over {counted(count, 'test')}. Effect sizes are Hedges' g. A star marks a corrected p below 0.05."
+        f"over {counted(count, 'test')}. Effect sizes are Hedges' g. A star marks a corrected p below {SIGNIFICANT}."
     )
 
 
@@ -115,7 +116,7 @@ def _test(row: Row) -> Sequence[object]:
         f"{shown(row['difference'])} ({shown(row['ci95_low'], 2)} to {shown(row['ci95_high'], 2)})",
         shown(row["hedges_g"], 2),
         shown(row["p"], 2),
-        "★ " * (row["p_corrected"] < 0.05) + shown(row["p_corrected"], 2),
+        "★ " * (row["p_corrected"] < SIGNIFICANT) + shown(row["p_corrected"], 2),
     )
 
 

@@ -1,6 +1,7 @@
 """Every unit as a dot, so that the reader sees what a p-value rests on."""
 
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,24 +11,29 @@ from matplotlib.ticker import MaxNLocator
 from octa_rt.core.words import shown
 from octa_rt.measure.layers import measure_named
 from octa_rt.output.report.drawing import figure
+from octa_rt.study.compare.statistics import SIGNIFICANT
 from octa_rt.study.compare.study import Comparison
 
 # Okabe and Ito's, which all eyes tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_ROW_IN, _LINE_IN, _CHARACTERS_PER_INCH = 2.6, 0.15, 14
 
 
 def plot_measures(comparison: Comparison, path: Path) -> None:
     count = len(comparison.measures)
     width = max(2.3, 0.7 * len(comparison.groups) + 0.6)
     columns = min(count, max(int(12 / width), 1))
-    rows = -(-count // columns)
-    # Fixed margins, since fitting them to dozens of plots takes many seconds.
-    with figure(path, width * columns, 2.4 * rows, layout="none") as canvas:
+    ticks, key = _group_labels(comparison.groups, round(_CHARACTERS_PER_INCH * width * columns))
+    height = _ROW_IN * -(-count // columns) + _LINE_IN * len(key)
+    # Fixed margins in inches, since fitting them to dozens of plots takes many seconds.
+    with figure(path, width * columns, height, layout="none") as canvas:
         for index, measure in enumerate(comparison.measures):
             row, column = divmod(index, columns)
-            left, bottom = (column + 0.62 / width) / columns, 1 - (row + 0.85) / rows
-            axes = canvas.add_axes((left, bottom, (1 - 0.75 / width) / columns, 0.59 / rows))
+            box = np.array([column * width + 0.62, height - (row + 1) * _ROW_IN + 0.4, width - 0.75, 1.45])
+            axes = canvas.add_axes(tuple(box / np.tile(canvas.get_size_inches(), 2)))
             _strips(axes, comparison, measure)
+            axes.set_xticks(range(len(ticks)), ticks, fontsize=8)
+        canvas.text(0.01, 0.05 / height, "\n".join(key), va="bottom", fontsize=8)
 
 
 def plot_regression(comparison: Comparison, path: Path) -> None:
@@ -54,6 +60,16 @@ def plot_regression(comparison: Comparison, path: Path) -> None:
                     )
 
 
+def _group_labels(groups: Sequence[str], characters: int) -> tuple[list[str], list[str]]:
+    """What stands under each group, and the lines of a key if the names are too long to stand there whole."""
+    wrapped = [textwrap.wrap(group, 11, break_long_words=False) for group in groups]
+    if all(len(lines) <= 2 and all(len(line) <= 13 for line in lines) for lines in wrapped):
+        return ["\n".join(lines) for lines in wrapped], []
+    numbers = [str(place + 1) for place in range(len(groups))]
+    entries = (f"{number}: {group}" for number, group in zip(numbers, groups, strict=True))
+    return numbers, [line for entry in entries for line in textwrap.wrap(entry, characters)]
+
+
 def _strips(axes: Axes, comparison: Comparison, measure: str) -> None:
     """The dots of each group, with its mean and standard deviation."""
     columns = [comparison.column(measure, group) for group in comparison.groups]
@@ -67,16 +83,14 @@ def _strips(axes: Axes, comparison: Comparison, measure: str) -> None:
         )
         if len(values) > 1:
             axes.errorbar(place + 0.3, values.mean(), values.std(ddof=1), fmt="_", color="k", lw=1, ms=7)
-    names = [textwrap.fill(group, 11, max_lines=2, placeholder="…") for group in comparison.groups]
-    axes.set_xticks(range(len(names)), names, fontsize=8)
-    axes.set_xlim(-0.5, len(names) - 0.4)
+    axes.set_xlim(-0.5, len(columns) - 0.4)
     axes.yaxis.set_major_locator(MaxNLocator(4))
     axes.ticklabel_format(axis="y", useOffset=False)
     tests = [row["p_corrected"] for row in comparison.statistics if row["measure"] == measure]
-    title = textwrap.fill(measure_named(measure).label, 26, max_lines=2, placeholder="…")
+    title = textwrap.fill(measure_named(measure).label, 28)
     if known := [p for p in tests if np.isfinite(p)]:
         title += f"\n{'least ' * (len(tests) > 1)}corrected p {shown(min(known), 2)}"
-    axes.set_title(title, fontsize=8.5, y=1, weight="bold" if min(known, default=1) < 0.05 else None)
+    axes.set_title(title, fontsize=8.5, y=1, weight="bold" if min(known, default=1) < SIGNIFICANT else None)
 
 
 def _colour(place: int) -> str:

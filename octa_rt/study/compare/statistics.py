@@ -8,6 +8,9 @@ from scipy import stats
 
 from octa_rt.core.arrays import Array
 
+SIGNIFICANT = 0.05
+"""A corrected p below this is marked, by convention."""
+
 _ROUNDING = 1e-12
 """A standard deviation below this share of the mean is rounding error: nothing varies."""
 

@@ -17,10 +17,11 @@ from octa_rt.filters.preview import make_preview
 from octa_rt.measure.checks import Caveat
 from octa_rt.output.report.methods import methods
 from octa_rt.output.report.numbers import charts
+from octa_rt.output.report.overview import panels_of
 from octa_rt.output.report.packing import pack_graph
 from octa_rt.output.report.page import write_report
 from octa_rt.output.report.views import ramp, volume_panels
-from tests.browser import visiting
+from tests.browser import printed, visiting
 
 NEXT_FRAME = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 NAME = "</script><img src=x onerror=alert(1)> {0} $a$ & 数据.tif"
@@ -86,6 +87,26 @@ def test_the_page_in_a_browser(sound, tmp_path):
 
         page.click("#copy")
         assert "octa_rt" in page.evaluate("String(getSelection())")
+
+
+def test_the_3d_graph_is_printed_as_a_picture(sound, tmp_path):
+    page_of(sound, tmp_path)
+    with visiting((tmp_path / "report.html").as_uri()) as page:
+        (sheet,) = (
+            each for each in printed(page, "A4") if "graph in 3D" in each.get_textpage().get_text_bounded()
+        )
+    pixels = np.asarray(sheet.render().to_pil())
+    is_capillary = np.abs(pixels[..., :3] - np.array([0x2F, 0xD0, 0xB0])).max(-1) < 10
+    assert is_capillary.mean() > 0.01
+
+
+def test_an_eye_is_named_and_its_grid_has_letters_and_its_table(eye_result, tmp_path):
+    page = page_of(eye_result, tmp_path)
+    assert "Right eye (OD) · " in page
+    assert "by ETDRS sector" in page.split('id="inner_retina"')[1].split("</section>")[0]
+    letters = panels_of(eye_result)[0].rows[""][0].letters
+    assert letters["T"][1] < letters["S"][1] < letters["N"][1]
+    assert letters["S"][0] < letters["N"][0] < letters["I"][0]
 
 
 def test_without_webgl_the_page_says_so_and_shows_the_rest(sound, tmp_path):

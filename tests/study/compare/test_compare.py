@@ -11,9 +11,11 @@ from scipy import stats
 
 from octa_rt import InputError
 from octa_rt.cli.main import main
+from octa_rt.measure.catalogue import MEASURES
 from octa_rt.review.editor import Review
 from octa_rt.study.compare.statistics import difference, holm
 from octa_rt.study.compare.study import compare_groups
+from tests.browser import printed, visiting
 from tests.scenes import SPUR, faulty_result, segment_at
 
 TWO_GROUPS = "scan,group\ns0,a\ns1,a\ns2,a\ns3,b\ns4,b\ns5,b\n"
@@ -264,3 +266,23 @@ def test_a_measure_is_tested_in_one_layer_or_in_each(cohort, table, tmp_path):
     assert "length density, 50-100 µm deep" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
     with pytest.raises(InputError, match="@0-50"):
         compare_groups(folder, groups, measures=[f"{name}@0-70"])
+
+
+def test_long_names_stay_apart_and_the_whole_table_is_printed(cohort, table, tmp_path):
+    names = "APP/PS1 transgenic vehicle", "APP/PS1 transgenic treated"
+    measures = [name for name, each in MEASURES.items() if not each.is_total][:45]
+    groups = table(TWO_GROUPS.replace(",a", f",{names[0]}").replace(",b", f",{names[1]}"))
+    values = np.array([1.0, 1.01, 1.02, 5, 5.01, 5.02]) * 1234.5
+    compare_groups(cohort(**dict.fromkeys(measures, values)), groups, measures=measures).save(
+        tmp_path / "out"
+    )
+    plots = (tmp_path / "out" / "figures" / "measures.svg").read_text("utf-8")
+    assert all(f"{number}: {name}" in plots for number, name in enumerate(names, 1))
+    with visiting((tmp_path / "out" / "report.html").as_uri()) as page:
+        for paper in ("A4", "Letter"):
+            texts = [
+                " ".join(sheet.get_textpage().get_text_bounded().split()) for sheet in printed(page, paper)
+            ]
+            stars = [text.count("★") for text in texts if "Corrected p" in text]
+            assert len(stars) > 1
+            assert sum(stars) == len(measures)

@@ -53,21 +53,44 @@ function colouring(name, segments) {
   return [[...colours, NO_VALUE], shade, legend];
 }
 
+/** The graph from a fixed viewpoint, for paper, where a WebGL canvas comes out black. */
+function drawStill(canvas, segments, palette, shade) {
+  const sizes = DATA.box.map(([low, high]) => high - low), isFlat = sizes[0] < 0.3 * Math.max(...sizes);
+  const [turn, tilt] = isFlat ? [0, Math.PI / 2] : [0.45, 0.5];
+  const project = (points, at) => {  // To right, down and towards the viewer, in µm from the middle.
+    const [z, y, x] = DATA.box.map(([low, high], axis) => points[at + axis] - (low + high) / 2);
+    const right = x * Math.cos(turn) - y * Math.sin(turn), front = x * Math.sin(turn) + y * Math.cos(turn);
+    return [right, front * Math.sin(tilt) + z * Math.cos(tilt), front * Math.cos(tilt) - z * Math.sin(tilt)];
+  };
+  const corners = [0, 1, 2, 3].map((n) => project([DATA.box[0][1], DATA.box[1][n & 1], DATA.box[2][n >> 1]], 0));
+  const [width, height] = [0, 1].map((axis) => 2 * Math.max(...corners.map((corner) => Math.abs(corner[axis]))));
+  const context = Object.assign(canvas, { width: 1600, height: 1200 }).getContext("2d");
+  const scale = 0.94 * Math.min(canvas.width / width, canvas.height / height);
+  Object.assign(context, { fillStyle: "#0d1219" }).fillRect(0, 0, canvas.width, canvas.height);
+  context.setTransform(scale, 0, 0, scale, canvas.width / 2, canvas.height / 2);
+  for (const segment of segments.toSorted((a, b) => project(a.points, 0)[2] - project(b.points, 0)[2])) {
+    const lineWidth = Math.max(segment.diameter_um || 0, 1.5 / scale);
+    Object.assign(context, { strokeStyle: palette[shade(segment)], lineWidth, lineCap: "round", lineJoin: "round" }).beginPath();
+    for (let at = 0; at < segment.points.length; at += 3) context.lineTo(...project(segment.points, at).slice(0, 2));
+    context.stroke();
+  }
+}
+
 function setUpGraph(section) {
   const segments = unpackGraph(DATA.graph), slab = section.querySelector("select");
-  const whereElse = "The pictures above show the same vessels, and --figures draws the graph as a picture.";
-  const scene = new Scene(section.querySelector(".scene"), { whereElse });
-  section.querySelector(".tabs").hidden = !scene.works;
-  const draw = () => {
-    if (!scene.works) return undefined;
+  const scene = new Scene(section.querySelector(".scene"), { whereElse: "Until then the graph cannot be turned." });
+  const chosen = () => {
     const [low, high] = DATA.slabs[slab.selectedIndex];
     const inside = segments.filter(({ points }) => points.some((z, i) => i % 3 === 0 && z >= low && z <= high));
     const [palette, shade, legend] = colouring(section.querySelector("[aria-pressed=true]").value, segments);
     section.querySelector(".legend").replaceChildren(...legend);
-    return scene.draw(inside, palette, shade, DATA.box);
+    return [inside, palette, shade];
   };
+  const still = () => drawStill(section.querySelector(".still"), ...chosen());
+  const draw = () => scene.works ? scene.draw(...chosen(), DATA.box) : still();
   for (const button of section.querySelectorAll("button")) button.addEventListener("click", () => { press(button); draw(); });
   slab.addEventListener("change", draw);
+  addEventListener("beforeprint", still);
   return draw();
 }
 
