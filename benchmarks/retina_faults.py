@@ -71,6 +71,7 @@ def _bytes(image: Array) -> Array:
     return np.asarray(np.rint(image).clip(0, 255), np.uint8)
 
 
+RESIZED = {f"Exported at {n:,} pixels": partial(resized, pixels=n) for n in (304, 512, 1024)}
 FAULTS: dict[str, Callable[[Array], Array]] = {
     "Noise of 25 grey levels": partial(with_noise, grey_levels=25),
     "Half the signal, noise of 12": partial(with_noise, grey_levels=12, gain=0.5),
@@ -86,5 +87,5 @@ FAULTS: dict[str, Callable[[Array], Array]] = {
     "Motion lines": with_motion_lines,
     "A blink": with_blink,
     "Margin, caption and crosshair": as_export,
+    **RESIZED,
 }
-SIZES = (304, 512, 1024)

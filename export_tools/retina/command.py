@@ -24,6 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--octa500", type=Path, metavar="DIR", help="the eyes of OCTA-500 to train on, in its layout"
     )
     parser.add_argument("--steps", type=count, default=STEPS, help=f"for each network (default {STEPS})")
+    parser.add_argument(
+        "--start", metavar="SET", help="fine-tune this model set, such as retina; default: start anew"
+    )
     add_training_options(parser)
 
 
@@ -35,7 +38,12 @@ def run(args: argparse.Namespace) -> int:
     device = prepare_training(args)
     from export_tools.retina import datasets, recipe
     from export_tools.retina.examples import Sources
+    from octa_rt.inference.model_set import load_model_set
+    from octa_rt.segment.retina.networks import check_recipe
 
+    start = load_model_set(args.start) if args.start else None
+    if start:
+        check_recipe(start)
     trees, with_capillaries = [], []
     if args.rossa:
         trees += datasets.rossa(args.rossa, "train_manual") * _MANUAL_WEIGHT + datasets.rossa(
@@ -51,7 +59,9 @@ def run(args: argparse.Namespace) -> int:
 
     checkpoints = args.checkpoints or args.output / "checkpoints"
     trained = {
-        name: recipe.train(name, sources, args.steps, args.seed, checkpoints, device, partial(report, name))
+        name: recipe.train(
+            name, sources, args.steps, args.seed, checkpoints, device, partial(report, name), start
+        )
         for name, sources in {
             "all": Sources(trees, with_capillaries, drawn),
             "large": Sources(trees, trees),
@@ -59,10 +69,7 @@ def run(args: argparse.Namespace) -> int:
     }
     used = {"ROSSA": args.rossa, "OCTA-autosegmentation": args.synthetic, "OCTA-500": args.octa500}
     data = ["simulation", *(name for name, folder in used.items() if folder)]
-    recipe.export(
-        trained,
-        args.output,
-        {"made_by": "octa-rt-export train-retina", "data": data, "steps": args.steps, "seed": args.seed},
-    )
+    origin = {"made_by": "octa-rt-export train-retina", "data": data, "steps": args.steps, "seed": args.seed}
+    recipe.export(trained, args.output, origin | ({"start": start.origin} if start else {}))
     print(f"Wrote {args.output}. Use it with octa-rt retina --models {args.output}")
     return 0

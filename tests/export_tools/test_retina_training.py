@@ -19,6 +19,9 @@ def test_the_onnx_form_is_the_network():
     expected = network(slices.reshape(6, 1, 24, 40)).sigmoid().detach().reshape(slices.shape)
     (found,) = open_session(network.to_onnx().SerializeToString(), "cpu").run(None, {"input": slices.numpy()})
     np.testing.assert_allclose(found, expected.numpy(), atol=1e-5)
+    again = UNet(LEVELS["large"])
+    again.load_onnx(network.to_onnx())
+    torch.testing.assert_close(again.state_dict(), network.state_dict())
     if has_int8_instructions():
         integers = to_int8(network.to_onnx(), slices.numpy()).SerializeToString()
         (quick,) = open_session(integers, "cpu").run(None, {"input": slices.numpy()})
@@ -37,7 +40,18 @@ def test_training_on_octa_500s_layout_gives_a_set_that_runs(tmp_path, capsys):
         folder = tmp_path / "OCTA-500" / "OCTA_3M" / name
         folder.mkdir(parents=True)
         Image.fromarray((255 * picture).astype(np.uint8)).save(folder / "10301.bmp")
-    command = ["train-retina", "-o", str(tmp_path / "set"), "--steps", "2", "--threads", "1", "--octa500"]
+    command = [
+        "train-retina",
+        "-o",
+        str(tmp_path / "set"),
+        "--steps",
+        "2",
+        "--start",
+        "retina",
+        "--threads",
+        "1",
+    ]
+    command.append("--octa500")
     assert main([*command, str(tmp_path)]) == 2
     assert "is not OCTA-500" in capsys.readouterr().err
     assert main([*command, str(tmp_path / "OCTA-500")]) == 0

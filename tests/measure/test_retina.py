@@ -110,3 +110,17 @@ def test_turned_labels_are_fitted_to_the_scan_and_foreign_ones_refused():
     assert (crossings.turn_back(crossings.labels)[0] != given[0]).sum() < 3
     with pytest.raises(InputError, match="do not lie on"):
         cross(artery, vein, 20, 30, np.stack([np.abs(Y - 80) < 2, np.abs(X - 70) < 2]))
+
+
+@pytest.mark.parametrize("offset", [0, 12])
+def test_one_capillary_across_the_faz_does_not_halve_it(offset):
+    vessels = ring_around(np.hypot(Y, X) / 30)
+    whole = find_faz(vessels, EVERYWHERE, (10, 10))
+    crossed = find_faz(vessels | (np.abs(Y - X / 2 - offset) < 1.2), EVERYWHERE, (10, 10))
+    assert crossed.area_mm2 == pytest.approx(whole.area_mm2, rel=0.05)
+
+
+def test_a_faz_within_capillaries_that_hardly_show_is_in_doubt():
+    clear, faint = ring_around(np.hypot(Y, X) / 45), ring_around(np.hypot(Y, X) / 25)
+    assert find_faz(np.maximum(clear, 0.9 * faint), EVERYWHERE, (10, 10)).doubt is None
+    assert "hardly show" in find_faz(np.maximum(clear, 0.3 * faint), EVERYWHERE, (10, 10)).doubt

@@ -34,3 +34,13 @@ def test_the_real_eye(data, retina_pipeline, with_oct):
     assert large >= 0.82
     assert every >= 0.8
     assert 0.01 < left_out < 0.04
+
+
+def test_poor_images_of_a_real_eye_keep_its_density(data, retina_pipeline):
+    _, image, _, field_um = next(retina_accuracy.whole_eyes(data))
+    names = ["Half the signal, noise of 12", "Speckle of 30%", "Gamma 0.6", "A floater that leaves 20%"]
+    for name, (density, _, _, faz) in retina_accuracy.fault_changes(
+        retina_pipeline, image, field_um, names
+    ).items():
+        assert abs(density) < 0.05, name
+        assert abs(faz) < 0.15, name

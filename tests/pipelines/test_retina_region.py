@@ -1,5 +1,8 @@
 """What an eye's result leaves out, and what must not change its numbers."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -9,8 +12,12 @@ from benchmarks import retina_faults as faults
 from benchmarks.accuracy_metrics import dice
 from octa_rt import InputError
 from octa_rt.cli.main import main
+from octa_rt.core.job import Job
+from octa_rt.inference.engine import Engine
 from octa_rt.io.read import read_image
 from octa_rt.measure.catalogue import measures_of
+from octa_rt.segment.retina.brightness import normalised, stretched
+from octa_rt.segment.retina.networks import Segmenter
 from octa_rt.simulate.retina import simulate_eye
 
 PIXEL = (3000 / 304,) * 2
@@ -204,3 +211,13 @@ def test_a_plexus_has_the_density_of_its_own_picture(retina_pipeline, eye_result
     picture = (255 * eye_result.eye.enface["deep"].image).astype(np.uint8)
     found = retina_pipeline.run(picture, (12, 12))
     assert found.summary[DENSITY] == pytest.approx(eye_result.summary["deep_density_2d"], rel=0.1)
+
+
+def test_a_model_set_keeps_the_preprocessing_that_it_names(retina_pipeline, image, clean, tmp_path):
+    folder = shutil.copytree(retina_pipeline.models.folder, tmp_path / "set")
+    manifest = json.loads((folder / "manifest.json").read_bytes()) | {"preprocessing": {"method": "retina"}}
+    (folder / "manifest.json").write_text(json.dumps(manifest), "utf-8")
+    segment = Segmenter(Engine(retina_pipeline.models, "cpu", "exact"), image.shape, Job(1))
+    without_gamma = octa_rt.analyze_retina(image, PIXEL, models=folder).enface_mask
+    found = dice(segment.slices("all", stretched(image)[None])[0], without_gamma)
+    assert found > max(0.97, dice(segment.slices("all", normalised(image)[None])[0], without_gamma))
