@@ -75,9 +75,8 @@ class Segmenter:
                 found = self._apply(network, np.stack([turned[flip] for flip in flips]))
                 for part, flip in zip(found, flips, strict=True):
                     votes += part[flip] / 8
-            return np.asarray(
-                resample(total[None], (1, *image.shape), self.job)[0] + 0.5 - self._threshold(network)
-            )
+            found = resample(total[None], (1, *image.shape), self.job)[0]
+            return np.asarray(np.interp(found, (0, self._threshold(network), 1), (0, 0.5, 1)), np.float32)
 
     def large_vessels(self, image: Array) -> Array:
         """A quick mask of a (y, x) en-face image, in one orientation."""

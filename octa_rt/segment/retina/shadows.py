@@ -17,14 +17,14 @@ _DARK, _PENUMBRA, _PENUMBRA_UM = 0.5, 0.8, 150.0
 """An area is dark under the first share of the usual level. Its shadow reaches on to the second, at most this far."""
 _SMALLEST_UM2, _NOTABLE_UM2 = 80_000.0, 300_000.0
 """Smaller dark areas are the spaces between capillaries. One of the second size is worth a warning."""
-_SEEN_THROUGH = 0.9
-"""Where this share of the usual vessel density is still found, a shadow does no harm."""
+_SEEN_THROUGH, _EMPTIED = 0.8, 0.4
+"""Shares of the usual vessel density. Over the first a shadow does no harm, and under the second it would do much."""
 _MOST_GAIN = 12.0
 """By which a dark area is brightened to look for its large vessels."""
-_DIM, _BRIGHT, _LEAST_VESSELS = 0.5, 0.65, 0.015
+_DIM, _BRIGHT, _LEAST_VESSELS = 0.5, 0.65, 0.012
 """A large vessel is dim or bright at these shares of the usual brightness, and counts if it covers this share."""
-_FOVEA_UM = 600.0
-"""The FAZ lies within this distance of the angiogram's centre."""
+_RIM_UM, _FOVEA_UM = 45.0, 700.0
+"""The width of a dark area's rim. The FAZ lies within the second of the centre, and has no large vessel as near."""
 _DARKER_THAN_FAZ, _FAZ_NOISE = 0.55, 0.04
 """No retina has less signal than the FAZ. That tells only where the display has left it this much above black."""
 
@@ -63,17 +63,21 @@ def find_shadows(
     fovea = known & (np.hypot(y[:, None], x) < _FOVEA_UM)
     floor = blurred(capped, _FLOOR_UM)
     faz_level = floor[fovea].min() if fovea.any() else 0
+    # Brightened, the capillaries at a dark area's rim and around the FAZ look like large vessels too.
+    row, column = np.unravel_index(np.where(fovea, level, np.inf).argmin(), image.shape)
+    inside = ndimage.minimum_filter(areas > 0, [2 * round(_RIM_UM / step) + 1 for step in pixel_um])
+    telling = large & inside & (np.hypot(y[:, None] - y[row], x - x[column]) > _FOVEA_UM)
     for number in numbers:
         area = areas == number
-        if vessels[area].mean() > _SEEN_THROUGH * vessels[lit].mean():
+        if (left := vessels[area].mean() / max(vessels[lit].mean(), 1e-9)) > _SEEN_THROUGH:
             continue
-        shown = peaks[area & large] / brightness
-        dim, bright = (np.count_nonzero(each) / area.sum() for each in (shown < _DIM, shown > _BRIGHT))
+        dim = np.mean((telling & (peaks < _DIM * brightness))[area])
+        bright = np.mean((large & (peaks > _BRIGHT * brightness))[area])
         too_dark = faz_level > _FAZ_NOISE and np.median(floor[area]) < _DARKER_THAN_FAZ * faz_level
         if dim > max(_LEAST_VESSELS, bright) or (too_dark and bright < _LEAST_VESSELS):
             shadows |= area
-        elif bright < _LEAST_VESSELS and area.sum() * pixel_um2 > _NOTABLE_UM2 and not fovea[area].any():
-            doubtful |= area
+        elif bright < _LEAST_VESSELS and left < _EMPTIED and not fovea[area].any():
+            doubtful |= area & (area.sum() * pixel_um2 > _NOTABLE_UM2)
     if shadows.any():
         near = ndimage.distance_transform_edt(~shadows, pixel_um) < _PENUMBRA_UM
         shadows = ndimage.binary_fill_holes(ndimage.binary_propagation(shadows, mask=near & ~lit)) & known
