@@ -13,6 +13,7 @@ from octa_rt.cli.read_options import add_read_options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_batch_options(parser, "INPUT", "a file, or a folder of slices")
+    options.add_oct_options(parser.add_argument_group("further files of a single scan"))
     add_read_options(parser)
     options.add_scan_options(parser)
     options.add_pipeline_options(parser)
@@ -20,4 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return run_batch(args, recipe_of(args, "cortex", {}))
+    return run_batch(
+        args, recipe_of(args, "cortex", {"oct": args.oct, "oct_variable": args.oct_variable}), ("oct",)
+    )

@@ -110,6 +110,13 @@ def add_roi_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_oct_options(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--oct", type=Path, metavar="FILE", help="the structural volume, stored like the angiogram"
+    )
+    group.add_argument("--oct-variable", metavar="NAME", help="which array of an OCT file that holds several")
+
+
 def add_region_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("measured region")
     kind = "a mask of the scan, or a picture of it from above"

@@ -21,10 +21,7 @@ _FACTS = ("eye", "field_mm", "slab", "axial_length_mm", "assumed_axial_length_mm
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_batch_options(parser, "OCTA", "a file, a folder of B-scans, or an en-face image")
     group = parser.add_argument_group("further files of a single eye")
-    group.add_argument(
-        "--oct", type=Path, metavar="FILE", help="the structural volume, stored like the angiogram"
-    )
-    group.add_argument("--oct-variable", metavar="NAME", help="which array of an OCT file that holds several")
+    options.add_oct_options(group)
     group.add_argument(
         "--layers", type=Path, metavar="FILE", help="OCTA-500's layer file; default: found in the scan"
     )

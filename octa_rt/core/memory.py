@@ -42,14 +42,18 @@ class Footprint:
     """The further inputs, until they have been opened."""
 
 
-def cortex_footprint(shape: Sequence[int], working: Sequence[int], scan_bytes: float = 0) -> Footprint:
+def cortex_footprint(
+    shape: Sequence[int], working: Sequence[int], scan_bytes: float = 0, with_oct: bool = False
+) -> Footprint:
     """The networks run on a grid of the shape `working`. The scan is freed before, and its room used again."""
     voxels, fine, what = math.prod(shape), math.prod(working), f"A scan of {_text(shape)} voxels"
     segmenting = tracing = 13 * voxels
     if tuple(shape) != tuple(working):
         what += f", resampled to {_text(working)},"
         segmenting = max(13 * fine + 2 * voxels, 6 * fine + 12 * voxels)
-    return Footprint(what, segmenting - scan_bytes, tracing - scan_bytes, max(voxels, fine) / 500)
+    return Footprint(
+        what, segmenting - scan_bytes, tracing - scan_bytes, max(voxels, fine) / 500, 4 * voxels * with_oct
+    )
 
 
 def retina_footprint(shape: Sequence[int], companions: float) -> Footprint:

@@ -19,6 +19,7 @@ from octa_rt.filters.resample import source_box
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.io.orientation import CONTRADICTED, NOT_CHECKED, check_cortex_orientation
 from octa_rt.io.regions import Drawing
+from octa_rt.io.retina import load_oct
 from octa_rt.io.scan import Source, load_scan
 from octa_rt.measure.diameters import blur_quality
 from octa_rt.measure.quality import Quality
@@ -56,6 +57,8 @@ class Pipeline(NetworkPipeline):
         spacing_um: Sequence[float] | None = None,
         *,
         axes: str | None = None,
+        oct: Source | None = None,
+        oct_variable: str | None = None,
         region: Drawing | None = None,
         exclude: Drawing | None = None,
         progress: Progress | None = None,
@@ -64,9 +67,11 @@ class Pipeline(NetworkPipeline):
     ) -> Result:
         """Analyse a file or an array.
 
-        region   a mask of what to measure, in place of the region that is found; (z, y, x), or (y, x) from above
-        exclude  such a mask of what to leave out
-        options  the fields of `Settings` and the keywords of `read_volume`
+        oct           the structural volume, stored like the angiogram, which helps to find the measured region
+        oct_variable  which array of an OCT file that holds several
+        region        a mask of what to measure, in place of the region found; (z, y, x), or (y, x) from above
+        exclude       such a mask of what to leave out
+        options       the fields of `Settings` and the keywords of `read_volume`
         """
         engine, job = self._open_engine(), Job(self.threads, progress, cancel, self.memory_gib)
         reading, settings = self._split(options, Settings)
@@ -74,7 +79,7 @@ class Pipeline(NetworkPipeline):
         def check_memory(shape: tuple[int, ...], spacing: Spacing) -> None:
             boxes.roi_box(settings.roi, shape)
             working = segmentation.working_shape(shape, spacing, self.models)
-            job.memory.check_memory(cortex_footprint(shape, working, job.memory.inputs[0]))
+            job.memory.check_memory(cortex_footprint(shape, working, job.memory.inputs[0], oct is not None))
 
         volume = load_scan(
             source,
@@ -88,10 +93,16 @@ class Pipeline(NetworkPipeline):
         spacing = volume.spacing_um
         assert spacing is not None
         choice = RegionChoice.load(region, exclude, volume, job)
+        structure = (
+            None if oct is None else load_oct(oct, volume, axes, {**reading, "variable": oct_variable}, job)
+        )
         with job.stage("preprocess"):
             orientation = check_cortex_orientation(volume) if settings.check_orientation else NOT_CHECKED
-            scan, prepared = prepare(volume.data, spacing, settings, self.models, job, choice.bounds)
+            scan, prepared = prepare(
+                volume.data, spacing, settings, self.models, job, choice.bounds, structure
+            )
         volume = replace(volume, data=np.empty(0))  # Each large array is freed once it has served.
+        structure = structure and replace(structure, data=np.empty(0))
 
         part, roi, found, shape = prepared.part, prepared.roi, prepared.found, boxes.extent(prepared.content)
         with job.stage("region"):
@@ -133,10 +144,15 @@ class Pipeline(NetworkPipeline):
         facts: dict[str, Any] = {
             "measured_box": boxes.ranges(boxes.within(part, roi)),
             "region": choice.record("found")
-            | {"surface_found": found.surface_found, "left_out": found.left_out},
+            | {
+                "surface_found": found.surface_found,
+                "left_out": found.left_out,
+                "oct": structure is not None,
+            },
             "preprocessing": prepared.facts | {"orientation": orientation},
             "diameters": vessels.diameter_fit,
         }
+        inputs = (*choice.paths, *([structure.path] if structure and structure.path else ()))
         return Result(
             mask=mask,
             skeleton=skeleton,
@@ -146,7 +162,7 @@ class Pipeline(NetworkPipeline):
             tissue=tissue.bounds,
             quality=quality.figures() | blur_quality(vessels.diameter_fit),
             **measured_fields(Kind.CORTEX, vessels, caveats),
-            **origin_fields(volume, roi, settings, job, inputs=choice.paths, **facts, **engine.describe()),
+            **origin_fields(volume, roi, settings, job, inputs=inputs, **facts, **engine.describe()),
         )
 
     def run_network(self, name: str, array: Array) -> Array:

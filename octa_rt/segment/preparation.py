@@ -22,6 +22,7 @@ from octa_rt.filters.resample import resample
 from octa_rt.filters.scale import sample_rows
 from octa_rt.inference.blocks import packed
 from octa_rt.inference.model_set import ModelSet
+from octa_rt.io.volume import Volume
 from octa_rt.segment.cortex import working_shape
 
 
@@ -50,8 +51,12 @@ def prepare(
     models: ModelSet,
     job: Job,
     choose: Callable[[Array, Box], Array],
+    structure: Volume | None = None,
 ) -> tuple[Array, Prepared]:
-    """The networks' input, packed, and the rest. `choose` gives the bounds to measure, from those found in a box."""
+    """The networks' input, packed, and the rest.
+
+    `choose` gives the bounds to measure, from those found in a box. `structure` is the OCT on the grid of `data`.
+    """
     # Padding is cut off first, so that it changes neither the statistics nor the networks' alignment.
     roi, content = boxes.roi_box(settings.roi, data.shape), unpadded_box(data)
     part = boxes.overlap(roi, content)
@@ -61,7 +66,12 @@ def prepare(
     box = boxes.within(part, content)
     preview = GreyScan.of(stored.values[box], stored.scale, job)
     clipped = stored.values[box][boxes.lattice(boxes.extent(part))] >= stored.ceiling
-    found = find_region(stored.values, spacing_um, job)
+    found = find_region(
+        stored.values,
+        spacing_um,
+        job,
+        None if structure is None else canonical(structure.data[content], None, job).values,
+    )
     scan, facts = preprocess(stored, spacing_um, models, job, choose(found.bounds, content))
     del stored
     return packed(scan, job), Prepared(roi, content, part, found.within(box), preview, clipped, facts)

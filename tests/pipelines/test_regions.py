@@ -17,7 +17,7 @@ from octa_rt.cli.main import main
 from octa_rt.core.job import Job
 from octa_rt.measure.catalogue import measures_of
 from octa_rt.measure.tissue import Tissue
-from octa_rt.simulate import simulate_scan
+from octa_rt.simulate import Framing, simulate_scan
 
 SPACING = (2.0, 1.5, 1.5)
 SHAPE = (72, 64, 80)
@@ -168,3 +168,18 @@ def test_a_result_of_release_0_2_opens_with_the_region_that_it_measured(tmp_path
     stored, result = json.loads((folder / "summary.json").read_bytes()), octa_rt.load_result(folder)
     assert stored.items() <= result.summary.items()
     assert result.region.sum() * 3 * 1.5 * 1.5 / 1e9 == pytest.approx(stored["tissue_volume_mm3"])
+
+
+def test_a_structural_oct_shows_the_region_however_it_is_stored(pipeline, tmp_path):
+    spacing, framing = (2, 2, 2), Framing(glass_lines=2, sag_um=15)
+    truth = simulate_scan((110, 96, 96), spacing, 2, air_um=70, framing=framing, with_oct=True)
+    np.save(tmp_path / "scan.npy", truth.scan)
+    np.save(tmp_path / "oct.npy", 20 * np.log10(truth.oct) - 60)
+    command = ["analyze", str(tmp_path / "scan.npy"), "--spacing", "2", "2", "2", "-o", str(tmp_path / "out")]
+    assert main([*command, "--oct", str(tmp_path / "oct.npy")]) == 0
+    for result in octa_rt.load_result(tmp_path / "out"), pipeline.run(truth.scan, spacing, oct=truth.oct):
+        assert result.summary["region"]["oct"]
+        assert result.region[truth.region].mean() > 0.9
+        assert truth.region[result.region].mean() > 0.98
+    with pytest.raises(octa_rt.InputError, match="OCT of the same scan"):
+        pipeline.run(truth.scan, spacing, oct=truth.oct[:, 1:])
