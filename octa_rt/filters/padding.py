@@ -11,6 +11,10 @@ _LEAST_PADDING = 5e-4
 """A smaller share of a scan may be flat by chance."""
 _LEAST_CONTENT = 0.2
 """Where the darkest value leaves a smaller share of the scan, it is the background of a drawn or thresholded one."""
+_SKIRT, _SKIRT_VOXELS = 0.1, 4
+"""A blurred vessel's outermost plane has less than this share of the signal that lies so many planes in."""
+_LEAST_NOISY = 0.1
+"""Noise makes more than this share of the voxels differ from the next one, even in the dark part of 8 bits."""
 _ORDINARY_QUANTILE = 0.8
 """Padding borders on any kind of voxel, but a saturated vessel only on voxels brighter than this."""
 
@@ -18,7 +22,8 @@ _ORDINARY_QUANTILE = 0.8
 def unpadded_box(volume: Array) -> Box:
     """The volume without its outer planes of one value, on the sides where the data begin abruptly.
 
-    Where they fade in instead, as in a thresholded scan, the planes are dark tissue and stay.
+    Where they fade in instead, as in a thresholded scan, or have no noise, as in a drawn one, the planes are dark
+    tissue and stay.
     """
     box = list(whole(volume.shape))
     fills = {}
@@ -32,8 +37,14 @@ def unpadded_box(volume: Array) -> Box:
         fills[axis, 0], fills[axis, -1] = planes[max(first - 1, 0)].flat[0], planes[-last].flat[0]
 
     def abrupt(axis: int, end: int) -> bool:
-        plane = np.moveaxis(volume[tuple(box)], axis, 0)[end]
-        return bool(np.count_nonzero(plane != fills[axis, end]) > plane.size / 2)
+        planes = np.moveaxis(volume[tuple(box)], axis, 0)[:: -1 if end else 1][:_SKIRT_VOXELS]
+        edge, inner = (np.median(np.abs(planes[k] - np.float64(fills[axis, end]))) for k in (0, -1))
+        is_noisy = all(
+            np.mean(rows[1:] != rows[:-1]) > _LEAST_NOISY
+            for rows in (planes[0], planes[0].T)
+            if len(rows) > 1
+        )
+        return bool(edge > _SKIRT * inner and is_noisy)
 
     return tuple(
         slice(

@@ -101,3 +101,11 @@ def test_any_volume_gives_finite_values_from_zero_on_and_is_left_alone(volume):
     values = levels(volume).values
     assert np.isfinite(values).all()
     assert values.min() >= 0
+
+
+@pytest.mark.parametrize(("blur", "speckle"), [(0, 0), (1, 0), (1, 0.3)])
+def test_the_even_background_of_a_drawn_tube_is_no_padding(blur, speckle):
+    z, y, _ = np.indices((32, 40, 48))
+    tube = ndimage.gaussian_filter(1.0 * (np.hypot(z - 15.5, y - 19.5) <= 3), blur)
+    tube *= np.random.default_rng(0).lognormal(0, speckle, tube.shape)
+    assert unpadded_box(0.1 + tube) == np.s_[0:32, 0:40, 0:48]
