@@ -231,3 +231,23 @@ def test_the_best_run_has_the_largest_sum(values):
     assert sum(values[start:stop]) == max(
         sum(values[i:j]) for j in range(len(values) + 1) for i in range(j + 1)
     )
+
+
+def test_black_outside_a_window_and_black_bscans_do_not_hide_the_surface():
+    truth = everything()
+    y, x = np.indices(SHAPE[1:])
+    lit = (np.hypot(y - 44, x - 48) < 42) & ~np.isin(y, [20, 21, 22, 23, 60])
+    scan = truth.scan * lit
+    scan[50:, 33] += scan.mean()  # A bright B-scan, which goes on outside.
+    region, plain = region_of(scan), region_of(truth.scan)
+    assert not region[:, ~lit].any()
+    assert_close_to(plain & lit, region)
+
+
+@pytest.mark.parametrize("air", [19, 20, 21])
+def test_a_bright_surface_lets_in_no_air(air):
+    rng = np.random.default_rng(0)
+    tissue = scene().scan[:70] / np.median(scene().scan[:70])
+    scan = ndimage.gaussian_filter1d(np.pad(tissue, ((air, 0), (0, 0), (0, 0))), 0.5, 0)
+    found = find_region(np.float32(scan + rng.rayleigh(0.03, scan.shape)), SPACING, Job(2))
+    assert air - 0.5 < found.bounds[0].mean() < air + 2

@@ -10,7 +10,7 @@ from octa_rt.filters.region import windows
 from octa_rt.filters.region.blocks import reduce_to_blocks
 from octa_rt.filters.region.bottom import find_bottom
 from octa_rt.filters.region.cues import find_bed, read_cues
-from octa_rt.filters.region.lines import blank_rows, without_zeros
+from octa_rt.filters.region.lines import blank_rows, present_lines, without_zeros
 from octa_rt.filters.region.surface import Surface, find_surface
 from octa_rt.filters.region.window import find_blind_columns
 
@@ -50,12 +50,15 @@ def find_region(volume: Array, spacing_um: Spacing, job: Job, structure: Array |
         bounds[:] = np.maximum(bounds[0], first), np.minimum(bounds[1], last)
         bounds[:, bounds[1] <= bounds[0]] = 0
         if lost := before - np.diff(bounds, axis=0).sum(dtype=np.int64):
-            left_out[reason] = float(lost / volume.size)
+            left_out[reason] = left_out.get(reason, 0.0) + float(lost / volume.size)
 
     surface = None
     if (np.multiply(volume.shape, spacing_um) >= _SMALLEST_UM).all():
-        blocks = reduce_to_blocks(volume, spacing_um, job)
-        cues = read_cues(blocks, None if structure is None else reduce_to_blocks(structure, spacing_um, job))
+        present = present_lines(volume)
+        blocks = reduce_to_blocks(volume, spacing_um, present, job)
+        cues = read_cues(
+            blocks, None if structure is None else reduce_to_blocks(structure, spacing_um, present, job)
+        )
         bed = find_bed(cues)
         found = find_surface(cues, bed)
         sheet = found or Surface(np.zeros(cues.level.shape[1:]), np.zeros(cues.level.shape[1:]), None)
@@ -67,6 +70,8 @@ def find_region(volume: Array, spacing_um: Spacing, job: Job, structure: Array |
             voxels = np.where(depths > len(cues.level) - 0.5, depth, depths * blocks.depth)
             return np.asarray(np.rint(windows.interpolate(voxels, blocks.centres, (ny, nx))), np.int32)
 
+        narrow("blank_bscans", 0, depth * (present.any(1)[:, None] & present.any(0)))
+        narrow("outside_window", 0, depth * present)
         narrow("above_surface", in_voxels(sheet.top), depth)
         surface = in_voxels(sheet.smooth) if found else None
         if min(ny * spacing_um[1], nx * spacing_um[2]) >= _NARROWEST_UM:

@@ -8,6 +8,7 @@ from octa_rt.core.arrays import Array, Spacing, read_only
 from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
 from octa_rt.filters.region import windows
+from octa_rt.filters.region.mirror import mirrored_lines
 
 _BLOCK_UM = (4.5, 6.0, 6.0)
 _MOST_BLOCKS = 80
@@ -47,8 +48,9 @@ class NoiseScale:
     logarithm leaves it as it is.
     """
 
-    def __init__(self, volume: Array, step_um: float) -> None:
-        sample = sample_lines(volume, (_SAMPLED_LINES, _SAMPLED_LINES)).astype(np.float32)
+    def __init__(self, volume: Array, step_um: float, present: Array) -> None:
+        sample, kept = (sample_lines(a, (_SAMPLED_LINES, _SAMPLED_LINES)) for a in (volume, present[None]))
+        sample = (sample[:, kept[0]] if kept.any() else sample).astype(np.float32)
         # Without a noise floor, a reflection's faintest skirt would count as many steps of noise.
         lowest = sample.min()
         lit = sample[sample > lowest] - lowest
@@ -86,8 +88,11 @@ class Blocks:
     """The (z, y, x) distances between them."""
 
 
-def reduce_to_blocks(volume: Array, spacing_um: Spacing, job: Job) -> Blocks:
-    """The volume must be at least two voxels deep."""
+def reduce_to_blocks(volume: Array, spacing_um: Spacing, present: Array, job: Job) -> Blocks:
+    """The volume must be at least two voxels deep. Only the A-lines that are (y, x) `present` count.
+
+    Blocks without any mirror the others, since the edge of a black area would outweigh every other sign.
+    """
     size = np.clip(np.rint(np.divide(_BLOCK_UM, spacing_um)).astype(int), 1, volume.shape)
     counts = [
         min(2 * max(n // (2 * width), 1), _MOST_BLOCKS)
@@ -99,21 +104,27 @@ def reduce_to_blocks(volume: Array, spacing_um: Spacing, job: Job) -> Blocks:
         ).astype(np.int64)
         for n, width, count in zip(volume.shape[1:], size[1:], counts, strict=True)
     )
-    scale, volume = NoiseScale(volume, spacing_um[0]), read_only(volume)
+    scale = NoiseScale(volume, spacing_um[0], present)
+    volume, present = read_only(volume), read_only(np.ascontiguousarray(present))
     sums = np.zeros((len(volume) // size[0], *counts), np.int32)
     job.map_range(
-        lambda z0, z1: _add_blocks(volume, scale.lowest, scale.table, y, x, size, z0, z1, sums), len(sums), 16
+        lambda z0, z1: _add_blocks(volume, present, scale.lowest, scale.table, y, x, size, z0, z1, sums),
+        len(sums),
+        16,
     )
     pitch = np.multiply(spacing_um, [size[0], *np.divide(volume.shape[1:], counts)])
     centres = y + (size[1] - 1) / 2, x + (size[2] - 1) / 2
-    return Blocks(
-        sums.astype(np.float32) / np.float32(256 * size.prod()), scale, int(size[0]), centres, pitch
-    )
+    lines = sum(present[np.ix_(y + j, x + i)] for j, i in np.ndindex(*size[1:])) + np.zeros(counts, int)
+    means = sums.astype(np.float32) / (256 * size[0] * lines.clip(1)).astype(np.float32)
+    if not (filled := 2 * lines > lines.max()).all():
+        means = means.reshape(len(means), -1).take(mirrored_lines(filled), 1)
+    return Blocks(means, scale, int(size[0]), centres, pitch)
 
 
 @kernel
 def _add_blocks(
     volume: Array,
+    present: Array,
     lowest: np.float32,
     table: Array,
     ys: Array,
@@ -125,7 +136,7 @@ def _add_blocks(
 ) -> None:
     """Fill the planes `z0:z1` of `sums` with the table's values, summed over blocks of (z, y, x) `size` voxels.
 
-    `ys` and `xs` are the blocks' first voxels.
+    `ys` and `xs` are the blocks' first voxels. Only the (y, x) `present` A-lines count.
     """
     above = np.empty(volume.shape[2], np.float32)
     keys, lines = above.view(np.int32), np.empty(volume.shape[2], np.int32)
@@ -134,9 +145,9 @@ def _add_blocks(
             lines[:] = 0
             for z in range(k * size[0], (k + 1) * size[0]):
                 for y in range(ys[j], ys[j] + size[1]):
-                    row = volume[z, y]
+                    row, counted = volume[z, y], present[y]
                     for x in range(len(row)):
-                        above[x] = max(np.float32(row[x]) - lowest, np.float32(0))
+                        above[x] = max(np.float32(row[x]) - lowest, np.float32(0)) * np.float32(counted[x])
                     for x in range(len(row)):
                         lines[x] += table[np.uint16(keys[x] >> _KEY_SHIFT)]
             for i in range(len(xs)):

@@ -12,12 +12,27 @@ _LINES, _DEPTHS = 48, 32
 """The samples along a row and along an A-line."""
 _MOST_ZEROS, _LEAST_PRESENT = 0.05, 0.5
 """With more zeros between its other values, or fewer other values, a scan is thresholded or drawn."""
+_LEAST_FIELD, _LEAST_LIT = 0.2, 0.8
+"""So it is, too, if a smaller share of the A-lines holds anything, or a smaller share of their voxels."""
 _SHORTEST_RUN = 4
 """In voxels. A shorter run of zeros may be chance, and so may a longer one where the tissue has some."""
 _UPPER_UM = 100.0
 """Rows are compared down to this depth, where the signal is strong."""
 _BLANK_UM = 40.0
 """A wider band of blank rows is found as a shadow is."""
+
+
+def present_lines(volume: Array) -> Array:
+    """A (y, x) mask without the A-lines that are all zero, unless zeros are dark tissue."""
+    lit = volume[spread(len(volume), _DEPTHS // 2)] != 0
+    present = lit.any(0)
+    if present.all():
+        return np.asarray(present)
+    # A bright B-scan may go on outside the window.
+    present &= windows.opened(present | ~present.any(1)[:, None] | ~present.any(0), (2, 2))
+    if present.mean() < _LEAST_FIELD or (lit & present).mean() < _LEAST_LIT * present.mean():
+        return np.ones_like(present)
+    return np.asarray(present)
 
 
 def without_zeros(volume: Array, bounds: Array, job: Job) -> Array:

@@ -17,7 +17,7 @@ def mirror_outside(volume: Array, bounds: Array | None, job: Job) -> None:
         return
     job.map_range(lambda y0, y1: _mirror_depths(volume, bounds, y0, y1), volume.shape[1], 32)
     outside = np.flatnonzero(bounds[1] <= bounds[0])
-    sources = _mirrored_lines(bounds[1] > bounds[0]).ravel()[outside]
+    sources = mirrored_lines(bounds[1] > bounds[0]).ravel()[outside]
 
     def copy(z0: int, z1: int) -> None:
         for plane in volume[z0:z1].reshape(z1 - z0, -1):
@@ -26,7 +26,7 @@ def mirror_outside(volume: Array, bounds: Array | None, job: Job) -> None:
     job.map_slabs(copy, volume.shape)
 
 
-def _mirrored_lines(inside: Array) -> Array:
+def mirrored_lines(inside: Array) -> Array:
     """For each A-line, the flat index of its mirror image in the nearest edge of the (y, x) mask, along y or x."""
     sources = np.arange(inside.size).reshape(inside.shape)
     for _ in range(2):  # A corner may be in line with nothing but what the first round filled.

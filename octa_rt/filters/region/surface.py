@@ -17,6 +17,10 @@ _BLACK = 0.02
 """A lower level is nearly all zeros."""
 _LEAST_STEP = 0.8
 """The smallest change of level at a surface, in standard deviations of a block."""
+_HIGH_STEP = 8.0
+"""A higher step is detected before its middle."""
+_AIR_SKIRT = 0.6
+"""The noise scale is about logarithmic, so beside a high step a block of air is only this far below the tissue."""
 _SHARPNESS = 1.8
 """A surface's step is this many times the next, so that a focus or attenuation is none."""
 _ROUGHNESS_UM = (4.0, 10.0)
@@ -113,6 +117,10 @@ def _at_step(level: Array, air: float, tissue: float, cues: Cues, bed: Bed | Non
         and air - quantile(over, 0.1) < max(cues.noise, abs(tissue - air) / 2.5)  # Air is even.
     ):
         return None
+    if tissue - air > _HIGH_STEP * cues.noise:
+        # The low margin has let in blocks that are partly air. Their levels tell how much of them is.
+        first = [quantile(between(level, smooth + k - 0.5, smooth + k + 0.5, under_air), 0.3) for k in (0, 1)]
+        smooth = smooth + np.nansum(((tissue - np.array(first)) / (tissue - air) / _AIR_SKIRT).clip(0, 1))
     local = windows.median(np.where(found, top, smooth), (1, 1))
     bulging = (local < smooth - 1.5) & (local > smooth - cues.blocks(_LAYER_UM))
     return Surface(smooth, _under_glass(np.where(bulging, local, smooth), smooth, cues), air)
