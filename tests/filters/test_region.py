@@ -251,3 +251,11 @@ def test_a_bright_surface_lets_in_no_air(air):
     scan = ndimage.gaussian_filter1d(np.pad(tissue, ((air, 0), (0, 0), (0, 0))), 0.5, 0)
     found = find_region(np.float32(scan + rng.rayleigh(0.03, scan.shape)), SPACING, Job(2))
     assert air - 0.5 < found.bounds[0].mean() < air + 2
+
+
+@pytest.mark.parametrize("vessels", [0, 8])
+def test_a_gradual_end_of_the_signal_is_found_without_tails(vessels):
+    rng, depths = np.random.default_rng(0), np.arange(SHAPE[0])[:, None, None]
+    signal = (1 + vessels * scene().mask) / (1 + np.exp((depths - 64) / 3))
+    scan = signal * rng.gamma(4, 0.25, SHAPE) + rng.rayleigh(0.2, SHAPE)
+    assert 60 < find_region(np.float32(scan), SPACING, Job(2)).bounds[1].mean() < 70

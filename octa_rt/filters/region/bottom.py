@@ -22,6 +22,9 @@ _ABRUPT = 4.0
 """Attenuation does not weaken the streaks so many times within two layers."""
 _LEAST_STEP = 1.5
 """In standard deviations of a block: the change of level over four blocks that is an edge of the tissue."""
+_STEEP_FALL = 6.0
+"""In standard deviations of a block, over two layers. In the lower half of such a fall the networks miss the
+capillaries, which are faint beside those just above."""
 _LAYER_UM = 30.0
 """Profiles are smoothed, and levels compared, over this depth."""
 _PATCH_UM = 45.0
@@ -35,10 +38,13 @@ def find_bottom(cues: Cues, bed: Bed | None, top: Array, seen: Array, air: float
         air = quantile(cues.level[:, ~seen], 0.5)
     columns = windows.shrunk(seen, 2) & (bed.columns if bed else True)
     thickness, limit = depth, _VISIBLE_STREAKS
-    if bed and columns.any():
-        thickness, limit = _visible_thickness(cues, bed, top, columns, air)
-    elif underside := find_surface(cues.upside_down(), None):
+    if not (bed and columns.any()) and (underside := find_surface(cues.upside_down(), None)):
         return np.asarray(depth - underside.smooth)
+    if columns.any():
+        profile = _Profile(cues, top, columns)
+        if bed:
+            thickness, limit = _visible_thickness(cues, bed, profile, air)
+        thickness = min(thickness, _steep_fall(profile, layer) or depth)
 
     last: Array = np.minimum(top + thickness, depth)
     if thickness == depth and air is None:
@@ -63,18 +69,40 @@ def find_bottom(cues: Cues, bed: Bed | None, top: Array, seen: Array, air: float
     return np.asarray(last - windows.mean(windows.median(shortfall, cues.reach(0, _PATCH_UM)[1:]), (1, 1)))
 
 
-def _visible_thickness(
-    cues: Cues, bed: Bed, top: Array, columns: Array, floor: float | None
-) -> tuple[int, float]:
+class _Profile:
+    """The cues of some (y, x) `columns`, for each depth below `top`."""
+
+    def __init__(self, cues: Cues, top: Array, columns: Array) -> None:
+        streaks, spots, levels = (
+            windows.flattened(values, top, len(values))[:, columns]
+            for values in (cues.streaks, cues.spots, cues.level)
+        )
+        self.counts = (~np.isnan(levels)).sum(1)
+        self.streaks, self.spots = (
+            np.nansum(values, 1) / np.maximum(self.counts, 1) for values in (streaks, spots)
+        )
+        self.static = np.sort(levels)[np.arange(len(levels)), self.counts // 4] / cues.noise
+        """The darkest quarter, which is static tissue or noise, whatever the tails."""
+
+
+def _steep_fall(profile: _Profile, layer: int) -> int | None:
+    """The depth half-way down a steep fall of the static signal, below which nothing stands out."""
+    static = profile.static[profile.counts > profile.counts[0] / 4]
+    falls = static[layer : -2 * layer] - static[3 * layer :]
+    if not falls.size or falls.max() < _STEEP_FALL:
+        return None
+    start = layer + int(falls.argmax())
+    stop = start + 2 * layer
+    spots, streaks = (values[stop : len(static)].mean() for values in (profile.spots, profile.streaks))
+    if spots > _VISIBLE_SPOTS / 2 or streaks > 2 * _VISIBLE_STREAKS:
+        return None
+    return start + int(np.argmax(static[start:] < (static[start] + static[stop]) / 2))
+
+
+def _visible_thickness(cues: Cues, bed: Bed, profile: _Profile, floor: float | None) -> tuple[int, float]:
     """How far below the surface capillaries are seen, or the scan's depth if throughout; and the streaks there."""
     depth, layer = len(cues.level), cues.blocks(_LAYER_UM)
-    streaks, spots, levels = (
-        windows.flattened(values, top, depth)[:, columns] for values in (cues.streaks, cues.spots, cues.level)
-    )
-    counts = (~np.isnan(levels)).sum(1)
-    streaks, spots = (np.nansum(values, 1) / np.maximum(counts, 1) for values in (streaks, spots))
-    # The darkest quarter is static tissue or noise, whatever the tails.
-    static = np.sort(levels)[np.arange(len(levels)), counts // 4] / cues.noise
+    streaks, spots, static, counts = profile.streaks, profile.spots, profile.static, profile.counts
     limit = float(np.clip(_FADED * windows.mean(streaks, [layer]).max(), 1e-3, _VISIBLE_STREAKS))
     lit = static - quantile(static[counts > counts[0] / 4][-layer:], 0.5) > 0.5
     visible = np.maximum(streaks / limit, lit * spots / _VISIBLE_SPOTS)

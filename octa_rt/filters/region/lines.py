@@ -12,8 +12,12 @@ _LINES, _DEPTHS = 48, 32
 """The samples along a row and along an A-line."""
 _MOST_ZEROS, _LEAST_PRESENT = 0.05, 0.5
 """With more zeros between its other values, or fewer other values, a scan is thresholded or drawn."""
-_LEAST_FIELD, _LEAST_LIT = 0.2, 0.8
-"""So it is, too, if a smaller share of the A-lines holds anything, or a smaller share of their voxels."""
+_LEAST_FIELD, _LEAST_PEAKS = 0.35, 0.1
+"""So it is if a smaller share of the A-lines holds anything, or if fewer voxels are peaks, as a third are in noise."""
+_RIM_BRIGHTNESS, _RIM_DEPTHS = 0.5, 0.7
+"""An A-line on a window's rim is outside with less than these shares of the usual brightness and of the lit depths."""
+_SKIRT_VOXELS = 5
+"""The blur spreads a faint signal so far into the black around a window."""
 _SHORTEST_RUN = 4
 """In voxels. A shorter run of zeros may be chance, and so may a longer one where the tissue has some."""
 _UPPER_UM = 100.0
@@ -23,16 +27,29 @@ _BLANK_UM = 40.0
 
 
 def present_lines(volume: Array) -> Array:
-    """A (y, x) mask without the A-lines that are all zero, unless zeros are dark tissue."""
-    lit = volume[spread(len(volume), _DEPTHS // 2)] != 0
-    present = lit.any(0)
-    if present.all():
-        return np.asarray(present)
-    # A bright B-scan may go on outside the window.
-    present &= windows.opened(present | ~present.any(1)[:, None] | ~present.any(0), (2, 2))
-    if present.mean() < _LEAST_FIELD or (lit & present).mean() < _LEAST_LIT * present.mean():
-        return np.ones_like(present)
-    return np.asarray(present)
+    """A (y, x) mask without black B-scans and the black outside of a window, unless zeros are dark tissue."""
+    sample = volume[spread(len(volume), _DEPTHS // 2)]
+    present, everywhere = np.asarray(sample.any(0)), np.ones(volume.shape[1:], bool)
+    if present.all() or not present.any():
+        return everywhere
+    scanned = np.ix_(present.any(1), present.any(0))
+    field = windows.opened(present[scanned], (2, 2))  # A bright B-scan may go on outside the window.
+    holes = (_spanned(field) | _spanned(field.T).T) & ~field
+    if field.sum() < _LEAST_FIELD * present.size or holes.mean() > _MOST_ZEROS:
+        return everywhere
+    rim = ~windows.shrunk(field, _SKIRT_VOXELS)
+    present[scanned] = field
+    for amount, least in ((sample.mean(0), _RIM_BRIGHTNESS), (np.count_nonzero(sample, axis=0), _RIM_DEPTHS)):
+        usual = windows.quantile(amount[scanned][field], 0.3)
+        present[scanned] &= ~rim | (amount[scanned] >= least * usual)
+    peaks = (sample[..., 1:-1] > np.maximum(sample[..., :-2], sample[..., 2:])) & present[:, 1:-1]
+    is_noisy = windows.quantile(np.count_nonzero(peaks, axis=(1, 2)), 0.85) > _LEAST_PEAKS * present.sum()
+    return present if is_noisy else everywhere
+
+
+def _spanned(mask: Array) -> Array:
+    """From the first to the last true value along the first axis."""
+    return np.asarray(np.maximum.accumulate(mask) & np.maximum.accumulate(mask[::-1])[::-1])
 
 
 def without_zeros(volume: Array, bounds: Array, job: Job) -> Array:
@@ -41,8 +58,7 @@ def without_zeros(volume: Array, bounds: Array, job: Job) -> Array:
     depths = np.arange(len(volume))[:, None, None]
     inside = (depths >= first) & (depths < last)
     present = (sample_lines(volume, (_LINES, _LINES)) != 0) & inside
-    spanned = np.maximum.accumulate(present) & np.maximum.accumulate(present[::-1])[::-1]
-    zeros = 1 - present.sum() / max(spanned.sum(), 1)
+    zeros = 1 - present.sum() / max(_spanned(present).sum(), 1)
     if zeros > _MOST_ZEROS or present.sum() < _LEAST_PRESENT * inside.sum():
         return bounds
     extent = np.zeros_like(bounds)
