@@ -43,7 +43,8 @@ def find_region(volume: Array, spacing_um: Spacing, job: Job, structure: Array |
     depth, ny, nx = volume.shape
     whole = np.zeros((2, ny, nx), np.int32)
     whole[1] = depth
-    bounds, left_out = whole.copy(), {}
+    bounds = whole.copy()
+    left_out: dict[str, float] = {}
 
     def narrow(reason: str, first: Array | int, last: Array | int) -> None:
         before = np.diff(bounds, axis=0).sum(dtype=np.int64)
@@ -70,7 +71,7 @@ def find_region(volume: Array, spacing_um: Spacing, job: Job, structure: Array |
             voxels = np.where(depths > len(cues.level) - 0.5, depth, depths * blocks.depth)
             return np.asarray(np.rint(windows.interpolate(voxels, blocks.centres, (ny, nx))), np.int32)
 
-        narrow("blank_bscans", 0, depth * (present.any(1)[:, None] & present.any(0)))
+        narrow("blank_bscans", 0, depth * (present.any(1, keepdims=True) & present.any(0)))
         narrow("outside_window", 0, depth * present)
         narrow("above_surface", in_voxels(sheet.top), depth)
         surface = in_voxels(sheet.smooth) if found else None
