@@ -1,5 +1,6 @@
 """An 8-bit copy of a volume to look at, so that the scan itself can be freed."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -57,11 +58,14 @@ class GreyScan:
     """The scan's: "linear" or "log"."""
     span: float
     """The scan's value at white less that at black."""
+    ceiling: int = 255
+    """The voxels of this grey or more were clipped, when the scan was stored or at white."""
 
     @classmethod
-    def of(cls, scan: Array, scale: str, job: Job) -> Self:
+    def of(cls, scan: Array, scale: str, job: Job, clipped_at: float = math.inf) -> Self:
         black, white = grey_range(scan)
-        return cls(make_preview(scan, scale, job), scale, white - black)
+        ceiling = to_grey(np.array([clipped_at]), black, white, root=scale == "linear")
+        return cls(make_preview(scan, scale, job), scale, white - black, int(ceiling[0]))
 
     def within(self, box: Box) -> Self:
         return replace(self, grey=self.grey[box])

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from octa_rt.core.arrays import Array
+from octa_rt.core.boxes import lattice
 from octa_rt.filters.preview import GreyScan
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.lumen import Lumen
@@ -25,12 +26,15 @@ _UNRESOLVED_VOXELS, _UNRESOLVED_DOUBT = (0.4, 0.6), 0.3
 
 _NATS_PER_UNIT = np.array([math.log(10) / 20, math.log(10) / 10, 1.0])
 """The usual logarithms: decibels of an amplitude, decibels of a power, and natural ones."""
-_USUAL_NATS = (2.0, 12.0)
-"""From black to white, a scan spans between these natural logarithms, or 17 to 104 dB."""
-_LEAST_FOUND_GAIN = 0.78
+_USUAL_NATS = (1.2, 12.0)
+"""From black to white, a scan spans between these natural logarithms, or 10 to 104 dB."""
+_LEAST_FOUND_GAIN = 0.83
 """The fitted gain of a logarithm is seldom less than this share of the true one."""
 _UNIT_TOLERANCE = 0.12
-"""A usual logarithm is the wrong guess if undoing it changes the typical radius by more than this share."""
+"""Whole numbers may be greys of any gain. They are no decibels if undoing those changes the typical radius by more
+than this share. Other values get no such check, since true decibels fail it when they are very noisy or contrasty."""
+_ROUNDED_SHARE = 0.6
+"""Whole numbers that span a usual range of decibels fill less than this share of the preview's greys."""
 
 _DRAWN_ERROR = 0.06
 """The share by which a vessel's correction differs from that of others like it."""
@@ -45,6 +49,8 @@ class DiameterFit:
 
     scale: str
     span: float
+    ceiling: int
+    """These three are the `GreyScan`'s."""
     blur_fwhm_um: float | None = None
     """Laterally, with the voxels' own share. None if no vessel has a profile."""
     correction_weight: float = 0.0
@@ -69,23 +75,21 @@ def fit_diameters(
 
     `resolution_um` is the blur's (z, y, x) full width at half maximum. None estimates it.
     """
+    taken = DiameterFit(scan.scale, scan.span, scan.ceiling)
     if not len(lines):
-        return lines, DiameterFit(scan.scale, scan.span)
+        return lines, taken
     stretch, blur = stretches(lines), None if resolution_um is None else _stated_blur(resolution_um, lumen)
+    levels = np.minimum(_GREY_LEVELS, _GREY_LEVELS[scan.ceiling])
     # The preview of a linear scan holds square roots.
-    profiles = level_profiles(
-        lines, stretch, lumen, scan.grey, _GREY_LEVELS ** (1 + (scan.scale == "linear"))
-    )
+    profiles = level_profiles(lines, stretch, lumen, scan.grey, levels ** (1 + (scan.scale == "linear")))
     if not len(usable := _usable(profiles)):
-        return _corrected(lines, lumen, 0.0, UNTRUSTED_SCATTER**2), DiameterFit(scan.scale, scan.span)
+        return _corrected(lines, lumen, 0.0, UNTRUSTED_SCATTER**2), taken
     fit = ScannerFit(profiles.rows(usable), scan.scale, blur, lumen.job)
     if scan.scale == "log" and (nats := _usual_gain(fit.compression, scan.span)):
         # Decibels are undone exactly, so that they give the numbers of the linear scan.
-        linear = level_profiles(
-            lines, stretch, lumen, scan.grey, np.expm1(nats * _GREY_LEVELS) / np.expm1(nats)
-        )
+        linear = level_profiles(lines, stretch, lumen, scan.grey, np.expm1(nats * levels) / np.expm1(nats))
         undone = ScannerFit(linear.rows(usable), "linear", blur, lumen.job)
-        if abs(undone.typical_correction - fit.typical_correction) < _UNIT_TOLERANCE:
+        if abs(undone.typical_correction - fit.typical_correction) < _UNIT_TOLERANCE or not _is_rounded(scan):
             fit = undone
 
     correction, variance = fit.correction(profiles)
@@ -95,7 +99,7 @@ def fit_diameters(
     variance[usable] += own.variance - own.scatter**2
     variance += (1 - own.trust) * (own.scatter**2 + correction**2)
     lines = _corrected(lines, lumen, own.trust * correction[stretch], variance[stretch])
-    return lines, DiameterFit(scan.scale, scan.span, fit.blur_fwhm_um, own.trust)
+    return lines, replace(taken, blur_fwhm_um=fit.blur_fwhm_um, correction_weight=own.trust)
 
 
 def corrected_like(lines: Centrelines, others: dict[str, Array]) -> Centrelines:
@@ -127,6 +131,12 @@ def _usable(profiles: Profiles) -> Array:
     beyond = profiles.distance_um - profiles.radius_um[:, None]
     inside, outside = ((profiles.count * part).sum(axis=1) for part in (beyond < 0, beyond > _OUTSIDE_UM))
     return np.flatnonzero((inside >= _LEAST_INSIDE) & (outside >= _LEAST_OUTSIDE))
+
+
+def _is_rounded(scan: GreyScan) -> bool:
+    """Whether the scan was stored in coarse steps. The darker half is left out: a logarithm spreads any steps there."""
+    counts = np.bincount(scan.grey[lattice(scan.grey.shape)].ravel(), minlength=256)
+    return bool(np.mean(counts[scan.ceiling // 2 : scan.ceiling + 1] > 0) < _ROUNDED_SHARE)
 
 
 def _usual_gain(compression: float, span: float) -> float | None:

@@ -30,6 +30,17 @@ _CLEARANCE_UM = 2.0
 """A ray stops this far short of another vessel, whose blur it would take for background."""
 _STRETCHES_PER_PIECE = 512
 
+_CUTS = np.linspace(3, -3, 61)
+_CUT_SHARES = np.array([math.erfc(cut / math.sqrt(2)) / 2 for cut in _CUTS])
+_MEAN_ABOVE = np.exp(-(_CUTS**2) / 2) / math.sqrt(2 * math.pi) / _CUT_SHARES - _CUTS
+"""The share of a standard normal distribution that lies above each cut, and its mean distance from the cut."""
+_WIDTH_FACTOR = 1.1
+"""Averaging before the logarithm hides a part of the speckle's width: this much, on simulated scans."""
+_CLIPPED_WEIGHT = 0.1
+"""A clipped voxel says little, so a bin that holds no others must not decide the fit."""
+_DARKEST = 0.01
+"""In ceilings. It keeps the logarithm of a black bin finite."""
+
 
 @dataclass(frozen=True)
 class Profiles:
@@ -46,7 +57,7 @@ class Profiles:
     smear_um2: Array
     """(n, 2) the variance of the voxels' places within a bin, along those two directions."""
     count: Array
-    """(n, BINS) the voxels in each bin."""
+    """(n, BINS) the voxels in each bin. A clipped one counts as a fraction."""
     distance_um: Array
     """(n, BINS) their mean distance from the axis."""
     brightness: Array
@@ -67,7 +78,10 @@ def stretches(lines: Centrelines) -> Array:
 
 
 def level_profiles(lines: Centrelines, stretch: Array, lumen: Lumen, grey: Array, levels: Array) -> Profiles:
-    """Average the (z, y, x) uint8 `grey`, whose values stand for the (256,) `levels`, at the measured points."""
+    """Average the (z, y, x) uint8 `grey`, whose values stand for the (256,) `levels`, at the measured points.
+
+    The last level is a ceiling: the voxels that reach it were clipped, and may have been any brighter.
+    """
     count, measured = int(stretch[-1]) + 1, lines.values["measured"]
     at = np.flatnonzero(measured)
     starts = np.searchsorted(stretch[at], np.arange(count + 1))
@@ -80,7 +94,7 @@ def level_profiles(lines: Centrelines, stretch: Array, lumen: Lumen, grey: Array
 
     radius = np.maximum(mean(np.nan_to_num(lines.values["mask_radius_um"])), lumen.spacing.min() / 4)
     level, upright = section_axes(lines.tangents)
-    sums, heights = np.zeros((count, 5, BINS)), np.zeros(count)
+    sums, heights = np.zeros((count, 6, BINS)), np.zeros(count)
     volumes = read_only(np.ascontiguousarray(grey)), levels, lumen.mask, lumen.spacing
 
     def piece(start: int, stop: int) -> None:
@@ -89,7 +103,10 @@ def level_profiles(lines: Centrelines, stretch: Array, lumen: Lumen, grey: Array
         _sample(*volumes, *rays, sums[part], heights[part])
 
     lumen.job.map_range(piece, count, _STRETCHES_PER_PIECE)
-    voxels, distances, squared_distances, values, squared_values = sums.transpose(1, 0, 2)
+    voxels, distances, squared_distances, values, squared_values, clipped = sums.transpose(1, 0, 2)
+    lost = _over_ceiling(voxels, clipped, values / levels[-1])
+    values = values + clipped * levels[-1] * (lost - 1)
+    squared_values = squared_values + clipped * levels[-1] ** 2 * (lost**2 - 1)
     distance, brightness = distances / np.maximum(voxels, 1), values / np.maximum(voxels, 1)
     smear = np.stack([(squared_distances - distances * distance).sum(axis=1), heights], axis=1)
     return Profiles(
@@ -98,11 +115,25 @@ def level_profiles(lines: Centrelines, stretch: Array, lumen: Lumen, grey: Array
         np.stack([mean(part**2) for part in level.T], axis=1),
         np.stack([mean(part**2) for part in upright.T], axis=1),
         smear / np.maximum(voxels.sum(axis=1), 1)[:, None],
-        voxels.copy(),
+        voxels - (1 - _CLIPPED_WEIGHT) * clipped,
         distance,
         brightness,
         np.maximum(squared_values - values * brightness, 0),
     )
+
+
+def _over_ceiling(voxels: Array, clipped: Array, values: Array) -> Array:
+    """(n, BINS) how bright each bin's `clipped` voxels were. That and the sum of its `values` are in ceilings.
+
+    Speckle is taken to be log-normal. The share that was clipped then tells where the ceiling cuts a bin's
+    distribution, and the distribution's width follows from how far below the ceiling the other voxels lie.
+    """
+    share, others = clipped / (voxels + 1), voxels - clipped
+    above, below = (np.interp(share, _CUT_SHARES, table) for table in (_MEAN_ABOVE, _MEAN_ABOVE[::-1]))
+    shortfall = -np.log(np.maximum((values - clipped) / np.maximum(others, 1), _DARKEST))
+    weights = others * share**2  # The bins nearest to the ceiling show the speckle there.
+    width = _WIDTH_FACTOR * np.sum(weights * shortfall) / (np.sum(weights * below) + 1e-9)
+    return np.asarray(np.exp(width * above))
 
 
 @kernel
@@ -123,8 +154,9 @@ def _sample(
     """Cast level rays from the points `at[starts[i] : starts[i + 1]]` of each stretch `i`, and bin their voxels.
 
     `points` (µm), `level` and `upright` are (points, 3), and `radii` (n,) is in µm. A voxel counts at the distance
-    of its own centre, so no interpolation adds to the blur. `sums` (n, 5, BINS) gains the count and the sums of
-    distance, distance², value and value²; `heights` (n,) the sum of the squared heights above the profile's line.
+    of its own centre, so no interpolation adds to the blur. `sums` (n, 6, BINS) gains the count, the sums of
+    distance, distance², value and value², and the count at the last of the `levels`; `heights` (n,) gains the sum of
+    the squared heights above the profile's line.
     """
     nz, ny, nx = grey.shape
     dz, dy, dx = spacing
@@ -168,4 +200,5 @@ def _sample(
                         sums[i, 2, place] += distance * distance
                         sums[i, 3, place] += value
                         sums[i, 4, place] += value * value
+                        sums[i, 5, place] += value == levels[-1]
                         heights[i] += ray[k, 2] + pitch**2 / 4

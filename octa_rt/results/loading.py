@@ -106,7 +106,8 @@ def load_frame(folder: Path) -> Frame:
         scan = None
         if fit := made.diameters:
             preview = (folder.parent if folder.name == REVIEWED else folder) / ARRAY_FILES["preview"]
-            scan = GreyScan(_read_array(preview, made.shape, "preview"), fit["scale"], fit["span"])
+            grey = _read_array(preview, made.shape, "preview")
+            scan = GreyScan(grey, fit["scale"], fit["span"], fit.get("ceiling", GreyScan.ceiling))
     except (OSError, ValueError, KeyError, EOFError, msgspec.ValidationError) as error:
         raise InputError(
             f"The measured region or the scan's preview in {folder} cannot be read: {error} "

@@ -64,7 +64,7 @@ def prepare(
         raise InputError("The ROI holds nothing but the padding around the scan.")
     stored = canonical(data[content], settings.scale, job)
     box = boxes.within(part, content)
-    preview = GreyScan.of(stored.values[box], stored.scale, job)
+    preview = GreyScan.of(stored.values[box], stored.scale, job, stored.ceiling)
     clipped = stored.values[box][boxes.lattice(boxes.extent(part))] >= stored.ceiling
     found = find_region(
         stored.values,

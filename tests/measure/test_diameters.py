@@ -115,6 +115,32 @@ def test_storage_and_threads_change_no_radius(result, scan):
     assert unknown_gain.mean() == pytest.approx(plain.mean(), rel=0.05)
 
 
+@pytest.mark.parametrize("gamma", [1, 2], ids=["amplitude", "intensity"])
+def test_decibels_and_clipping_leave_the_radii(result, scan, gamma):
+    scan = scan**gamma
+    plain = refitted(result, scan)[0].mean()
+    assert refitted(result, 20 * np.log10(scan), "log")[0].mean() == pytest.approx(plain, rel=0.005)
+    for quantile, tolerance in ((0.99, 0.02), (0.97, 0.04)):
+        clipped = np.minimum(scan, np.quantile(scan, quantile))
+        assert refitted(result, clipped)[0].mean() == pytest.approx(plain, rel=tolerance)
+
+
+def test_a_dim_8_bit_logarithm_is_not_taken_for_decibels(result, scan):
+    greys = np.rint(26 * np.log(scan) + 150)
+    assert refitted(result, greys, "log")[0].mean() == pytest.approx(
+        refitted(result, scan)[0].mean(), rel=0.05
+    )
+
+
+def test_a_clipped_scan_keeps_its_diameters_also_in_its_result_folder(pipeline, result, scan, tmp_path):
+    clipped = pipeline.run(np.minimum(scan, np.quantile(scan, 0.98)), SPACING, axes="zyx")
+    diameter = clipped.summary["mean_diameter_um"]
+    assert diameter == pytest.approx(result.summary["mean_diameter_um"], rel=0.02)
+    clipped.save(tmp_path / "result")
+    again = octa_rt.extract_graph(tmp_path / "result/mask.tif", image=tmp_path / "result/enhanced.tif")
+    assert again.summary["mean_diameter_um"] == pytest.approx(diameter, rel=1e-4)
+
+
 def test_a_mirrored_scan_gives_the_same_radii(result, scan):
     grey, lines = GreyScan.of(scan, "linear", Job(1)), lines_of(result.graph)
     plain = fit_diameters(lines, Lumen(result.mask, SPACING, Job(1)), grey, None)[0]
