@@ -88,8 +88,8 @@ class Examples:
     def _perfused(self) -> Array:
         """1 where capillaries have flow: not in a FAZ, nor in the patches and single loops that disease closes."""
         u, perfused = self._rng.uniform, np.ones((SIZE, SIZE), np.float32)
-        if u() < 0.35:
-            patches = self._field(12 if u() < 0.5 else 30) + u(0, 0.2) * self._field(3)
+        if u() < 0.4:
+            patches = self._field(12 if u() < 0.7 else 30) + u(0, 0.6) * self._field(3)
             perfused *= _ramp(patches - np.quantile(patches[::4, ::4], u(0.03, 0.5)), 0.02)
         if u() < 0.12:
             perfused *= _ramp(self._field(3) + u(0.8, 2), 0.05)
@@ -102,12 +102,14 @@ class Examples:
             vessels, large = vessels * 0, large * 0
         lines, distance = self._capillaries(is_dense := u() < (0.7 if is_deep else _HEALTHY))
         perfused, from_fovea = self._perfused(), None
+        # Where one plexus is lost, the haze of the others may stay.
+        haze = np.maximum(perfused, u(0.2, 0.8) * (u() < 0.6))
         if u() < 0.3:
             y, x = np.ogrid[:SIZE, :SIZE]
             from_fovea = np.hypot(y - u(0, SIZE), x - u(0, SIZE)) - u(10, 38) + u(1, 4) * self._field(12)
-            perfused *= _ramp(from_fovea, 1)
+            perfused, haze = (values * _ramp(from_fovea, 1) for values in (perfused, haze))
             vessels, large = (values * _ramp(from_fovea - 14, 10) for values in (vessels, large))
-        floor = u(0.01, 0.12) + u(0.03, 0.22 if is_dense else 0.08) * ndimage.uniform_filter(perfused, 7)
+        floor = u(0.01, 0.12) + u(0.03, 0.22 if is_dense else 0.08) * ndimage.uniform_filter(haze, 7)
         if self._with_capillaries and (from_fovea is not None or u() < 0.15):
             # Towards the fovea one plexus is left, on a dark ground.
             thinning = self._field(30) + u(-1, 1) if from_fovea is None else from_fovea / u(8, 25) - 0.7

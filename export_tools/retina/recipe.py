@@ -25,6 +25,8 @@ _BATCH, _RATE, _TUNING_RATE = 8, 0.003, 0.0015
 _STEEPNESS = 4
 """Logits times this give a mask that is nearly binary and still has a gradient."""
 _DENSITY_PIXELS = 32
+_THRESHOLDS = {"all": 0.45, "large": 0.5}
+"""At 0.5, noise would still thin the mask of all vessels by a few percent."""
 _BYTES_PER_PIXEL = 200
 
 
@@ -84,7 +86,9 @@ def export(trained: Mapping[str, tuple[UNet, Examples]], folder: Path, origin: M
             "cpu-fast": Form(to_int8(model, images[:, :, None]), tile, _BYTES_PER_PIXEL),
         }
         alignment = (1, network.alignment, network.alignment)
-        exports[name] = Export(forms, ["flow"], (0, 0, 0), alignment, threshold=0.5, whole_slices=True)
+        exports[name] = Export(
+            forms, ["flow"], (0, 0, 0), alignment, threshold=_THRESHOLDS[name], whole_slices=True
+        )
     return write_model_set(
         folder,
         exports,

@@ -15,8 +15,6 @@ from octa_rt.measure.tissue import Tissue
 
 _LOW_SIGNAL, _NO_SIGNAL = 4.0, 2.0
 """Signal to noise. Below the first, noise often moves a measure by 10%, and below the second, by 30% or more."""
-_LOW_SIGNAL_OF_AN_EYE = 2.0
-"""An eye's finest capillaries count as noise, so real eyes reach only 4 to 7."""
 _SATURATED, _TOO_SATURATED = 0.02, 0.085
 """Shares of the region. Past the first, restoring clipped voxels may leave widths 10% off, and past the second 30%."""
 _STRIPED, _STRONGLY_STRIPED, _DISPLACED = 0.1, 0.035, 0.025
@@ -50,7 +48,7 @@ def scan_caveats(
         yield Caveat("missing_data", f"{text} Check the step that made the file.")
     if quality is None:
         return
-    if (ratio := quality.signal_to_noise) < (_LOW_SIGNAL_OF_AN_EYE if kind.is_eye else _LOW_SIGNAL):
+    if (ratio := quality.signal_to_noise) < _LOW_SIGNAL:
         is_lost = kind is Kind.CORTEX and ratio < _NO_SIGNAL
         yield Caveat(
             "low_signal",
@@ -68,7 +66,7 @@ def scan_caveats(
             "scan again with a wider range, or as 16-bit or floating-point values.",
             _WIDTHS * is_lost,
         )
-    if motion := " and ".join(_motion(kind, quality, first_b_scan)):
+    if motion := " and ".join(_motion(quality, first_b_scan)):
         yield Caveat(
             "motion",
             f"Motion: {motion}. That adds false vessels along x and breaks others. Register the B-scans and correct "
@@ -76,7 +74,7 @@ def scan_caveats(
         )
 
 
-def _motion(kind: Kind, quality: Quality, first_b_scan: int) -> Iterator[str]:
+def _motion(quality: Quality, first_b_scan: int) -> Iterator[str]:
     stripes = np.flatnonzero(quality.stripes)
     strong_share = quality.striped_share * np.sum(quality.stripes > STRONG_STRIPE) / max(len(stripes), 1)
     if quality.striped_share >= _STRIPED or strong_share >= _STRONGLY_STRIPED:
@@ -84,8 +82,7 @@ def _motion(kind: Kind, quality: Quality, first_b_scan: int) -> Iterator[str]:
             len(stripes) > _NAMED_B_SCANS
         )
         yield f"the brightness jumps in {counted(len(stripes), 'B-scan')} (y = {named}, counted from 0)"
-    # The layers of an eye follow its jumps in depth.
-    if quality.displaced_share >= _DISPLACED and not kind.is_eye:
+    if quality.displaced_share >= _DISPLACED:
         yield f"{quality.displaced_share:.0%} of the B-scans are displaced against the one before"
 
 

@@ -12,8 +12,10 @@ from octa_rt.measure.checks import Caveat
 from octa_rt.measure.retina.faz import Faz
 from octa_rt.segment.retina.enface import Condition
 
-_LOW_SIGNAL = 3.0
-"""Clean scans have a signal to noise of 4 to 8. Under this, noise moves the density by more than 5%."""
+_LOW_SIGNAL = 3.5
+"""Clean scans have a signal to noise of 4.7 or more. Under this, noise shortens the capillaries by a tenth."""
+_SHADOWED = 0.02
+"""A smaller share is the dim corner that many good scans have."""
 _SATURATED, _TOO_SATURATED = 0.1, 0.2
 """A display clips the large vessels, up to the first share. Past the second, capillaries have run together."""
 _MOST_FAZ_LEFT_OUT = 0.25
@@ -73,11 +75,11 @@ class Quality:
                 f"Blinks, motion lines or drawn lines cross {stripes.mean():.1%} of the image, and were left out. "
                 "Check that the vessels run on across them.",
             )
-        if area := self._area_mm2(self.condition.shadows[self.box] & ~self.analysed):
+        if (shadows := self.condition.shadows[self.box] & ~self.analysed).mean() > _SHADOWED:
             yield Caveat(
                 "shadow",
-                f"{area:.2f} mm² lie in a shadow, as of a floater, and were left out. If that is retina without flow, "
-                "include it with --region.",
+                f"{self._area_mm2(shadows):.2f} mm² lie in a shadow, as of a floater, and were left out. If that is "
+                "retina without flow, include it with --region.",
             )
         if area := self._area_mm2(self.condition.doubtful[self.box] & self.analysed):
             yield Caveat(

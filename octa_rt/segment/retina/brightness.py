@@ -12,7 +12,7 @@ _SHADING_UM = 45.0
 """The sigma over which brightness counts as shading: wider than the gaps between capillaries."""
 _DISPLAY_PERCENTILES = (0.5, 99.5)
 """Black and white leave out the few pixels that would otherwise decide them."""
-_BED = 0.37
+_BED = 0.33
 """The brightness that a gamma gives to the capillary bed. It is that of a well exposed scan."""
 _BED_TILE, _BED_PERCENTILE = 16, 70
 """The bed is read from the brighter tiles of this many pixels, so that lost perfusion and shadows do not set it."""
@@ -22,7 +22,7 @@ _MOST_SLICE_GAIN = 2
 """The paper's fixed factor. Any more would turn a slice of noise into vessels."""
 _FEW_PEAKS = 0.002
 """A slice with peaks in fewer than about this share of its A-lines has no vessels to judge by, and is left alone."""
-_LATERAL_GAINS = (0.7, 1.4)
+_LATERAL_GAINS = (0.7, 2.0)
 """The least and the most: enough for shading, and too little to fill an avascular zone."""
 
 

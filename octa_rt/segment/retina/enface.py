@@ -40,7 +40,7 @@ class Condition:
 @dataclass(frozen=True)
 class Examined:
     image: Array
-    """From 0 to 1. Like the likelihoods, it is (y, x) on the measuring grid."""
+    """From 0 to 1, and black in the artefacts. Like the likelihoods, it is (y, x) on the measuring grid."""
 
     likelihoods: dict[str, Array]
     """By network. Over 0.5 is vessel. They run on across thin lines, and mean nothing in wider artefacts."""
@@ -77,7 +77,7 @@ def examine(
             found = find_shadows(image, where, likelihoods["all"] > 0.5, step_um, segment.large_vessels)
             shadows, doubtful = (regridded(each, picture.shape) for each in found)
             condition = replace(condition, shadows=shadows & known, doubtful=doubtful)
-    return Examined(image, likelihoods, condition)
+    return Examined(image * where, likelihoods, condition)
 
 
 def _saturated(picture: Array, known: Array) -> Array:

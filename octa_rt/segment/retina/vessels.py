@@ -22,6 +22,8 @@ _AXIAL_BLUR_UM = 4.5
 """Flow is averaged this far above and below a slice: about a capillary's radius, so that only speckle is lost."""
 _PERFUSED_UM = 75.0
 """Perfused retina is nowhere further than this from a vessel that shows en face."""
+_GUIDANCE = 0.06
+"""An A-line is brightened or dimmed by up to this share by the en-face mask, which decides the doubtful capillaries."""
 _SPECK_UM3 = 15_000.0
 """A piece of the mask that is smaller, the size of two or three A-lines through a capillary, is noise."""
 
@@ -81,7 +83,8 @@ def segment_volume(
             gains = slice_gains(slices)
             slices *= gains[:, None, None]
             if settings.vessels == "all":
-                slices *= lateral_gains(projection, spacing_um[1:])
+                guide = 1 + _GUIDANCE * (2 * inner.likelihoods["all"] - 1)
+                slices *= lateral_gains(projection, spacing_um[1:]) * guide
             brightness = {"method": "from the scan", "slice_gains": gains.astype(float).round(3)}
         else:
             slices *= np.float32(
