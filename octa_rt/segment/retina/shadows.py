@@ -24,7 +24,7 @@ _MOST_GAIN = 12.0
 _DIM, _BRIGHT, _LEAST_VESSELS = 0.5, 0.65, 0.012
 """A large vessel is dim or bright at these shares of the usual brightness, and counts if it covers this share."""
 _RIM_UM, _FOVEA_UM = 45.0, 700.0
-"""The width of a dark area's rim. The FAZ lies within the second of the centre, and has no large vessel as near."""
+"""The width of a dark area's rim. The FAZ is a dark spot this near the centre, with no large vessel as near."""
 _DARKER_THAN_FAZ, _FAZ_NOISE = 0.55, 0.04
 """No retina has less signal than the FAZ. That tells only where the display has left it this much above black."""
 
@@ -60,13 +60,13 @@ def find_shadows(
         (np.arange(n) - at.mean()) * um
         for n, at, um in zip(image.shape, known.nonzero(), pixel_um, strict=True)
     )
-    fovea = known & (np.hypot(y[:, None], x) < _FOVEA_UM)
-    floor = blurred(capped, _FLOOR_UM)
-    faz_level = floor[fovea].min() if fovea.any() else 0
+    off_centre = np.square(np.hypot(y[:, None], x) / _FOVEA_UM)
+    row, column = np.unravel_index((level / usual + off_centre / 2).argmin(), image.shape)
+    from_faz, floor = np.hypot(y[:, None] - y[row], x - x[column]), blurred(capped, _FLOOR_UM)
+    faz_level = floor[from_faz < 2 * _LEVEL_UM].min()
     # Brightened, the capillaries at a dark area's rim and around the FAZ look like large vessels too.
-    row, column = np.unravel_index(np.where(fovea, level, np.inf).argmin(), image.shape)
     inside = ndimage.minimum_filter(areas > 0, [2 * round(_RIM_UM / step) + 1 for step in pixel_um])
-    telling = large & inside & (np.hypot(y[:, None] - y[row], x - x[column]) > _FOVEA_UM)
+    telling = large & inside & (from_faz > _FOVEA_UM)
     for number in numbers:
         area = areas == number
         if (left := vessels[area].mean() / max(vessels[lit].mean(), 1e-9)) > _SEEN_THROUGH:
@@ -76,7 +76,7 @@ def find_shadows(
         too_dark = faz_level > _FAZ_NOISE and np.median(floor[area]) < _DARKER_THAN_FAZ * faz_level
         if dim > max(_LEAST_VESSELS, bright) or (too_dark and bright < _LEAST_VESSELS):
             shadows |= area
-        elif bright < _LEAST_VESSELS and left < _EMPTIED and not fovea[area].any():
+        elif bright < _LEAST_VESSELS and left < _EMPTIED and not area[row, column]:
             doubtful |= area & (area.sum() * pixel_um2 > _NOTABLE_UM2)
     if shadows.any():
         near = ndimage.distance_transform_edt(~shadows, pixel_um) < _PENUMBRA_UM

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from octa_rt.filters.components import remove_small
 from octa_rt.segment.retina.artefacts import bridged, find_artefacts
 from octa_rt.segment.retina.brightness import display_range, lateral_gains, slice_gains
 from octa_rt.segment.retina.enface import Examined, examine
+from octa_rt.segment.retina.grid import measuring_shape, regridded, same_share
 from octa_rt.segment.retina.layers import PLEXUSES, EnFace, Layers
 from octa_rt.segment.retina.networks import Segmenter
 from octa_rt.segment.retina.projections import remove_projections
@@ -74,7 +75,12 @@ def segment_volume(
         slices, removal = remove_projections(slices, structure, cutter.counts[0], job)
         del structure
     networks = list(dict.fromkeys((settings.vessels, "all")))
-    inner = examine(projection, artefacts, spacing_um[1:], projection.shape, networks, segment)
+    # En-face images are segmented on the grid on which their exports would be, so that both give one density.
+    grid, shape = measuring_shape(known, spacing_um[1:]), projection.shape
+    on_grid = replace(segment, size=grid)
+    inner = examine(projection, artefacts, spacing_um[1:], grid, networks, on_grid)
+    likelihoods = {name: regridded(each, shape).clip(0, 1) for name, each in inner.likelihoods.items()}
+    inner = Examined(projection, likelihoods, inner.condition)
     capillaries = inner.likelihoods["all"] > 0.5
 
     with job.stage("brightness"):
@@ -95,10 +101,10 @@ def segment_volume(
         slices *= _perfused(capillaries, spacing_um[1:])
         views = np.stack([part.max(0) for part in np.split(slices, cutter.counts[:1])])
     masks = segment.slices(settings.vessels, slices)
-    plexuses = {
-        name: EnFace(view, segment.likelihood(settings.vessels, bridged(view, known), known) > 0.5)
-        for name, view in zip(PLEXUSES, views, strict=True)
-    }
+    plexuses, where = {}, regridded(known, grid)
+    for name, view in zip(PLEXUSES, views, strict=True):
+        found = on_grid.likelihood(settings.vessels, regridded(bridged(view, known), grid), where)
+        plexuses[name] = EnFace(view, same_share(regridded(found, shape), known, np.mean(found[where] > 0.5)))
 
     with job.stage("stacking"):
         masks &= slices > 0  # The network bridges gaps, but where a tail was removed there is no vessel.
