@@ -55,11 +55,11 @@ def bed_level(image: Array, where: Array | None = None) -> float:
     return float(np.percentile(np.sort(seen)[:, _BED_TILE**2 // 2], _BED_PERCENTILE))
 
 
-def normalised(image: Array, where: Array | None = None) -> Array:
+def normalised(image: Array, where: Array | None = None, least_gamma: float = _GAMMAS[0]) -> Array:
     """Like `stretched`, and with the gamma that undoes a display curve."""
     image = stretched(image, where)
     gamma = np.log(_BED) / np.log(np.clip(bed_level(image, where), 1e-3, 0.999))
-    return np.asarray(image ** np.float32(np.clip(gamma, *_GAMMAS)))
+    return np.asarray(image ** np.float32(np.clip(gamma, least_gamma, _GAMMAS[1])))
 
 
 def slice_gains(slices: Array) -> Array:

@@ -67,10 +67,15 @@ def examine(
         is_noise = _correlation(filled) < _LEAST_CORRELATION if networks else not image.any()
         ratio = 0 if is_noise else _signal_to_noise(normalised(image, where), where)
         condition = Condition(artefacts, nothing, nothing, _saturated(picture, known), ratio)
-    likelihoods = {
-        name: np.zeros_like(image) if is_noise else segment.likelihood(name, image, where)
-        for name in networks
-    }
+    likelihoods = {}
+    for name in networks:
+        if is_noise:
+            likelihoods[name] = np.zeros_like(image)
+        elif name == "large" and picture.size < image.size:  # Enlarging would only blur their walls.
+            own = replace(segment, size=picture.shape).likelihood(name, filled, known)
+            likelihoods[name] = regridded(own, shape)
+        else:
+            likelihoods[name] = segment.likelihood(name, image, where)
     if networks and networks[0] == "all" and not is_noise:  # Large vessels show even in a shadow.
         with segment.job.stage("region"):
             step_um = (np.multiply(pixel_um, picture.shape) / shape).tolist()

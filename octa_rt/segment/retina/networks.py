@@ -68,7 +68,7 @@ class Segmenter:
         flips = [np.s_[::y, ::x] for y in (1, -1) for x in (1, -1)]
         with self.job.stage("network"):
             small, total = (
-                self._shrunk(self._prepared(image, where)[None])[0],
+                self._shrunk(self._prepared(network, image, where)[None])[0],
                 np.zeros(self.size, np.float32),
             )
             for turned, votes in ((small, total), (small.T, total.T)):
@@ -80,11 +80,13 @@ class Segmenter:
 
     def large_vessels(self, image: Array) -> Array:
         """A quick mask of a (y, x) en-face image, in one orientation."""
-        return np.asarray(self._masked("large", self._prepared(image)[None])[0])
+        return np.asarray(self._masked("large", self._prepared("large", image)[None])[0])
 
-    def _prepared(self, image: Array, where: Array | None = None) -> Array:
-        with_gamma = isinstance(self.engine.models.preprocessing, RetinaGamma)
-        return (normalised if with_gamma else stretched)(image, where)
+    def _prepared(self, network: str, image: Array, where: Array | None = None) -> Array:
+        if not isinstance(self.engine.models.preprocessing, RetinaGamma):
+            return stretched(image, where)
+        # A brightened capillary bed would only hide the large vessels.
+        return normalised(image, where, least_gamma=1) if network == "large" else normalised(image, where)
 
     def _masked(self, network: str, images: Array) -> Array:
         if images.shape[1:] == self.size:
