@@ -104,7 +104,9 @@ def segment_volume(
     plexuses, where = {}, regridded(known, grid)
     for name, view in zip(PLEXUSES, views, strict=True):
         found = on_grid.likelihood(settings.vessels, regridded(bridged(view, known), grid), where)
-        plexuses[name] = EnFace(view, same_share(regridded(found, shape), known, np.mean(found[where] > 0.5)))
+        plexuses[name] = EnFace(
+            view, same_share(regridded(found, shape), known, (found[where] > 0.5).mean().item())
+        )
 
     with job.stage("stacking"):
         masks &= slices > 0  # The network bridges gaps, but where a tail was removed there is no vessel.
