@@ -259,3 +259,14 @@ def test_a_gradual_end_of_the_signal_is_found_without_tails(vessels):
     signal = (1 + vessels * scene().mask) / (1 + np.exp((depths - 64) / 3))
     scan = signal * rng.gamma(4, 0.25, SHAPE) + rng.rayleigh(0.2, SHAPE)
     assert 60 < find_region(np.float32(scan), SPACING, Job(2)).bounds[1].mean() < 70
+
+
+@pytest.mark.parametrize("floor", [0, 2])
+def test_crowded_reflections_on_the_tissue_are_left_out(floor):
+    rng, (z, _, x) = np.random.default_rng(0), np.indices(SHAPE)
+    scan = np.roll(scene().scan / np.median(scene().scan), 20, 0) * (z >= 20) * np.exp(-z / 40)
+    for depth, slope in ((4, 0.05), (13, -0.05), (15, 0.04)):
+        scan += 30 * np.exp(-((z - depth - slope * x) ** 2)) * rng.gamma(3, 1 / 3, SHAPE)
+    region = region_of(np.float32(scan + floor * rng.rayleigh(0.2, SHAPE)))
+    assert region[z < 16].mean() < 0.01
+    assert region[26:45].mean() > 0.9

@@ -31,6 +31,8 @@ _AIR_STREAKS = 0.1
 """What has stronger streaks is dark tissue."""
 _LEAST_AIR = 0.08
 """The share of the columns that must have air above them."""
+_GLASS_COVER = 0.7
+"""The share of the columns that a cover glass spans."""
 _BARE_UM = 55.0
 """The top of the cortex may show no vessel down to this depth."""
 _SMOOTHING_UM = 55.0
@@ -77,7 +79,22 @@ def find_surface(cues: Cues, bed: Bed | None) -> Surface | None:
             return surface
     if not (bed and bed.dense):
         return None
-    return _over_vessels(level, quantile(between(level, top - 2 * layer, end, columns), 0.5), cues, bed)
+    air = quantile(between(level, top - 2 * layer, end, columns), 0.5)
+    return _below_all_glass(_over_vessels(level, air, cues, bed), cues, bed)
+
+
+def _below_all_glass(surface: Surface | None, cues: Cues, bed: Bed) -> Surface | None:
+    """Crowded reflections leave no air to tell a step from, but the tissue cannot start above the last of them."""
+    glass = cues.glass[: int(quantile(bed.start[bed.columns], 0.7)) + cues.blocks(_LAYER_UM)]
+    covered = np.asarray(glass.any(0))
+    if covered.mean() < _GLASS_COVER:
+        return surface
+    # Where two reflections cross, they are too thick to pass for glass. Such gaps are closed.
+    underside = -windows.opened(
+        (glass[::-1].argmax(0) - len(glass)) * covered, cues.reach(0, 2 * _SMOOTHING_UM)[1:]
+    )
+    smooth = np.maximum(_smooth_sheet(underside, underside > 0, cues), surface.smooth if surface else 0)
+    return Surface(smooth, _under_glass(smooth, smooth, cues), None)
 
 
 def _at_step(level: Array, air: float, tissue: float, cues: Cues, bed: Bed | None) -> Surface | None:
