@@ -120,7 +120,7 @@ class RetinaRun:
         )
 
         kind = Kind.CHORIOCAPILLARIS if is_choroid else Kind.EN_FACE
-        quality = Quality(found.condition, box[1:], region[0], self._spacing[1:])
+        quality = Quality(found.condition, box[1:], region[0], self._spacing[1:], "faz" in drawn)
         facts = (
             {"measuring_grid": {"shape": shape, "spacing_um": spacing, "origin_um": origin}}
             if shape != own
@@ -179,7 +179,7 @@ class RetinaRun:
             "layers": layers.summary(),
             "measured_box": boxes.ranges(part),
         }
-        quality = Quality(inner.condition, lines, analysed, spacing[1:])
+        quality = Quality(inner.condition, lines, analysed, spacing[1:], "faz" in drawn)
         bounds = layers.slab() - part[0].start
         result = self._result(Kind.RETINA, scan, eye, part, bounds, quality, choice, facts | found.facts)
         flow = np.ascontiguousarray(found.flow[box])

@@ -12,8 +12,8 @@ from octa_rt.measure.checks import Caveat
 from octa_rt.measure.retina.faz import Faz
 from octa_rt.segment.retina.enface import Condition
 
-_LOW_SIGNAL = 3.5
-"""Clean scans have a signal to noise of 4.7 or more. Under this, noise shortens the capillaries by a tenth."""
+_LOW_SIGNAL, _TOO_LOW_FOR_FAZ = 3.5, 2.2
+"""Clean scans have over 4. Under the first, noise shortens capillaries by 10%, and under the second hides the FAZ's ring."""
 _SHADOWED = 0.02
 """A smaller share is the dim corner that many good scans have."""
 _SATURATED, _TOO_SATURATED = 0.1, 0.2
@@ -37,6 +37,7 @@ class Quality:
     """Within `box`."""
 
     pixel_um: Sequence[float]
+    has_drawn_faz: bool
 
     def figures(self) -> dict[str, float]:
         condition, inside = self.condition, ~self.condition.artefacts.overlays[self.box]
@@ -62,7 +63,8 @@ class Quality:
             yield Caveat(
                 "low_signal",
                 f"Low signal: the capillary bed is only {ratio:.1f} times as bright as the noise. Single capillaries "
-                "are uncertain, and so are lengths and junctions. Scan the eye again if you can.",
+                "are uncertain, and so are lengths, junctions and the FAZ. Scan the eye again if you can.",
+                _OF_THE_FAZ * (ratio < _TOO_LOW_FOR_FAZ and not self.has_drawn_faz),
             )
         if (share := figures["saturated_share"]) > _SATURATED:
             lost = share > _TOO_SATURATED
