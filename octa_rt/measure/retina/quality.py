@@ -13,7 +13,7 @@ from octa_rt.measure.retina.faz import Faz
 from octa_rt.segment.retina.enface import Condition
 
 _LOW_SIGNAL, _TOO_LOW_FOR_FAZ = 3.5, 2.2
-"""Clean scans have over 4. Under the first, noise shortens capillaries by 10%, and under the second hides the FAZ's ring."""
+"""Clean scans have over 4. Under the first, capillaries read 10% short. Under the second, the FAZ blurs."""
 _SHADOWED = 0.02
 """A smaller share is the dim corner that many good scans have."""
 _SATURATED, _TOO_SATURATED = 0.1, 0.2
