@@ -9,7 +9,7 @@ from PIL import Image
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
-from octa_rt.segment.retina.brightness import normalised
+from octa_rt.segment.retina.brightness import stretched
 
 OCTA500_IMAGES = "ProjectionMaps/OCTA(ILM_OPL)"
 _OCTA500_LABELS = {"large": ("GT_LargeVessel",), "all": ("GT_LargeVessel", "GT_Capillary")}
@@ -30,7 +30,7 @@ def read_pairs(images: Path, labels: Sequence[Path]) -> list[Labelled]:
         image = _grey(path)
         shares = [_grey(folder / path.name).resize(image.size, Image.Resampling.BOX) for folder in labels]
         label = np.max([np.asarray(share) for share in shares], axis=0).astype(np.float32)
-        pairs.append(Labelled(normalised(np.asarray(image)), label / max(label.max(), 1)))
+        pairs.append(Labelled(stretched(np.asarray(image)), label / max(label.max(), 1)))
     if not pairs:
         raise InputError(f"There are no PNG or BMP images in {images}.")
     return pairs

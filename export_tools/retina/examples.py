@@ -1,7 +1,7 @@
 """Training examples: en-face images as they are, redrawn with simulated capillaries, and cut to depth slices."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
@@ -41,7 +41,13 @@ class Sources:
 class Examples:
     def __init__(self, sources: Sources, with_capillaries: bool, seed: int, meshes: int = 64) -> None:
         self._rng = rng = np.random.default_rng(seed)
-        self._sources, self._with_capillaries = sources, with_capillaries
+        self._with_capillaries = with_capillaries
+        self._sources = Sources(
+            *(
+                [replace(pair, image=normalised(pair.image)) for pair in pairs]
+                for pairs in vars(sources).values()
+            )
+        )
         self._dense, self._sparse = (
             [
                 np.stack(capillary_mesh((192, 192), cell, rng))
