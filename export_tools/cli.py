@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from octa_rt.cli.main import dispatch
+from octa_rt.cli.main import dispatch, parser_of
 from octa_rt.core.errors import InputError
 
 _COMMANDS = {
@@ -14,7 +14,7 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return dispatch("octa-rt-export", __doc__, _COMMANDS, argv)
+    return dispatch(parser_of("octa-rt-export", __doc__, _COMMANDS), argv)
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -9,16 +9,19 @@ from importlib import import_module
 from octa_rt.core.errors import InputError
 from octa_rt.version import __version__
 
-_COMMANDS = ("demo", "analyze", "graph", "retina", "review", "compare", "watch", "worker", "bench", "doctor")
+COMMANDS = ("demo", "analyze", "graph", "retina", "review", "compare", "watch", "worker", "bench", "doctor")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    commands = {name: f"octa_rt.cli.{name}" for name in _COMMANDS}
-    return dispatch("octa-rt", __doc__, commands, argv)
+    return dispatch(command_parser(), argv)
 
 
-def dispatch(program: str, description: str, commands: Mapping[str, str], argv: Sequence[str] | None) -> int:
-    """Run one of `commands`: modules with `add_arguments(parser)` and `run(args)`. Returns the exit status."""
+def command_parser() -> argparse.ArgumentParser:
+    return parser_of("octa-rt", __doc__, {name: f"octa_rt.cli.{name}" for name in COMMANDS})
+
+
+def parser_of(program: str, description: str, commands: Mapping[str, str]) -> argparse.ArgumentParser:
+    """`commands` names modules that have `add_arguments(parser)` and `run(args)`."""
     parser = argparse.ArgumentParser(prog=program, description=description)
     parser.add_argument("--version", action="version", version=f"octa_rt {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -28,6 +31,11 @@ def dispatch(program: str, description: str, commands: Mapping[str, str], argv: 
         subparser = subparsers.add_parser(name, help=text.partition("\n")[0], description=text)
         module.add_arguments(subparser)
         subparser.set_defaults(run=module.run)
+    return parser
+
+
+def dispatch(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
+    """Run the command that `argv` names. Returns the exit status."""
     # Redirected on Windows, the streams get a code page that lacks µ or the letters of a file's name.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -36,8 +44,8 @@ def dispatch(program: str, description: str, commands: Mapping[str, str], argv: 
     try:
         return int(args.run(args))
     except (InputError, OSError, MemoryError) as error:
-        print(f"{program}: error: {error}", file=sys.stderr)
+        print(f"{parser.prog}: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print(f"{program}: interrupted", file=sys.stderr)
+        print(f"{parser.prog}: interrupted", file=sys.stderr)
         return 1

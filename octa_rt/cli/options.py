@@ -48,7 +48,12 @@ def add_pipeline_options(parser: argparse.ArgumentParser) -> None:
     """The arguments of `Pipeline`; `pipeline_keywords` collects them."""
     group = parser.add_argument_group("networks")
     group.add_argument("--models", metavar="NAME_OR_DIR", help="bundled, published or a model set's folder")
-    group.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    group.add_argument(
+        "--device",
+        choices=("auto", "cpu", "cuda"),
+        default="auto",
+        help="auto (default) takes CUDA where it works",
+    )
     group.add_argument(
         "--precision",
         choices=("exact", "fast"),

@@ -16,6 +16,7 @@ class RetinaSettings(Settings):
     """`analyze_retina` and `RetinaPipeline.run` take these as keyword arguments."""
 
     vessels: Literal["all", "large"] = "all"
+    """Whether the masks hold the capillaries too."""
 
     brightness: float | None = None
     """One factor for all depth slices, such as the paper's 2, on a scale on which the scan's brightest voxel is

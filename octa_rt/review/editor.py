@@ -110,6 +110,7 @@ class Review:
             return self._add("draw", self.route(points_um, snap=snap, on=on))
 
     def mark_penetrating(self, *segment_ids: int, value: bool = True) -> None:
+        """Set or clear the segments' column `penetrating`."""
         self._mark(segment_ids, "penetrating", value)
 
     def accept(self, *segment_ids: int, value: bool = True) -> None:
@@ -127,9 +128,11 @@ class Review:
         self._edit({"edit": "order_from", "value": vessels})
 
     def undo(self) -> None:
+        """Take back the last edit."""
         self._edit({"edit": "undo"})
 
     def redo(self) -> None:
+        """Make the edit again that was last taken back."""
         self._edit({"edit": "redo"})
 
     def queue(self) -> list[Doubt]:

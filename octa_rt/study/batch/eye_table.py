@@ -31,7 +31,7 @@ _SLABS = {
     "choriocapillaris": "choriocapillaris cc",
 }
 _UNKNOWN = {"", "-", "–", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"}
-_MILLIMETRES = re.compile(r"(\d+(?:[.,]\d*)?) ?(?:mm)?(?: ?[x×*] ?\1 ?(?:mm)?)?", re.IGNORECASE)
+_MILLIMETRES = re.compile(r"(\d+(?:[.,]\d*)?(?:e[+-]?\d+)?) ?(?:mm)?(?: ?[x×*] ?\1 ?(?:mm)?)?", re.IGNORECASE)
 """A number with a point or a comma, or a square such as 6x6 mm."""
 
 
