@@ -155,7 +155,8 @@ def _measures() -> Iterator[str]:
     yield (
         "These are the keys of `summary.json` and the columns of `cohort.csv`, and `octa-rt compare` can test each. "
         "Fractions and densities without a unit run from 0 to 1. A *total* grows with the measured region, so it is "
-        "compared only between regions of equal size. The columns of the segments are on [their own page](../measures.md)."
+        "compared only between regions of equal size. "
+        "The columns of the segments are on [their own page](../measures.md)."
     )
     yield (
         "A retina's volume has the measures of its en-face image three times: for the inner retina under the name "

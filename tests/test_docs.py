@@ -63,7 +63,7 @@ def test_the_tutorial_leads_from_scans_to_its_finding(tmp_path, monkeypatch):
 )
 def test_the_python_examples_run(page, readers_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(readers_folder, tmp_path / "reader"))
-    examples, names = [text for language, text in blocks(page) if language == "python"], {}
+    examples, names = [text for language, text in blocks(page) if language == "python"], {"octa_rt": octa_rt}
     if 'save("result")' in "".join(examples):
         shutil.rmtree("result")
     for text in examples:
