@@ -30,6 +30,9 @@ GRIDS: dict[str, tuple[Spacing, tuple[float, ...]]] = {
     "3×1×1 µm, radii 1.5–3 µm": ((3.0, 1.0, 1.0), (1.5, 2, 3)),
 }
 
+PEER_SPUR_UM = 10.0
+"""Users of skan remove free branches that are shorter than about a capillary's width or two."""
+
 
 def ours(mask: Array, spacing_um: Spacing) -> Measures:
     summary = extract_graph(mask, spacing_um).summary
@@ -38,7 +41,7 @@ def ours(mask: Array, spacing_um: Spacing) -> Measures:
 
 
 def peer(mask: Array, spacing_um: Spacing, *, diameters: bool = True) -> Measures:
-    """The usual recipe: `skeletonize`, skan's branches, and twice the distance transform along them."""
+    """The usual recipe: `skeletonize`, skan's branches without spurs, and twice the distance transform along them."""
     import skan
     from scipy.ndimage import distance_transform_edt
     from skimage.morphology import skeletonize
@@ -53,7 +56,13 @@ def peer(mask: Array, spacing_um: Spacing, *, diameters: bool = True) -> Measure
             "n_junctions": 0,
         }
     skeleton = skan.Skeleton(thinned, spacing=spacing_um)
-    branches = skan.summarize(skeleton, separator="_")
+    while True:
+        branches = skan.summarize(skeleton, separator="_")
+        spurs = np.flatnonzero((branches["branch_type"] == 1) & (branches["branch_distance"] < PEER_SPUR_UM))
+        if len(spurs) in (0, len(branches)):
+            break
+        skeleton = skeleton.prune_paths(spurs)
+    thinned = skeleton.skeleton_image.astype(bool)
     return {
         "total_length_um": branches["branch_distance"].sum(),
         "mean_tortuosity": branches["branch_distance"].sum() / branches["euclidean_distance"].sum(),
