@@ -39,11 +39,11 @@ def run(args: argparse.Namespace) -> int:
     from export_tools.retina import datasets, recipe
     from export_tools.retina.examples import Sources
     from octa_rt.inference.model_set import load_model_set
-    from octa_rt.segment.retina.networks import check_recipe
+    from octa_rt.segment.retina.networks import check_model_set
 
     start = load_model_set(args.start) if args.start else None
     if start:
-        check_recipe(start)
+        check_model_set(start)
     trees, with_capillaries = [], []
     if args.rossa:
         trees += datasets.rossa(args.rossa, "train_manual") * _MANUAL_WEIGHT + datasets.rossa(

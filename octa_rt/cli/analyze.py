@@ -21,6 +21,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return run_batch(
-        args, recipe_of(args, "cortex", {"oct": args.oct, "oct_variable": args.oct_variable}), ("oct",)
-    )
+    return run_batch(args, recipe_of(args, "cortex", {"oct": args.oct, "oct_variable": args.oct_variable}))

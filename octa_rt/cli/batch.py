@@ -57,9 +57,9 @@ def open_pipeline(recipe: "Recipe") -> "BasePipeline":
     return pipeline
 
 
-def run_batch(args: argparse.Namespace, recipe: "Recipe", companions: tuple[str, ...] = ()) -> int:
-    """`companions` are the options that name a file which belongs to one scan."""
+def run_batch(args: argparse.Namespace, recipe: "Recipe") -> int:
     from octa_rt.cli.tally import Tally
+    from octa_rt.pipelines.base import COMPANIONS
     from octa_rt.study.batch.naming import plan
     from octa_rt.study.batch.resuming import resumed
     from octa_rt.study.batch.task import Task
@@ -70,7 +70,7 @@ def run_batch(args: argparse.Namespace, recipe: "Recipe", companions: tuple[str,
     single = len(given) == 1 and sources == given and not from_table
     if single and not args.scheduler:
         return _run_one(sources[0], args.output, recipe)
-    if len(sources) > 1 and (own := [name for name in companions if name in recipe.run]):
+    if len(sources) > 1 and (own := [name for name in COMPANIONS if name in recipe.run]):
         raise InputError(
             f"--{own[0].replace('_', '-')} belongs to one scan. Run the command once for each, or leave it out."
         )

@@ -34,6 +34,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     reading = args.image and {"variable": args.image_variable, "channel": args.image_channel}
-    return run_batch(
-        args, recipe_of(args, "mask", {"image": args.image, "image_options": reading}), ("image",)
-    )
+    return run_batch(args, recipe_of(args, "mask", {"image": args.image, "image_options": reading}))

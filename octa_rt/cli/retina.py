@@ -14,7 +14,6 @@ from octa_rt.cli.graph_options import add_graph_options
 from octa_rt.cli.read_options import add_read_options
 from octa_rt.core.retina_settings import SLABS
 
-_COMPANIONS = ("oct", "layers", "arteries", "veins", "enface_mask", "faz")
 _FACTS = ("eye", "field_mm", "slab", "axial_length_mm", "assumed_axial_length_mm", "vessels", "brightness")
 
 
@@ -90,5 +89,7 @@ def eye_keywords(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> int:
-    files = {name: getattr(args, name) for name in (*_COMPANIONS, "oct_variable")}
-    return run_batch(args, recipe_of(args, "retina", eye_keywords(args) | files), _COMPANIONS)
+    from octa_rt.pipelines.base import COMPANIONS
+
+    files = {name: getattr(args, name, None) for name in (*COMPANIONS, "oct_variable")}
+    return run_batch(args, recipe_of(args, "retina", eye_keywords(args) | files))

@@ -12,7 +12,7 @@ import msgspec
 from octa_rt.core.errors import Cancelled, InputError
 from octa_rt.io.mapped import map_array
 from octa_rt.output.exports import EXPORTS
-from octa_rt.pipelines.base import BasePipeline, pipeline_class
+from octa_rt.pipelines.base import FILE_KEYWORDS, BasePipeline, pipeline_class
 from octa_rt.results.cohort import renew_cohort_of
 from octa_rt.results.folder import check_target
 from octa_rt.results.journal import notice
@@ -23,7 +23,6 @@ PROTOCOL = 1
 Message = Mapping[str, Any]
 
 _Path = Annotated[str, msgspec.Meta(min_length=1)]
-_FILE_KEYWORDS = ("oct", "layers", "arteries", "veins", "enface_mask", "faz", "image", "region", "exclude")
 
 
 class _Job(msgspec.Struct):
@@ -108,9 +107,7 @@ class Worker:
         job, name, keywords = _checked(message, self._pipeline.name)
         path = Path(job.input or str((job.array or {}).get("path")))
         if job.output:
-            files = [
-                each for key, each in keywords.items() if key in _FILE_KEYWORDS and isinstance(each, str)
-            ]
+            files = [each for key, each in keywords.items() if key in FILE_KEYWORDS and isinstance(each, str)]
             check_target(job.output, job.overwrite, [path, *files])
         last = ("", -1)
 

@@ -20,6 +20,11 @@ S = TypeVar("S", bound=Settings)
 PIPELINES = {"cortex": "Pipeline", "retina": "RetinaPipeline", "mask": "MaskPipeline"}
 """Each is the name of a module here, with that of its class."""
 
+COMPANIONS = ("oct", "layers", "arteries", "veins", "enface_mask", "faz", "image")
+"""The keywords of `run` that name a further file of one scan."""
+FILE_KEYWORDS = (*COMPANIONS, "region", "exclude")
+"""With those whose file may serve many scans."""
+
 
 def pipeline_class(name: str) -> type["BasePipeline"]:
     if name not in PIPELINES:

@@ -49,7 +49,7 @@ class Pipeline(NetworkPipeline):
     unused_settings = ("close_mask", "min_component_voxels")
 
     def _check_models(self, models: ModelSet) -> None:
-        segmentation.check_recipe(models)
+        segmentation.check_model_set(models)
 
     def run(
         self,

@@ -31,7 +31,7 @@ from octa_rt.pipelines.base import BasePipeline
 from octa_rt.pipelines.graph_stages import build_graph
 from octa_rt.pipelines.regions import RegionChoice, result_folder_of
 from octa_rt.results.assembly import measured_fields, origin_fields
-from octa_rt.results.loading import Frame, load_frame
+from octa_rt.results.loading import ScanContext, load_scan_context
 from octa_rt.results.result import Result
 
 
@@ -85,11 +85,11 @@ class MaskPipeline(BasePipeline):
                 image, volume, axes, {"flip": reading.get("flip")} | (image_options or {}), job
             )
         choice = RegionChoice.load(region, exclude, volume, job)
-        frame = _inherited_frame(volume, source, image, region)
-        if frame and spacing_um is None and not settings.refractive_index:
+        context = _inherited_context(volume, source, image, region)
+        if context and spacing_um is None and not settings.refractive_index:
             # The file holds the spacing to six digits only.
-            volume = replace(volume, spacing_um=frame.provenance.spacing_um)
-        return _analyse(volume, scan, frame, choice, settings, job)
+            volume = replace(volume, spacing_um=context.provenance.spacing_um)
+        return _analyse(volume, scan, context, choice, settings, job)
 
 
 def extract_graph(
@@ -114,7 +114,7 @@ def extract_graph(
 def _analyse(
     volume: Volume,
     scan: Volume | None,
-    frame: Frame | None,
+    context: ScanContext | None,
     choice: RegionChoice,
     settings: Settings,
     job: Job,
@@ -123,25 +123,25 @@ def _analyse(
     spacing = volume.spacing_um
     assert spacing is not None
     roi = boxes.roi_box(settings.roi, volume.data.shape)
-    part, bounds, found, origin_um = _inherited_region(frame, roi, volume.data.shape)
+    part, bounds, found, origin_um = _inherited_region(context, roi, volume.data.shape)
     measured = choice.apply(found, part)
     mask = np.logical_and(_cleaned(volume.data, settings, job)[part], measured, order="C")
     tissue = Tissue.of(part, spacing, bounds, measured, origin_um)
     check_not_noise(mask, volume.name, job)
-    grey, settings = _scan_for_diameters(frame, scan, settings, job)
+    grey, settings = _scan_for_diameters(context, scan, settings, job)
     image, grey_part = scan.data[part] if scan else None, grey and grey.within(part)
     skeleton, vessels = build_graph(mask, tissue, image, settings, job, cut_by_region=True, scan=grey_part)
     mask, skeleton, measured = (boxes.pasted(array, part, roi) for array in (mask, skeleton, measured))
 
     preview = grey.grey[roi] if grey else make_preview(scan.data[roi], "log", job) if scan else None
-    if frame:
-        figures, caveats = frame.quality, frame.caveats
+    if context:
+        figures, caveats = context.quality, context.caveats
     else:
         quality = None if preview is None else Quality.of(preview, measured, mask, skeleton, spacing)
         figures = quality.figures() if quality else {}
         caveats = tuple(scan_caveats(Kind.MASK, volume, quality, roi[1].start))
     facts: dict[str, Any] = {
-        "region": choice.record("result" if frame else "whole"),
+        "region": choice.record("result" if context else "whole"),
         "measured_box": None if bounds is None else boxes.ranges(boxes.within(part, roi)),
         "diameters": vessels.diameter_fit,
         "origin_um": origin_um + np.multiply(boxes.corner(roi), spacing),
@@ -171,35 +171,35 @@ def _load_image(image: Source, mask: Volume, axes: str | None, reading: ReadOpti
 
 
 def _inherited_region(
-    frame: Frame | None, roi: Box, shape: Sequence[int]
+    context: ScanContext | None, roi: Box, shape: Sequence[int]
 ) -> tuple[Box, Array | None, Array, Array]:
     """The part of `roi` to measure, the tissue's bounds and the region within that part, and the origin in µm."""
-    if frame is None:
+    if context is None:
         return roi, None, boxes.between(None, boxes.extent(roi)), np.zeros(3)
-    measured_box = boxes.roi_box(frame.provenance.measured_box, shape)
+    measured_box = boxes.roi_box(context.provenance.measured_box, shape)
     part = boxes.overlap(roi, measured_box)
     if min(boxes.extent(part)) <= 0:
         raise InputError("The ROI lies outside the part of the scan that its result measured.")
     z, y, x = boxes.within(part, measured_box)
-    bounds = None if frame.tissue is None else frame.tissue[:, y, x] - z.start
-    return part, bounds, frame.region[part], np.array(frame.provenance.origin_um)
+    bounds = None if context.tissue is None else context.tissue[:, y, x] - z.start
+    return part, bounds, context.region[part], np.array(context.provenance.origin_um)
 
 
-def _inherited_frame(mask: Volume, *sources: object) -> Frame | None:
+def _inherited_context(mask: Volume, *sources: object) -> ScanContext | None:
     """That of the first result which one of the `sources` belongs to, if the mask is on its grid."""
     folder = next(filter(None, map(result_folder_of, sources)), None)
-    frame = load_frame(folder) if folder else None
-    return frame if frame and frame.provenance.shape == mask.data.shape else None
+    context = load_scan_context(folder) if folder else None
+    return context if context and context.provenance.shape == mask.data.shape else None
 
 
 def _scan_for_diameters(
-    frame: Frame | None, image: Volume | None, settings: Settings, job: Job
+    context: ScanContext | None, image: Volume | None, settings: Settings, job: Job
 ) -> tuple[GreyScan | None, Settings]:
     """A result's mask is measured in that result's scan and at its resolution. Any other keeps its own diameters,
     unless a resolution says that the image is the scanner's."""
-    if frame and frame.scan:
-        resolution = settings.resolution_um or frame.provenance.settings.get("resolution_um")
-        return frame.scan, replace(settings, resolution_um=resolution)
+    if context and context.scan:
+        resolution = settings.resolution_um or context.provenance.settings.get("resolution_um")
+        return context.scan, replace(settings, resolution_um=resolution)
     if settings.resolution_um is None:
         return None, settings
     if image is None or len(image.data) == 1:

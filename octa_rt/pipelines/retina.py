@@ -24,7 +24,7 @@ from octa_rt.pipelines.retina_stages import RetinaRun
 from octa_rt.results.result import Result
 from octa_rt.segment.retina.layer_search import find_layers
 from octa_rt.segment.retina.layers import Layers, given_layers
-from octa_rt.segment.retina.networks import check_recipe
+from octa_rt.segment.retina.networks import check_model_set
 
 
 class RetinaPipeline(NetworkPipeline):
@@ -37,7 +37,7 @@ class RetinaPipeline(NetworkPipeline):
     unused_settings = ("scale", "resolution_um", "close_mask", "min_component_voxels")
 
     def _check_models(self, models: ModelSet) -> None:
-        check_recipe(models)
+        check_model_set(models)
 
     def run(
         self,

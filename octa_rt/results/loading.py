@@ -80,7 +80,7 @@ def _load(folder: Path) -> Result:
 
 
 @dataclass(frozen=True)
-class Frame:
+class ScanContext:
     """What a result knows of its scan beside the vessels. It still holds when the mask is traced again."""
 
     provenance: Provenance
@@ -92,7 +92,7 @@ class Frame:
     """If its radii were fitted to one."""
 
 
-def load_frame(folder: Path) -> Frame:
+def load_scan_context(folder: Path) -> ScanContext:
     try:
         fields = _fields_of(read_summary(folder))
         made: Provenance = fields["provenance"]
@@ -114,7 +114,7 @@ def load_frame(folder: Path) -> Frame:
             "Restore it, or move the mask to another folder."
         ) from error
     of_scan = tuple(caveat for caveat in fields["caveats"] if caveat.code not in OF_THE_GRAPH)
-    return Frame(made, of_scan, fields["quality"], tissue, region, scan)
+    return ScanContext(made, of_scan, fields["quality"], tissue, region, scan)
 
 
 def _region_between(bounds: Array | None, made: Provenance) -> Array:

@@ -75,7 +75,7 @@ def stages_of(models: ModelSet) -> list[Stage]:
     return [Stage(stage.network, models.networks[stage.network], stage.output) for stage in models.stages]
 
 
-def check_recipe(models: ModelSet) -> None:
+def check_model_set(models: ModelSet) -> None:
     """Refuse a manifest whose stages do not lead from a scan to a mask, before any scan is read."""
 
     def require(condition: object, what: str) -> None:

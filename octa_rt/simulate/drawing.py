@@ -72,6 +72,10 @@ def draw_centrelines(network: VesselNetwork, shape: tuple[int, ...], spacing_um:
 
 @kernel
 def _draw_edges(ends: Array, radii: Array, spacing: Array, wall: Array, edge: Array) -> None:
+    """Note in the (z, y, x) `wall` each voxel's µm beyond the nearest tube's wall, and in `edge` which tube that is.
+
+    The tubes have (n, 2, 3) `ends` and (n, 2) `radii` in µm. Voxels far from all of them are left alone.
+    """
     fringe = 0.6 * spacing.max()
     low, high = np.zeros(3, np.int64), np.zeros(3, np.int64)
     for e in range(len(ends)):

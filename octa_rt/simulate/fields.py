@@ -32,6 +32,7 @@ def blur(volume: Array, sigmas: Array, widening: Array | None = None) -> Array:
 
 @vector_kernel
 def _mix_rows(rows: Array, centre: int, taps: Array, out: Array) -> None:
+    """Sum the (m, n) `rows` around `centre`, weighted by `taps`, into the (n,) `out`. The outer rows repeat."""
     out[:] = 0
     for k in range(len(taps)):
         row, tap = rows[min(max(centre + k - len(taps) // 2, 0), len(rows) - 1)], taps[k]
@@ -41,6 +42,7 @@ def _mix_rows(rows: Array, centre: int, taps: Array, out: Array) -> None:
 
 @vector_kernel
 def _blur_plane(plane: Array, y_taps: Array, x_taps: Array, out: Array) -> None:
+    """Convolve the (y, x) `plane` along both axes into `out`. Its edges repeat outwards."""
     reach, width = len(x_taps) // 2, plane.shape[1]
     padded = np.empty(width + 2 * reach, np.float32)
     for y in range(len(plane)):
@@ -76,6 +78,7 @@ def apply_speckle(volume: Array, rng: Generator, repeats: float, grain: Array) -
 
 @vector_kernel
 def _multiply_by_quantile(values: Array, normal: Array, table: Array) -> None:
+    """Multiply the (n,) `values` by the (QUANTILES,) `table`, read at the (n,) standard normal scores `normal`."""
     for i in range(len(values)):
         place = min(max((normal[i] + REACH) * ((QUANTILES - 1) / (2 * REACH)), 0.0), QUANTILES - 1.001)
         below = int(place)

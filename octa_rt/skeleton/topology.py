@@ -2,7 +2,8 @@
 
 A voxel is simple if setting or clearing it changes no component, loop or cavity. With 26-connected vessel and
 6-connected tissue, that is when its 3×3×3 cube holds one piece of each beside it (Bertrand and Malandain 1994).
-A cube is 27 bits, with bit 9 z + 3 y + x for each voxel.
+A cube is 27 bits, with bit 9 z + 3 y + x for each voxel. A packed volume is (n,) uint8, in which the voxels of the
+next slice and the next row lie `plane` and `row` bits on.
 """
 
 import numpy as np

@@ -20,7 +20,7 @@ _SHRUNK_PIXEL = 1.25
 """Finer images get pixels of this many times the finest valid one, which is well inside what the networks know."""
 
 
-def check_recipe(models: ModelSet) -> None:
+def check_model_set(models: ModelSet) -> None:
     if not all(name in models.networks and models.networks[name].whole_slices for name in NETWORKS):
         raise InputError(
             f"The model set {models.name} is not one for the retina, which has the 2D networks "
