@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import tifffile
+from PIL import Image
 
 import octa_rt
 from docs import write_reference
@@ -38,6 +39,7 @@ def readers_folder(tmp_path_factory, eye):
     folder, truth = tmp_path_factory.mktemp("reader"), simulate_scan((32, 64, 64), (3.0, 1.5, 1.5), 0)
     for name, data in {"scan": truth.scan, "mask": truth.mask, "octa": eye.octa, "oct": eye.oct}.items():
         tifffile.imwrite(folder / f"{name}.tif", data)
+    Image.fromarray(eye.octa[: len(eye.octa) // 2].max(0)).resize((400, 400)).save(folder / "enface.png")
     octa_rt.analyze(truth.scan, (3, 1.5, 1.5)).save(folder / "result")
     for seed in range(4):
         mask = simulate_scan((24, 48, 48), (3.0, 1.5, 1.5), seed).mask
@@ -63,12 +65,15 @@ def test_the_tutorial_leads_from_scans_to_its_finding(tmp_path, monkeypatch):
 )
 def test_the_python_examples_run(page, readers_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(readers_folder, tmp_path / "reader"))
-    examples, names = [text for language, text in blocks(page) if language == "python"], {"octa_rt": octa_rt}
+    examples = [text for language, text in blocks(page) if language == "python"]
+    names = {path.stem: tifffile.imread(path) for path in Path().glob("*.tif")}
+    names |= {"volume": names["scan"], "octa_rt": octa_rt, "show": print}
+    given = len(names)
     if 'save("result")' in "".join(examples):
         shutil.rmtree("result")
     for text in examples:
         exec(text, names)
-    assert len(names) > 2
+    assert len(names) > given + 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

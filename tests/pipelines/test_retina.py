@@ -224,5 +224,5 @@ def test_the_command_takes_one_image(tmp_path, retina_pipeline, enface, name):
 
 def test_a_single_images_report_shows_nothing_that_needs_depth(retina_pipeline, eye, eye_spacing, eye_result):
     flat = retina_pipeline.run((eye.octa * eye_result.mask).max(0), eye_spacing[1:])
-    assert [chart.x_label for chart in charts(flat)] == ["Length (µm)", "Tortuosity"]
+    assert [chart.x_label for chart in charts(flat)] == ["Diameter (µm)", "Length (µm)", "Tortuosity"]
     assert [panel.title for panel in panels_of(flat)] == ["Inner retina"]
