@@ -13,7 +13,7 @@ from octa_rt.core.free_memory import available_bytes, return_freed_memory
 
 GIB, MIB = 2**30, 2**20
 
-_CODE = 100 * MIB
+_CODE = 115 * MIB
 """The compiled kernels, and the libraries that a run loads as it goes."""
 _LEAST_WORKSPACE = 80 * MIB
 """For the networks' smallest useful tiles, and later for the report and the exports."""

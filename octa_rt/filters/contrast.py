@@ -19,6 +19,11 @@ _LINES = 64
 """The statistics come from a grid of this many A-lines each way."""
 _BACKGROUND_QUANTILE = 0.4
 """A little under the median of a depth, since vessels and their tails raise that."""
+_BRIGHT_QUANTILE = 0.99
+"""Vessels fill a few per cent of tissue, so this lies inside them."""
+_FADED, _MOST_LIFT = 0.75, 1.25
+"""Near the noise floor the networks miss capillaries. A depth with less than the first share of the scan's contrast
+is therefore lifted towards that share, but by no more than the second factor, at which speckle is still no vessel."""
 _BACKGROUND_SMOOTHING_UM = 30.0
 """The sigma along depth: wider than most vessels, so that a layer of them does not pass for background."""
 _NO_CONTRAST = 1e-5
@@ -62,14 +67,15 @@ def tissue_contrast(
         sample = np.maximum(sample, bright - _WIDEST_CONTRAST)
     else:
         sample[~present] = lowest - (0.02 * (bright - lowest) or 1)
-    background = _background(sample, in_tissue, spacing_um[0])
+    background, brightest = _levels_by_depth(sample, in_tissue, spacing_um[0])
     excess = (sample - background[:, None])[in_tissue]
-    contrast = float(np.quantile(excess, 0.99))
+    contrast = float(np.quantile(excess, _BRIGHT_QUANTILE))
     if contrast < 1e-3 * excess.max() and np.quantile(excess, 0.9) - np.quantile(excess, 0.1) < _NO_CONTRAST:
         contrast = float(excess.max())  # A flat background, with vessels in under 1% of it.
     if contrast < _NO_CONTRAST:
         volume[:] = 0
         return volume, facts
+    gains = 1 / np.clip((brightest - background) / _FADED, contrast / _MOST_LIFT, contrast).astype(np.float32)
 
     def convert(z0: int, z1: int) -> None:
         logs = np.empty(volume[0].size, np.float32)
@@ -79,25 +85,32 @@ def tissue_contrast(
                 np.log(np.maximum(np.add(plane, added, out=logs), _TINY, out=logs), out=logs)
             else:
                 logs[:] = plane
-            _soften(plane, logs, zero_is_missing, background[z], np.float32(1 / contrast))
+            _soften(plane, logs, zero_is_missing, background[z], gains[z])
 
     job.map_slabs(convert, volume.shape)
     return volume, facts | {"contrast": contrast}
 
 
-def _background(sample: Array, in_tissue: Array, step_um: float) -> Array:
-    """A smooth level for each depth. Depths without tissue take that of the nearest ones with it."""
+def _levels_by_depth(sample: Array, in_tissue: Array, step_um: float) -> Array:
+    """(2, z) smooth levels of the background and of the vessels. Depths without tissue take the nearest ones'."""
     counts = in_tissue.sum(1)
     depths = np.flatnonzero(counts)
     ordered = np.sort(np.where(in_tissue, sample, np.float32(np.inf))[depths])
     # The mean of a band of quantiles, since one quantile of whole numbers would jump between them.
     band = _BACKGROUND_QUANTILE + np.linspace(-0.15, 0.15, 16)
-    levels = np.take_along_axis(ordered, (counts[depths, None] * band).astype(int), 1).mean(1, dtype=float)
+    levels = [
+        np.take_along_axis(ordered, (counts[depths, None] * shares).astype(int), 1).mean(1, dtype=float)
+        for shares in (band, _BRIGHT_QUANTILE)
+    ]
     sigma = _BACKGROUND_SMOOTHING_UM / step_um
     reach = int(3 * sigma)
     taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
-    total, weight = (np.convolve(counts[depths] * v, taps)[reach : reach + len(depths)] for v in (levels, 1))
-    return np.asarray(np.interp(np.arange(len(sample)), depths, total / weight), np.float32)
+    *totals, weight = (
+        np.convolve(counts[depths] * v, taps)[reach : reach + len(depths)] for v in (*levels, 1)
+    )
+    return np.array(
+        [np.interp(np.arange(len(sample)), depths, total / weight) for total in totals], np.float32
+    )
 
 
 @vector_kernel

@@ -57,7 +57,9 @@ def test_displaced_b_scans_are_motion(pipeline, truth):
     assert result.summary["quality"]["displaced_share"] == pytest.approx(0.2, abs=0.05)
 
 
-@pytest.mark.parametrize(("quantile", "warns", "withholds"), [(0.99, 0, 0), (0.97, 1, 0), (0.93, 1, 1), (0.8, 1, 1)])
+@pytest.mark.parametrize(
+    ("quantile", "warns", "withholds"), [(0.99, 0, 0), (0.97, 1, 0), (0.93, 1, 1), (0.8, 1, 1)]
+)
 def test_heavy_clipping_withholds_the_widths(pipeline, truth, quantile, warns, withholds):
     summary = pipeline.run(truth.scan.clip(max=np.quantile(truth.scan, quantile)), SPACING).summary
     assert summary["quality"]["saturated_share"] == pytest.approx(1 - quantile, abs=0.01)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 import octa_rt
-from benchmarks.memory import limit_and_peak
+from benchmarks.memory import EXPORTS, limit_and_peak
 from octa_rt.cli.main import main
 from octa_rt.core.job import Job
 from octa_rt.filters.roughness import check_not_noise, surface_faces
@@ -38,7 +38,9 @@ def speckled():
 def test_the_least_limit_that_is_accepted_holds_with_every_export(tmp_path, name, make, spacing):
     np.save(tmp_path / "input.npy", make())
     # Compiling takes memory of its own, once.
-    pipeline_class(name)(device="cpu").run(tmp_path / "input.npy", spacing, axes="zyx")
+    pipeline_class(name)(device="cpu").run(tmp_path / "input.npy", spacing, axes="zyx").save(
+        tmp_path / "out", exports=EXPORTS
+    )
     limit, peak = limit_and_peak(name, tmp_path / "input.npy", spacing, 2)
     assert limit / 2 < peak <= limit
 
