@@ -54,7 +54,7 @@ def test_a_rough_mask_is_refused_before_it_is_traced(tmp_path, capsys):
     assert stages[-1] == "thinning"
     np.save(tmp_path / "mask.npy", mask)
     command = ["graph", str(tmp_path / "mask.npy"), "-o", str(tmp_path / "out"), "--spacing", "1", "1", "1"]
-    assert main([*command, "--threads", "1", "--memory", "0.19"]) == 2
+    assert main([*command, "--threads", "1", "--memory", "0.21"]) == 2
     assert "voxel faces" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
 
