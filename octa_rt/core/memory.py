@@ -17,6 +17,8 @@ _CODE = 115 * MIB
 """The compiled kernels, and the libraries that a run loads as it goes."""
 _LEAST_WORKSPACE = 80 * MIB
 """For the networks' smallest useful tiles, and later for the report and the exports."""
+_WRITING_WORKSPACE = 25 * MIB
+"""For the report and the exports alone, where no network runs."""
 _PER_THREAD = 3 * MIB
 """A thread's stack, and the piece that it works on."""
 _PER_FACE = 24
@@ -40,6 +42,7 @@ class Footprint:
     """As many as such a scan usually has, so that a refusal can name the whole need at once."""
     companions: float = 0
     """The further inputs, until they have been opened."""
+    workspace: float = _LEAST_WORKSPACE
 
 
 def cortex_footprint(
@@ -67,7 +70,8 @@ def retina_footprint(shape: Sequence[int], companions: float) -> Footprint:
 def mask_footprint(shape: Sequence[int], with_image: bool) -> Footprint:
     voxels = math.prod(shape)
     tracing = (10 if with_image else 5) * voxels
-    return Footprint(f"The graph of a {_text(shape)} mask", 0, tracing, voxels / 500, 4 * voxels * with_image)
+    what, image = f"The graph of a {_text(shape)} mask", 4 * voxels * with_image
+    return Footprint(what, 0, tracing, voxels / 500, image, _WRITING_WORKSPACE)
 
 
 def network_footprint(name: str, shape: Sequence[int]) -> Footprint:
@@ -109,7 +113,7 @@ class MemoryPlan:
         self._footprint = footprint
         tracing = footprint.tracing + _PER_SKELETON_VOXEL * footprint.skeleton_voxels
         peak = max(self._largest_file, footprint.segmenting, tracing)
-        self._require(self._held() + _LEAST_WORKSPACE + peak, footprint.what, self._allowed)
+        self._require(self._held() + footprint.workspace + peak, footprint.what, self._allowed)
 
     def workspace(self) -> float:
         """What is left for the networks' tiles."""
@@ -120,7 +124,7 @@ class MemoryPlan:
         if self._allowed < math.inf:
             return_freed_memory()
         graph = _PER_FACE * faces + _PER_SKELETON_VOXEL * skeleton_voxels
-        needed = self._held() + self._footprint.tracing + _LEAST_WORKSPACE + graph
+        needed = self._held() + self._footprint.tracing + self._footprint.workspace + graph
         size = f"a surface of {faces:,} voxel faces" if faces else f"{skeleton_voxels:,} voxels of centreline"
         self._require(needed, f"The vessels have {size}, so that their graph", self._allowed)
 

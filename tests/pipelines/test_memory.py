@@ -49,12 +49,12 @@ def test_a_rough_mask_is_refused_before_it_is_traced(tmp_path, capsys):
     mask, stages = noise((48, 128, 128), 0.3), []
     with pytest.raises(octa_rt.InputError, match=r"voxels of centreline.*Raise --memory"):
         octa_rt.extract_graph(
-            mask, SPACING, threads=1, memory_gib=0.25, progress=lambda s, _: stages.append(s)
+            mask, SPACING, threads=1, memory_gib=0.2, progress=lambda s, _: stages.append(s)
         )
     assert stages[-1] == "thinning"
     np.save(tmp_path / "mask.npy", mask)
     command = ["graph", str(tmp_path / "mask.npy"), "-o", str(tmp_path / "out"), "--spacing", "1", "1", "1"]
-    assert main([*command, "--threads", "1", "--memory", "0.21"]) == 2
+    assert main([*command, "--threads", "1", "--memory", "0.155"]) == 2
     assert "voxel faces" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
 
@@ -62,7 +62,7 @@ def test_a_rough_mask_is_refused_before_it_is_traced(tmp_path, capsys):
 def test_a_file_of_doubles_counts_against_the_limit(tmp_path):
     np.lib.format.open_memmap(tmp_path / "mask.npy", "w+", float, (100, 250, 250))
     with pytest.raises(octa_rt.InputError, match="needs about"):
-        octa_rt.extract_graph(tmp_path / "mask.npy", SPACING, threads=1, memory_gib=0.24)
+        octa_rt.extract_graph(tmp_path / "mask.npy", SPACING, threads=1, memory_gib=0.2)
 
 
 @pytest.mark.parametrize("share", [0.15, 0.3, 0.7])
