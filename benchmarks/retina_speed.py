@@ -24,7 +24,6 @@ from octa_rt.inference.engine import Engine
 from octa_rt.inference.model_set import load_model_set
 from octa_rt.io.layout import shape_text
 from octa_rt.segment.retina.networks import Segmenter
-from octa_rt.simulate import simulate_scan
 from octa_rt.simulate.retina import simulate_eye
 
 SPACING = (3.125, 15.0, 15.0)
@@ -47,13 +46,6 @@ def time_eye(octa: Array, oct: Array, precision: str, timer: Timer) -> float:
         run = partial(pipeline.run, octa, SPACING, axes="zyx", oct=oct)
         run()
         return timer(run)
-
-
-def time_cortex(timer: Timer) -> float:
-    scan, spacing = simulate_scan((350, 512, 512), (1.5, 1.5, 1.5), 11).scan, (1.5, 1.5, 1.5)
-    with octa_rt.Pipeline(device="cpu", threads=timer.threads) as pipeline:
-        pipeline.run(scan[:64, :64, :64], spacing, axes="zyx")
-        return timer(partial(pipeline.run, scan, spacing, axes="zyx"))
 
 
 def in_pytorch(name: str, file: Path) -> UNet:
@@ -124,7 +116,6 @@ def main() -> None:
     for precision in ("exact", "fast"):
         seconds = time_eye(octa, oct, precision, timer)
         print(f"| An eye of {shape_text(octa.shape)} with its OCT, {precision} | {seconds:.2f} |")
-    print(f"| The bundled cortex job on 350×512×512, exact | {time_cortex(timer):.2f} |")
 
     middle = int(octa.mean((1, 2)).argmax())
     slices = (octa[max(middle - _SLICES, 0) : middle] / np.float32(octa.max())).astype(np.float32)
