@@ -76,10 +76,8 @@ def renew_cohort_of(result: Path, source: Path | None = None) -> Path | None:
 
 def _rows(study: Path, register: Register) -> list[dict[str, Any]]:
     rows = []
-    for name in natsorted({*register.scans, *(path.name for path in study.iterdir())}):
+    for name in natsorted({*register.scans, *(path.name for path in folders.entries_of(study))}):
         entry, folder = register.scans.get(name), study / name
-        if folders.is_work_in_progress(name):
-            continue
         row = dict.fromkeys(FIRST_COLUMNS, "") | {"name": name}
         try:
             stamp = folders.summary_stamp(folder) or folders.our_files(folder) != []

@@ -51,9 +51,9 @@ def our_files(folder: Path) -> list[str]:
     return read_whole(folder, lambda: read_contents(folder).octa_rt_files)
 
 
-def is_work_in_progress(name: str) -> bool:
-    """Whether an entry of a folder is one of our hidden work folders, locks or drafts."""
-    return name.startswith(".octa_rt")
+def entries_of(folder: Path) -> list[Path]:
+    """What `folder` holds, without our locks, drafts and work folders, which can look like finished results."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".octa_rt"))
 
 
 def is_whole(folder: Path) -> bool:

@@ -70,7 +70,7 @@ def _known_names(
         name for name, entry in register.scans.items() if Path(entry.path).name.casefold() not in wanted
     )
     free = defaultdict(list)
-    for name in sorted({path.name for path in study.iterdir()} - {*names.values(), *of_others}):
+    for name in sorted({path.name for path in folders.entries_of(study)} - {*names.values(), *of_others}):
         if record := _record(study / name, register):
             free[record[0].casefold()].append((name, *record[1:]))
     sizes = {size for candidates in free.values() for _, size, _ in candidates}
@@ -105,7 +105,7 @@ def _new_names(sources: Sequence[Path], study: Path, register: Register) -> dict
     """Namesakes get their endings or their parent folders' names. Case does not count, as on Windows and macOS."""
     if not sources:
         return {}
-    unlisted = [path for path in study.iterdir() if path.name not in register.scans]
+    unlisted = [path for path in folders.entries_of(study) if path.name not in register.scans]
     present = (path.name for path in unlisted if not path.is_dir() or folders.our_files(path))
     taken = {name.casefold() for name in (COHORT, SUPERSEDED, *register.scans, *present)}
     earlier = [Path(os.path.normpath(study.resolve() / entry.path)) for entry in register.scans.values()]

@@ -21,8 +21,8 @@ def resumed(recipe: Recipe, study: Path, tasks: Sequence[Task], more_to_come: bo
         return recipe
     replaced = {task.folder.name for task in tasks if recipe.overwrite}
     methods, voxels = [], []
-    for folder in sorted(study.iterdir()):
-        if folder.name in replaced or folders.is_work_in_progress(folder.name):
+    for folder in folders.entries_of(study):
+        if folder.name in replaced:
             continue
         if summary := summary_in(folder):
             choices = recorded_source(folder).get("choices")

@@ -9,6 +9,7 @@ from octa_rt.io.layout import shape_text
 from octa_rt.io.options import split_keywords
 from octa_rt.io.read import view_file
 from octa_rt.io.volume import Volume
+from octa_rt.results.folder import entries_of
 from octa_rt.study.batch.recipe import Recipe
 from octa_rt.study.batch.task import summary_in
 
@@ -24,7 +25,7 @@ class Shapes:
 
     def __init__(self, study: Path, recipe: Recipe, expected: Shape | None) -> None:
         self._recipe, self._expected = recipe, expected
-        inputs = (summary["input"] for folder in study.iterdir() if (summary := summary_in(folder)))
+        inputs = (summary["input"] for folder in entries_of(study) if (summary := summary_in(folder)))
         self._by_name: dict[str, Shape] = {each.get("name"): tuple(each["shape"]) for each in inputs}
         self._counts = Counter(self._by_name.values())
         self._now: dict[Path, Shape] = {}

@@ -42,7 +42,7 @@ def find_results(directories: Iterable[Path]) -> dict[Path, Mapping[str, Any]]:
         if not directory.is_dir():
             raise InputError(f"There is no folder {directory}.")
         own = _is_result(directory)
-        candidates = [directory] if own else natsorted(filter(_is_result, directory.iterdir()))
+        candidates = [directory] if own else natsorted(filter(_is_result, folders.entries_of(directory)))
         if not candidates:
             raise InputError(f"{directory} is not a result folder, and holds none.")
         found |= {path.resolve(): read_summary(path) for path in candidates}
@@ -50,9 +50,7 @@ def find_results(directories: Iterable[Path]) -> dict[Path, Mapping[str, Any]]:
 
 
 def _is_result(folder: Path) -> bool:
-    return not folders.is_work_in_progress(folder.name) and folders.read_whole(
-        folder, (folder / folders.SUMMARY).exists
-    )
+    return folders.read_whole(folder, (folder / folders.SUMMARY).exists)
 
 
 def match(members: Sequence[Member], results: Mapping[Path, Mapping[str, Any]], table: Path) -> list[Scan]:

@@ -91,6 +91,12 @@ def test_names_are_given_out_once_although_no_result_is_there_yet(tmp_path, mask
     assert plan(masks, tmp_path / "out") == [*first, *second]
 
 
+def test_a_result_that_another_process_is_still_saving_is_not_taken_for_a_moved_one(tmp_path, masks, graph):
+    assert graph(*masks[:2]) == 0
+    (tmp_path / "out/a").rename(tmp_path / "out/.octa_rt-0123456789.partial")
+    assert [task.folder.name for task in plan(masks[:2], tmp_path / "out")] == ["a", "b"]
+
+
 def test_a_rerun_keeps_edits_and_brings_back_what_was_deleted(tmp_path, masks, graph, capsys):
     assert graph(*masks[:2]) == 0
     folder = tmp_path / "out/a"
