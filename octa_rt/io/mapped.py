@@ -13,7 +13,7 @@ from octa_rt.core.errors import InputError
 from octa_rt.io.layout import shape_text
 
 
-class _Description(msgspec.Struct, forbid_unknown_fields=True):
+class MappedArray(msgspec.Struct, forbid_unknown_fields=True):
     path: str
     shape: tuple[Annotated[int, msgspec.Meta(ge=1)], ...]
     dtype: str
@@ -24,7 +24,7 @@ class _Description(msgspec.Struct, forbid_unknown_fields=True):
 def map_array(description: Mapping[str, Any]) -> Array:
     """The array, without a copy. Pages are private once written, so the file never changes."""
     try:
-        array = msgspec.convert(description, _Description)
+        array = msgspec.convert(description, MappedArray)
         dtype, offset = np.dtype(array.dtype), array.offset or 0
         if dtype.kind not in "buif":
             raise TypeError(f"{dtype} is not a type of real numbers")

@@ -3,7 +3,8 @@
 import inspect
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import fields
 from importlib import import_module
 from typing import Any, ClassVar, Self, TypeVar
@@ -13,6 +14,7 @@ from octa_rt.core.job import Event, Progress, thread_count
 from octa_rt.core.settings import Settings
 from octa_rt.io.options import ReadOptions, split_keywords
 from octa_rt.io.scan import Source
+from octa_rt.pipelines.progress import overall_progress
 from octa_rt.results.result import Result
 
 S = TypeVar("S", bound=Settings)
@@ -83,6 +85,10 @@ class BasePipeline(ABC):
     @abstractmethod
     def close(self) -> None:
         """Free the networks, once the runs in progress have ended."""
+
+    def overall_progress(self, show: Callable[[float], object]) -> AbstractContextManager[Progress]:
+        """Gives a `progress` for `run` that calls `show` with one fraction for all stages, 1 when the block ends."""
+        return overall_progress(self.name, show)
 
     @classmethod
     def keywords(cls) -> set[str]:

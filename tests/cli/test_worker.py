@@ -5,14 +5,22 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jsonschema
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import octa_rt
+from octa_rt.cli.main import main
+from octa_rt.cli.protocol import schema
+from octa_rt.results.folder import writer_of
 from octa_rt.simulate import simulate_scan
 
 SPACING_UM = [3, 1.5, 1.5]
+REQUEST, REPLY = (
+    jsonschema.Draft202012Validator({"$ref": f"#/$defs/{name}", "$defs": schema()["$defs"]})
+    for name in ("Request", "Reply")
+)
 
 
 class Host:
@@ -25,7 +33,8 @@ class Host:
         self.process.stdin.flush()
 
     def receive(self):
-        return json.loads(self.process.stdout.readline())
+        REPLY.validate(message := json.loads(self.process.stdout.readline()))
+        return message
 
     def outcome(self):
         self.progress = []
@@ -75,7 +84,31 @@ def test_a_mapped_array_gives_the_library_s_result(host, scan, tmp_path, tiny_mo
     assert_array_equal(saved.mask, expected.mask[2:, :40])
     assert {message["stage"] for message in host.progress} >= {"read", "enhvess", "write"}
     assert all(message["id"] == "a" and 0 <= message["fraction"] <= 1 for message in host.progress)
+    overall = [message["overall"] for message in host.progress]
+    assert overall == sorted(overall) and overall[0] == 0 and 0.8 < overall[-2] < overall[-1] == 1
     assert (tmp_path / "数据.bin").read_bytes() == content
+
+
+def test_a_ping_is_answered_during_a_job(host, scan, tmp_path):
+    host.send({"type": "ping"})
+    assert host.receive() == {"type": "pong", "id": None, "open_jobs": []}
+    np.save(tmp_path / "scan.npy", scan)
+    with writer_of(tmp_path):  # The job cannot end while its folder is locked.
+        host.send(job(1, input=str(tmp_path / "scan.npy"), output=str(tmp_path)))
+        host.receive()
+        host.send({"type": "ping", "id": 1})
+        assert host.outcome() == {"type": "pong", "id": 1, "open_jobs": [1]}
+    assert host.outcome()["type"] == "result"
+
+
+def test_the_schema_knows_every_field_of_a_job(capsys):
+    assert main(["worker", "--schema"]) == 0
+    jsonschema.Draft202012Validator.check_schema(json.loads(capsys.readouterr().out))
+    array = {"path": "scan.bin", "shape": [4, 5, 6], "dtype": "uint16"}
+    REQUEST.validate(job(1, array=array, roi=[[2, None], [0, 4], [None, None]], exports=["xlsx"], flip=None))
+    REQUEST.validate(job("a", pipeline="retina", input="a.tif", oct="b.tif", eye="od", vessels="large"))
+    for wrong in {"colour": "red"}, {"exports": ["pdf"]}, {"array": array | {"ofset": 8}}, {"scale": "dB"}:
+        assert not REQUEST.is_valid(job(1, **wrong))
 
 
 def test_the_worker_outlives_bad_lines_and_bad_jobs(host, scan, tmp_path):
