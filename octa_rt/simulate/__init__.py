@@ -7,13 +7,17 @@ from octa_rt.simulate.network import VesselNetwork, load_cortex_graph
 from octa_rt.simulate.optics import Optics, random_optics
 from octa_rt.simulate.render import render_scan
 from octa_rt.simulate.scene import Simulation, simulate_scan
+from octa_rt.simulate.visits import Place, Pose, clouded
 
 __all__ = [
     "Anatomy",
     "Framing",
     "Optics",
+    "Place",
+    "Pose",
     "Simulation",
     "VesselNetwork",
+    "clouded",
     "draw",
     "draw_centrelines",
     "draw_mask",
