@@ -65,8 +65,8 @@ def _seeds(lumen: Lumen) -> tuple[Array, Array]:
     heading, limits = _NEIGHBOURS[np.arange(len(walls)) % 6].astype(float), np.full(len(walls), widest)
     start = walls * lumen.spacing
     start += heading * (lumen.reach(start, heading, limits)[0][:, None] + 1e-3 * lumen.pitch)
-    gap, face = lumen.reach_in_tissue(start, heading, limits)
-    across = (face < 0) & (gap > 0) & (gap < widest)
+    gap, face = (found[:, 0] for found in lumen.fans(start, heading[:, None], limits, in_vessel=False))
+    across = (face < 0) & (gap > 0) & (gap < widest - 1e-6)
     points, gap = (start + heading * gap[:, None] / 2)[across], gap[across]
 
     open_lines = np.zeros(len(points), np.int64)
@@ -85,22 +85,23 @@ def _in_tubes(lumen: Lumen, points: Array, gap: Array) -> Array:
     """
     height = np.linspace(-1, 1, 2 * _RAYS + 1)[1::2]
     turn, ring = np.pi * (3 - math.sqrt(5)) * np.arange(_RAYS), np.sqrt(1 - height**2)
-    rays = np.tile(np.stack([height, ring * np.cos(turn), ring * np.sin(turn)], axis=1), (len(points), 1, 1))
-    limits = np.repeat(_CHORD_DIAMETERS * gap, _RAYS)
+    rays = np.stack([height, ring * np.cos(turn), ring * np.sin(turn)], axis=1)[None]
+    limits = _CHORD_DIAMETERS * gap
     for _ in range(3):  # Each round moves to the axis that the last one found.
-        reach, face = lumen.reach_in_tissue(points.repeat(_RAYS, axis=0), rays.reshape(-1, 3), limits)
-        hits = rays * reach.reshape(-1, _RAYS, 1)
+        reach, face = lumen.fans(points, rays, limits, in_vessel=False)
+        hits = rays * reach[..., None]
         axis = np.linalg.eigh(hits.transpose(0, 2, 1) @ hits)[1][:, :, -1:]
         across = hits - hits @ axis * axis.transpose(0, 2, 1)
         ends, points = (points[:, None] + hits).reshape(-1, 3), points + 2 * across.mean(axis=1)
     distance = norms(across)
     radius = np.median(distance, axis=1, keepdims=True)
-    wall = lumen.reach(ends + 1e-3 * lumen.pitch * rays.reshape(-1, 3), rays.reshape(-1, 3), limits)[0]
-    thickness = (wall * distance.ravel() / np.maximum(reach, 1e-9)).reshape(-1, _RAYS)
+    outwards = np.tile(rays[0], (len(points), 1))
+    wall = lumen.reach(ends + 1e-3 * lumen.pitch * outwards, outwards, limits.repeat(_RAYS))[0]
+    thickness = wall.reshape(-1, _RAYS) * distance / np.maximum(reach, 1e-9)
     fits = (np.abs(distance - radius) < _OUT_OF_ROUND * radius + lumen.pitch / 2) & (
         thickness < _THICKEST_WALL * radius
     )
-    fits &= ((face < 0) & (reach < limits)).reshape(-1, _RAYS)
+    fits &= (face < 0) & (reach < limits[:, None] - 1e-6)
     good = (fits.mean(axis=1) > _ON_CYLINDER) & (2 * radius[:, 0] > _NARROWEST_VOXELS * lumen.pitch)
     good &= (np.abs(points - lumen.corner / 2) <= lumen.corner / 2).all(axis=1)
     return np.column_stack([points[good], 2 * radius[good]])
@@ -118,8 +119,7 @@ def _walled_share(lumen: Lumen, points: Array, longest: Array) -> Array:
 
 def _chords(lumen: Lumen, points: Array, line: Array, longest: Array) -> Array:
     """(n,) the length from wall to wall through each point: inf from `longest` on, and NaN if it meets a face."""
-    directions = np.tile(line, (len(points), 1))
-    ahead, face = lumen.reach_in_tissue(points, directions, longest)
-    behind, other_face = lumen.reach_in_tissue(points, -directions, longest - ahead)
-    chord = np.where(ahead + behind < longest - 1e-6, ahead + behind, np.inf)
-    return np.where((face < 0) & (other_face < 0), chord, np.nan)
+    ahead, face = lumen.fans(points, line[None, None], longest, in_vessel=False)
+    behind, other_face = lumen.fans(points, -line[None, None], longest - ahead[:, 0], in_vessel=False)
+    chord = np.where((ahead + behind)[:, 0] < longest - 1e-6, (ahead + behind)[:, 0], np.inf)
+    return np.where(((face < 0) & (other_face < 0))[:, 0], chord, np.nan)

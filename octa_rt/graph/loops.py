@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from functools import partial
 
 import numpy as np
 
@@ -32,70 +33,83 @@ def open_tiny_loops(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelin
     inner = lines.select(between_junctions)
     if not len(inner) or not radii:
         return lines
-    nodes, first, links = np.unique(inner.ends.ravel(), return_index=True, return_inverse=True)
-    radius = lumen.local_radius(inner.points[inner.tips.ravel()[first]])
-    widths = radii * _VESSEL_PER_JUNCTION * radius[links].reshape(-1, 2).max(axis=1)
+    _, first, links = np.unique(inner.ends.ravel(), return_index=True, return_inverse=True)
+    places = inner.points[inner.tips.ravel()[first]]
+    widths = radii * _VESSEL_PER_JUNCTION * lumen.local_radius(places)[links].reshape(-1, 2).max(axis=1)
     widths = np.minimum(widths, _OF_WIDE_VESSEL * widths + 2 * lumen.pitch)
-    clearance = lumen.clearance(inner.points[inner.quartiles.ravel()]).reshape(-1, 3).mean(axis=1).round(6)
-    graph = (inner.points, inner.starts, inner.lengths.round(6), links, *incidence(links))
-    present, distance = np.ones(len(inner), bool), np.full(len(nodes), np.inf)
-    for start in range(0, len(inner), _LINES_PER_PIECE):
-        lumen.job.check()
-        _open(*graph, clearance, widths, start, min(start + _LINES_PER_PIECE, len(inner)), present, distance)
+    graph = (inner.points, inner.starts, inner.lengths, places, links, *incidence(links), widths)
+    present, clearance = np.ones(len(inner), bool), np.full(len(inner), np.nan)
+    rows = np.arange(len(inner))
+    while len(rows):
+        pieces = np.array_split(rows, len(rows) // _LINES_PER_PIECE + 1)
+        loop, member = np.concatenate(lumen.job.map(partial(_tiny_loops, *graph, present), pieces)).T
+        new = np.unique(member[np.isnan(clearance[member])])
+        clearance[new] = (
+            lumen.clearance(inner.points[inner.quartiles[new].ravel()]).reshape(-1, 3).mean(axis=1)
+        )
+        # With all lines ranked alike in every loop, those that go together cut nothing off.
+        order = np.lexsort((member, -inner.lengths[member].round(6), clearance[member].round(6), loop))
+        rows, weakest = np.unique(loop[order], return_index=True)
+        present[member[order[weakest]]] = False
+        rows = rows[present[rows]]
     return lines.without(np.flatnonzero(between_junctions)[~present])
 
 
 @kernel
-def _open(
+def _tiny_loops(
     points: Array,
     starts: Array,
     lengths: Array,
+    places: Array,
     vertices: Array,
     ends: Array,
     first: Array,
-    clearance: Array,
     widths: Array,
-    start: int,
-    stop: int,
     present: Array,
-    distance: Array,
-) -> None:
-    """For each line from `start` to `stop`, open the shortest loop through it for as long as that is a tiny one.
+    rows: Array,
+) -> Array:
+    """(m, 2) each of the lines `rows` whose shortest loop is a tiny one, beside each line of that loop.
 
-    `lengths`, `clearance` and `widths` are (lines,) in µm. The result is in the (lines,) bool `present`, and the
-    (nodes,) `distance` is room to work in.
+    `lengths` and `widths` are (lines,) in µm, and the nodes lie at (nodes, 3) `places`. The search is A*.
     """
-    came_by = np.empty(len(distance), np.int64)
-    line = start
-    while line < stop:
+    distance, came_by = np.full(len(places), np.inf), np.empty(len(places), np.int64)
+    found, queue, visited = [0][:0], [(0.0, 0)], [0]
+    for line in rows:
         source, target = vertices[2 * line], vertices[2 * line + 1]
         limit = _LONGEST_IN_CIRCLES * 2 * math.pi * widths[line]
-        if not present[line] or lengths[line] >= limit:
-            line += 1
+        if lengths[line] >= limit:
             continue
         distance[source] = lengths[line]
-        queue, visited = [(lengths[line], source)], [source]
+        queue.clear()
+        queue.append((lengths[line], source))
+        visited.append(source)
         while queue and queue[0][1] != target and len(visited) < _MOST_NODES:
-            so_far, node = heapq.heappop(queue)
+            node = heapq.heappop(queue)[1]
             for end in ends[first[node] : first[node + 1]]:
-                other, further = vertices[end ^ 1], so_far + lengths[end // 2]
-                if end // 2 != line and present[end // 2] and further < min(distance[other], limit):
+                other, further = vertices[end ^ 1], distance[node] + lengths[end // 2]
+                if end // 2 == line or not present[end // 2] or further > distance[other] - 1e-6:
+                    continue
+                square = 0.0
+                for k in range(3):
+                    step = places[other, k] - places[target, k]
+                    square += step * step
+                at_least = further + math.sqrt(square)
+                if at_least < limit:
                     distance[other], came_by[other] = further, end
                     visited.append(other)
-                    heapq.heappush(queue, (further, other))
-        closed = len(queue) > 0 and queue[0][1] == target
-        weakest, node, area = line, target, _fan_area(points, starts, line, starts[line])
-        while closed and node != source:
-            other = came_by[node] // 2
-            weakest = other if clearance[other] < clearance[weakest] else weakest
-            area += _fan_area(points, starts, other, starts[line])
-            node = vertices[came_by[node]]
-        if closed and 2 * area < widths[line] * distance[target]:
-            present[weakest] = False
-        else:
-            line += 1
-        for node in visited:
-            distance[node] = np.inf
+                    heapq.heappush(queue, (at_least, other))
+        if queue and queue[0][1] == target:
+            count, node, area = len(found), target, _fan_area(points, starts, line, starts[line])
+            found += [line, line]
+            while node != source:
+                found += [line, came_by[node] // 2]
+                area += _fan_area(points, starts, came_by[node] // 2, starts[line])
+                node = vertices[came_by[node]]
+            if 2 * area >= widths[line] * distance[target]:
+                del found[count:]
+        while visited:
+            distance[visited.pop()] = np.inf
+    return np.array(found, np.int64).reshape(-1, 2)
 
 
 @inline
