@@ -102,7 +102,7 @@ def _matches(given: Path) -> list[Path]:
 
 
 def _run_one(source: Path, output: Path, recipe: "Recipe") -> int:
-    from octa_rt.results.cohort import renew_cohort_of
+    from octa_rt.output.cohort import renew_cohort_of
     from octa_rt.results.folder import check_target
     from octa_rt.study.batch.task import Task, analyse
 

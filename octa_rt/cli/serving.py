@@ -13,9 +13,9 @@ import msgspec
 from octa_rt.cli.protocol import PROTOCOL, Error, Id, Job, Message, Pong, Progress, Ready, Result, send
 from octa_rt.core.errors import Cancelled, InputError
 from octa_rt.io.mapped import map_array
+from octa_rt.output.cohort import renew_cohort_of
 from octa_rt.output.exports import EXPORTS
 from octa_rt.pipelines.base import FILE_KEYWORDS, BasePipeline, pipeline_class
-from octa_rt.results.cohort import renew_cohort_of
 from octa_rt.results.folder import check_target
 from octa_rt.results.journal import notice
 from octa_rt.version import __version__

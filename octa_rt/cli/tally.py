@@ -8,7 +8,7 @@ from typing import Self
 
 from octa_rt.cli.progress import print_result, print_stand_in
 from octa_rt.core.errors import InputError
-from octa_rt.results.cohort import COHORT, write_cohort
+from octa_rt.output.cohort import COHORT, write_cohort
 from octa_rt.study.batch.task import Outcome, summary_in
 
 # Renewing the table costs more with every row. Beyond what nobody notices, it gets a twentieth of the time.

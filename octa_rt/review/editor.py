@@ -17,12 +17,12 @@ from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
 from octa_rt.measure.definition import GRAPHS
+from octa_rt.output.cohort import renew_cohort_of
 from octa_rt.output.exports import EXPORTS, write_exports
 from octa_rt.output.report.page import write_report
 from octa_rt.output.saving import save_result
 from octa_rt.results import folder as folders
 from octa_rt.results import journal
-from octa_rt.results.cohort import renew_cohort_of
 from octa_rt.results.journal import REVIEWED, Entry, Journal
 from octa_rt.results.loading import REPORT, load_result
 from octa_rt.results.result import Result, Writer

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from octa_rt.core.errors import InputError
 from octa_rt.io.formats.opening import bare_name
+from octa_rt.output.cohort import COHORT
 from octa_rt.results import folder as folders
-from octa_rt.results.cohort import COHORT
 from octa_rt.results.register import Register, RegisteredScan, changing_register, path_from, read_register
 from octa_rt.results.summary import read_summary
 from octa_rt.study.batch.source import checksum_of, recorded_source, stamp
