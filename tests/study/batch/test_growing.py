@@ -13,7 +13,7 @@ import tifffile
 
 import octa_rt
 from octa_rt.cli.main import main
-from octa_rt.results import cohort as cohorts
+from octa_rt.output import cohort as cohorts
 from octa_rt.review.editor import Review
 from octa_rt.study.batch.naming import plan
 
