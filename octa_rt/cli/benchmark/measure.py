@@ -2,8 +2,11 @@
 
 import multiprocessing
 import platform
+import re
 import shutil
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -24,16 +27,30 @@ from octa_rt.pipelines.base import pipeline_class
 
 
 def describe_computer() -> Computer:
-    import cpuinfo
-
     return Computer(
-        cpu=cpuinfo.get_cpu_info().get("brand_raw", platform.machine()),
+        cpu=_processor_name() or platform.machine(),
         cores=thread_count(None),
         memory_gib=psutil.virtual_memory().total / GIB,
         gpu=None if cuda.cuda_problem() else cuda.gpu_name(),
         why_not_cuda=cuda.cuda_problem(),
         system=platform.platform(),
     )
+
+
+def _processor_name() -> str | None:
+    if sys.platform == "win32":
+        import winreg
+
+        with winreg.OpenKey(
+            winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
+        ) as key:
+            return str(winreg.QueryValueEx(key, "ProcessorNameString")[0]).strip()
+    if sys.platform == "darwin":
+        return subprocess.check_output(
+            ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True
+        ).strip()
+    found = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text("utf-8"))
+    return found[1] if found else None
 
 
 def measure(

@@ -2,7 +2,6 @@
 
 import base64
 from functools import cache
-from importlib import metadata, util
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from octa_rt.version import __version__
 
 _ASSETS = Path(__file__).with_name("assets")
 
-# Stands in for plotly.js until a page is bytes, since each copy of its 5 MB as text costs milliseconds.
+# Stands in for plotly.js until a page is bytes, since each copy of its 2 MB as text costs milliseconds.
 # Escaped text cannot contain it.
 _PLOTLY = Markup("<plotly.js>")
 
@@ -47,13 +46,6 @@ def _templates(folder: Path) -> jinja2.Environment:
 
 
 def _plotly() -> tuple[bytes, bytes]:
-    """plotly.js and its licence, straight from the package's folder.
-
-    The public `plotly.offline.get_plotlyjs` reads the same file, but its imports add 50 ms to every command.
-    """
-    spec = util.find_spec("plotly")
-    if spec is None or spec.origin is None:
-        raise ModuleNotFoundError("The report needs the package plotly. Install octa_rt again.")
-    licence = metadata.distribution("plotly").read_text("licenses/LICENSE.txt") or "MIT licence"
-    script = Path(spec.origin).parent / "package_data" / "plotly.min.js"
-    return f"/* {licence} */\n".encode(), script.read_bytes()
+    """plotly.js, after its licence."""
+    folder = Path(__file__).with_name("third_party")
+    return b"/* %b */\n" % (folder / "LICENSE").read_bytes(), (folder / "plotly-gl3d.min.js").read_bytes()
