@@ -3,6 +3,7 @@
 import numpy as np
 
 from octa_rt.core.arrays import Array
+from octa_rt.core.neighbours import kd_tree
 from octa_rt.graph.centrelines import Centrelines, norms, unit
 from octa_rt.graph.lumen import Lumen, section_axes
 
@@ -20,15 +21,15 @@ def bridge_gaps(lines: Centrelines, lumen: Lumen, image: Array | None, gap_um: f
     must vote for each other. The strongest votes are served first, each end once, and only where `image` is brighter
     along the bridge than beside it. A bridge's points are `bridged` and have nothing measured.
     """
-    from scipy.spatial import KDTree
-
     row, side = np.nonzero((lines.degrees == 1) & ~lines.values["at_face"][lines.tips])
     if not len(row):
         return lines
     voters, radius = lines.tips[row, side], np.nan_to_num(lines.values["radius_um"])
     heading = np.zeros_like(lines.points)
     heading[voters] = lines.tangents[voters] * (2 * side - 1)[:, None]
-    near = KDTree(lines.points).query_ball_point(lines.points[voters], gap_um + radius[voters] + radius.max())
+    near = kd_tree(lines.points).query_ball_point(
+        lines.points[voters], gap_um + radius[voters] + radius.max()
+    )
     voter, receiver = np.repeat(voters, [len(found) for found in near]), np.concatenate(near).astype(np.int64)
 
     offset = lines.points[receiver] - lines.points[voter]

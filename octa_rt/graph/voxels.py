@@ -3,6 +3,7 @@
 import numpy as np
 
 from octa_rt.core.arrays import Array
+from octa_rt.core.neighbours import kd_tree
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.pruning import prune_wall
@@ -25,11 +26,9 @@ def voxels_of(traced: Centrelines, specks: Array, lumen: Lumen) -> Array:
 
 def with_bridge_voxels(voxels: Array, lines: Centrelines, lumen: Lumen) -> Array:
     """The skeleton with a straight line of voxels for each bridge, between the voxels nearest to its ends."""
-    from scipy.spatial import KDTree
-
     edges = np.flatnonzero(np.diff(lines.values["bridged"], prepend=False, append=False))
     tips = lines.points[np.stack([edges[::2], edges[1::2] - 1], axis=1)]
     pieces = [voxels]
-    for start, stop in voxels[KDTree(voxels * lumen.spacing).query(tips)[1]]:
+    for start, stop in voxels[kd_tree(voxels * lumen.spacing).query(tips)[1]]:
         pieces.append(np.rint(np.linspace(start, stop, np.abs(stop - start).max() + 1)).astype(np.int64))
     return trim_corners(np.concatenate(pieces), lumen.mask.shape, lumen.job)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from octa_rt.core.arrays import Array
+from octa_rt.core.neighbours import kd_tree
 from octa_rt.graph.centrelines import unit
 from octa_rt.review.network import EditableGraph
 
@@ -84,7 +84,7 @@ def _at_ends(network: EditableGraph) -> Iterator[_Candidate]:
     places = np.array([segment.points[row] for _, row, segment in ends])
     behind = np.array([segment.points[:: -1 if row else 1][:_HEADING_POINTS][-1] for _, row, segment in ends])
     headings = unit(places - behind)
-    gaps, others = KDTree(places).query(places, k=5, distance_upper_bound=_GAP_UM)
+    gaps, others = kd_tree(places).query(places, k=5, distance_upper_bound=_GAP_UM)
     others = np.minimum(others, len(ends) - 1)
     across = (places[others] - places[:, None]) / np.maximum(gaps, 1e-9)[..., None]
     facing = np.minimum((across * headings[:, None]).sum(axis=2), -(across * headings[others]).sum(axis=2))

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from scipy.spatial import KDTree
 
 from octa_rt.core import boxes
 from octa_rt.core.arrays import Array
+from octa_rt.core.neighbours import kd_tree
 from octa_rt.core.settings import Settings
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.graph.vessel_graph import VesselGraph, positions
@@ -98,7 +98,7 @@ def _erase(mask: Array, skeleton: Array, deleted: Centrelines, kept: Centrelines
 
     def distances(lines: Centrelines) -> tuple[Array, Array]:
         """To the nearest centreline, and to its wall."""
-        to_axis, rows = KDTree(lines.points).query(voxels * spacing)
+        to_axis, rows = kd_tree(lines.points).query(voxels * spacing)
         return to_axis, to_axis - np.append(np.nan_to_num(lines.values["mask_radius_um"]), 0)[rows]
 
     (axis, wall), (kept_axis, kept_wall) = distances(deleted), distances(kept)

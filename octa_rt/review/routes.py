@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
+from octa_rt.core.neighbours import kd_tree
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.review.bright_path import bright_path
 from octa_rt.review.network import EditableGraph, Segment, as_lines
@@ -37,7 +37,7 @@ def join_route(network: EditableGraph, volumes: Volumes, a: int, b: int, image: 
     if not set(first.ends) & set(second.ends):
         to_sides = [(first.points[i], _landing(second, first.points[i], volumes)) for i in free_a]
         to_sides += [(_landing(first, second.points[j], volumes), second.points[j]) for j in free_b]
-        distances, rows = KDTree(second.points).query(first.points)
+        distances, rows = kd_tree(second.points).query(first.points)
         start, stop = first.points[np.argmin(distances)], second.points[rows[np.argmin(distances)]]
         nearest = (_landing(first, start, volumes), _landing(second, stop, volumes))
         # An end is worth a detour, but not one across the volume.
@@ -66,7 +66,7 @@ def join_route(network: EditableGraph, volumes: Volumes, a: int, b: int, image: 
 
 def _from_where_it_leaves(segment: Segment, way: Array, volumes: Volumes) -> Array:
     """A way that begins by running back along `segment` would make a hairpin, and so begins farther on."""
-    distances, rows = KDTree(segment.points).query(way)
+    distances, rows = kd_tree(segment.points).query(way)
     reach = _reach(segment.values["radius_um"][rows], volumes)
     last = int(np.argmin(np.append(distances <= reach, False))) - 1
     start = _landing(segment, way[last], volumes)
@@ -127,7 +127,7 @@ def _segments_under(way: Array, network: EditableGraph, volumes: Volumes) -> lis
     if not keys:
         return [None] * len(way)
     lines = as_lines([network[key] for key in keys])
-    distances, rows = KDTree(lines.points, balanced_tree=False, compact_nodes=False).query(way)
+    distances, rows = kd_tree(lines.points, balanced_tree=False, compact_nodes=False).query(way)
     inside = distances <= _reach(lines.values["mask_radius_um"][rows], volumes)
     return [
         keys[line] if is_inside else None for line, is_inside in zip(lines.line[rows], inside, strict=True)

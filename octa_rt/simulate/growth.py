@@ -10,6 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from octa_rt.core.arrays import Array
+from octa_rt.core.neighbours import kd_tree
 from octa_rt.simulate.network import VesselNetwork
 
 STEP_UM = 5.0
@@ -143,18 +144,14 @@ class _Trunks:
 
 def _scatter(rng: Generator, low: Array, high: Array, distance: float) -> Array:
     """Points about `distance` apart, none closer than 0.6 of it (Matérn's second hard-core process)."""
-    from scipy.spatial import KDTree
-
     points = rng.uniform(low, high, (int(2.6 * np.prod(high - low) / distance**3), 3))
-    crowded = KDTree(points).query_pairs(0.6 * distance, output_type="ndarray")[:, 1]
+    crowded = kd_tree(points).query_pairs(0.6 * distance, output_type="ndarray")[:, 1]
     return np.delete(points, crowded, axis=0)
 
 
 def _pair_up(nodes: Array, free: Array, rng: Generator, anatomy: Anatomy) -> list[tuple[int, int]]:
     """Join near nodes while both have a free place, with no sharp fork and no triangle."""
-    from scipy.spatial import KDTree
-
-    pairs = KDTree(nodes).query_pairs(1.7 * anatomy.junction_distance_um, output_type="ndarray")
+    pairs = kd_tree(nodes).query_pairs(1.7 * anatomy.junction_distance_um, output_type="ndarray")
     pairs = pairs[np.lexsort(pairs.T)]
     pairs = pairs[free[pairs].max(1) > 1]
     chords = nodes[pairs[:, 1]] - nodes[pairs[:, 0]]
@@ -176,14 +173,12 @@ def _pair_up(nodes: Array, free: Array, rng: Generator, anatomy: Anatomy) -> lis
 def _add_capillaries(
     trunks: VesselNetwork, rng: Generator, anatomy: Anatomy, low: Array, high: Array
 ) -> VesselNetwork:
-    from scipy.spatial import KDTree
-
     distance = anatomy.junction_distance_um
     bed = _scatter(rng, low + np.array([10, 0, 0]), high, distance * 1.08)
     ports = np.flatnonzero((trunks.points_um[:, 0] > 2 * trunks.radii_um + 25) & (trunks.degrees == 2))[::8]
     ports = np.union1d(ports, np.flatnonzero((trunks.degrees == 1) & (trunks.points_um[:, 0] > 60)))
     if len(trunks.points_um):
-        gap, nearest = KDTree(trunks.points_um).query(bed)
+        gap, nearest = kd_tree(trunks.points_um).query(bed)
         bed = bed[gap - trunks.radii_um[nearest] > 0.4 * distance]
     anchors = np.concatenate([ports, len(trunks.points_um) + np.arange(len(bed))])
     points = np.concatenate([trunks.points_um, bed])
@@ -219,18 +214,16 @@ def _add_capillaries(
 
 def _colliding(points: Array, radii: Array, chains: Array, trunk_points: int) -> Array:
     """Which capillaries touch a trunk, or an earlier capillary, away from the nodes where they join it."""
-    from scipy.spatial import KDTree
-
     inner = chains[:, 1:-1].ravel()
     owner = np.repeat(np.arange(len(chains)), chains.shape[1] - 2)
-    ends, tree = chains[:, [0, -1]], KDTree(points[inner])
+    ends, tree = chains[:, [0, -1]], kd_tree(points[inner])
     colliding = np.zeros(len(chains), bool)
     a, b = tree.query_pairs(2 * radii[inner].max(initial=0) + CLEARANCE_UM, output_type="ndarray").T
     gap = np.linalg.norm(points[inner[a]] - points[inner[b]], axis=1) - radii[inner[a]] - radii[inner[b]]
     joined = (ends[owner[a], :, None] == ends[owner[b], None, :]).any(axis=(1, 2))
     colliding[owner[b[(gap < CLEARANCE_UM) & ~joined]]] = True
     if trunk_points:
-        gap, nearest = KDTree(points[:trunk_points]).query(points[inner])
+        gap, nearest = kd_tree(points[:trunk_points]).query(points[inner])
         reach = radii[nearest] + radii[inner] + CLEARANCE_UM
         port = ends[owner].min(1)
         leaving = (port < trunk_points) & (np.linalg.norm(points[inner] - points[port], axis=1) < 1.5 * reach)

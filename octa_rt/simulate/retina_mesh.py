@@ -3,6 +3,7 @@
 import numpy as np
 
 from octa_rt.core.arrays import Array
+from octa_rt.core.neighbours import kd_tree
 
 _STEP = 0.35
 
@@ -21,7 +22,7 @@ def capillary_mesh(shape: tuple[int, int], cell: float, rng: np.random.Generator
     The first holds the centre lines, each segment with a brightness of its own around 1 per pixel of length.
     The second is each pixel's distance from the nearest centre line.
     """
-    from scipy import ndimage, spatial
+    from scipy import ndimage
 
     starts, ends = _edges(max(shape), cell, rng)
     counts = np.ceil(np.linalg.norm(ends - starts, axis=1) / _STEP).astype(int)
@@ -43,7 +44,7 @@ def capillary_mesh(shape: tuple[int, int], cell: float, rng: np.random.Generator
     for offset in np.ndindex(2, 2):
         shares = np.prod(1 - np.abs(corners + offset - points), axis=1)
         np.add.at(lines, tuple((corners + offset + 1).T), weights * shares)
-    distance, _ = spatial.KDTree(points).query(np.indices(shape).reshape(2, -1).T)
+    distance, _ = kd_tree(points).query(np.indices(shape).reshape(2, -1).T)
     return lines[1:-1, 1:-1].astype(np.float32), distance.reshape(shape).astype(np.float32)
 
 

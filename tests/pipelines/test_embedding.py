@@ -1,6 +1,7 @@
 """What a program that hosts the library can rely on."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -77,6 +78,37 @@ def test_a_whole_job_prints_nothing_and_leaves_the_host_as_it_was(tmp_path, scan
     np.save(tmp_path / "scan.npy", scans[0])
     (tmp_path / "empty").mkdir()
     assert python(HOST, tmp_path / "scan.npy", tiny_models, tmp_path / "out", cwd=tmp_path / "empty") == ""
+
+
+FLUSHING_HOST = """
+import ctypes, sys
+import numpy as np, octa_rt
+from octa_rt.core.neighbours import kd_tree
+
+mask = np.zeros((9, 40, 60), bool)
+mask[:2, ::5] = True  # In a face, so that many coordinates are 0.
+mask[..., 28:32] = False
+
+def length():
+    return round(octa_rt.extract_graph(mask, (2, 2, 2), bridge_gap_um=30).summary["total_length_um"], 3)
+
+usual = length()
+if sys.platform == "win32":
+    ctypes.CDLL("ucrtbase")._controlfp(0x01000000, 0x03000000)  # _DN_FLUSH, _MCW_DN
+else:
+    libm, state = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+    libm.fegetenv(state)
+    state[7] |= 0x8040  # FTZ and DAZ in MXCSR.
+    libm.fesetenv(state)
+assert sys.float_info.min / 2 == 0
+points = np.argwhere(mask) * [0.0, 1, 0]
+print(kd_tree(points).query(points)[0].max(), length() == usual > 0)
+"""
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="sets a register of x86")
+def test_a_thread_that_flushes_denormals_gets_the_same_result():
+    assert python(FLUSHING_HOST) == "0.0 True\n"
 
 
 def test_threads_that_share_a_pipeline_each_get_their_own_result(pipeline, scans):
