@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--start", metavar="SET", help="fine-tune this model set, such as retina; default: start anew"
     )
+    parser.add_argument("--teacher", metavar="SET", help="distil this model set into quicker networks")
     add_training_options(parser)
 
 
@@ -41,9 +42,9 @@ def run(args: argparse.Namespace) -> int:
     from octa_rt.inference.model_set import load_model_set
     from octa_rt.segment.retina.networks import check_model_set
 
-    start = load_model_set(args.start) if args.start else None
-    if start:
-        check_model_set(start)
+    given = {role: load_model_set(name) for role in ("start", "teacher") if (name := getattr(args, role))}
+    for models in given.values():
+        check_model_set(models)
     trees, with_capillaries = [], []
     if args.rossa:
         trees += datasets.rossa(args.rossa, "train_manual") * _MANUAL_WEIGHT + datasets.rossa(
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     checkpoints = args.checkpoints or args.output / "checkpoints"
     trained = {
         name: recipe.train(
-            name, sources, args.steps, args.seed, checkpoints, device, partial(report, name), start
+            name, sources, args.steps, args.seed, checkpoints, device, partial(report, name), **given
         )
         for name, sources in {
             "all": Sources(trees, with_capillaries, drawn),
@@ -70,6 +71,6 @@ def run(args: argparse.Namespace) -> int:
     used = {"ROSSA": args.rossa, "OCTA-autosegmentation": args.synthetic, "OCTA-500": args.octa500}
     data = ["simulation", *(name for name, folder in used.items() if folder)]
     origin = {"made_by": "octa-rt-export train-retina", "data": data, "steps": args.steps, "seed": args.seed}
-    recipe.export(trained, args.output, origin | ({"start": start.origin} if start else {}))
+    recipe.export(trained, args.output, origin | {role: each.origin for role, each in given.items()})
     print(f"Wrote {args.output}. Use it with octa-rt retina --models {args.output}")
     return 0

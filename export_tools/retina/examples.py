@@ -14,7 +14,7 @@ from octa_rt.segment.retina.brightness import normalised
 from octa_rt.simulate.retina_mesh import capillary_mesh, smooth_field
 
 SIZE = 128
-_EMPTY, _SLICES, _REAL, _DRAWN = 0.02, 0.14, 0.72, 0.1
+_EMPTY, _SLICES, _DRAWN = 0.02, 0.14, 0.1
 """The shares of examples. The rest, and the share of a source that is missing, are simulated en-face images."""
 _HEALTHY = 0.85
 """The share of simulated images with the dense mesh that the plexuses of a healthy eye add up to."""
@@ -37,17 +37,19 @@ class Sources:
     drawn: Sequence[Labelled] = ()
     """Others' simulations, with every vessel at its true width."""
 
+    real_share: float = 0.72
+    """Of the examples."""
+
 
 class Examples:
     def __init__(self, sources: Sources, with_capillaries: bool, seed: int, meshes: int = 64) -> None:
         self._rng = rng = np.random.default_rng(seed)
         self._with_capillaries = with_capillaries
-        self._sources = Sources(
-            *(
-                [replace(pair, image=normalised(pair.image)) for pair in pairs]
-                for pairs in vars(sources).values()
-            )
+        trees, real, drawn = (
+            [replace(pair, image=normalised(pair.image)) for pair in pairs]
+            for pairs in (sources.trees, sources.real, sources.drawn)
         )
+        self._sources = Sources(trees, real, drawn, sources.real_share)
         self._dense, self._sparse = (
             [
                 np.stack(capillary_mesh((192, 192), cell, rng))
@@ -63,10 +65,8 @@ class Examples:
         return np.stack([self._example() for _ in range(count)], axis=1, dtype=np.float32)[:, :, None]
 
     def _example(self) -> tuple[Array, Array]:
-        kind, u = (
-            np.searchsorted(np.cumsum([_EMPTY, _SLICES, _REAL, _DRAWN]), self._rng.random()),
-            self._rng.uniform,
-        )
+        shares = np.cumsum([_EMPTY, _SLICES, self._sources.real_share, _DRAWN])
+        kind, u = np.searchsorted(shares, self._rng.random()), self._rng.uniform
         if kind == 0:
             return self._noise().clip(0, 1), np.zeros((SIZE, SIZE), np.float32)
         if kind == 1:

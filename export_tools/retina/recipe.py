@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +19,20 @@ from export_tools.retina.examples import Examples, Sources
 from export_tools.retina.unet import UNet
 from export_tools.training.loop import Schedule, optimise
 from octa_rt.inference.model_set import ModelSet
+from octa_rt.inference.sessions import open_session
 
 LEVELS = {"all": ((32, 1, 2), (32, 1, 1), (48, 2, 0)), "large": ((32, 1, 2), (48, 2, 1), (64, 3, 0))}
 """Whether a vessel is a large one takes more context to tell than whether there is one."""
+SEPARABLE_LEVELS = {"all": ((32, 2, 3), (48, 2, 1), (64, 2, 0)), "large": ((32, 1, 3), (64, 2, 2), (96, 4, 0))}
+"""Of the networks that are distilled from those. They are deeper and wider, and still take a third of the time."""
 
 _BATCH, _RATE, _TUNING_RATE = 8, 0.003, 0.0015
+_DISTILLING_RATE = 0.005
+_LESSONS, _REPEATS = 50, 3
+"""Making a teacher's batch costs more than a step, so each run of so many batches is gone through so often."""
+_UNLABELLED_SHARE = 0.3
+_LABEL_SHARES = {"all": 0.0, "large": 0.4}
+"""How much the labels count beside a teacher's answer. Only those of the large vessels are real."""
 _STEEPNESS = 4
 """Logits times this give a mask that is nearly binary and still has a gradient."""
 _DENSITY_PIXELS = 32
@@ -49,28 +60,46 @@ def train(
     device: str,
     report: Callable[[int, float], object],
     start: ModelSet | None = None,
+    teacher: ModelSet | None = None,
 ) -> tuple[UNet, Examples]:
     """Train the network `all` or `large`, or resume a run with the same data, length and seed.
 
-    It begins with the weights of `start`, if that is given.
+    It begins with the weights of `start`, if that is given. With a `teacher` it is a separable network, which learns
+    that set's answers (Hinton et al. 2015).
     """
     torch.manual_seed(seed)
-    network, data = UNet(LEVELS[name]), hashlib.sha256()
+    weights, taught = (each.read(each.networks[name].files["cpu"]) if each else b"" for each in (start, teacher))
     if start:
-        data.update(weights := start.read(start.networks[name].files["cpu"]))
-        network.load_onnx(onnx.load_from_string(weights))
-    network.to(device)
+        network = UNet.from_onnx(onnx.load_from_string(weights)).to(device)
+    else:
+        network = UNet((SEPARABLE_LEVELS if teacher else LEVELS)[name], separable=bool(teacher)).to(device)
+    if teacher and name == "all":  # It needs no labels, and so can learn from real capillaries.
+        sources = replace(sources, real=sources.trees, real_share=_UNLABELLED_SHARE)
     examples = Examples(sources, name == "all", seed, meshes=min(2 + steps // 8, 96))
+    session = open_session(taught, "cpu") if teacher else None
 
-    def loss(_: int, rng: np.random.Generator, __: bool) -> Tensor:
-        images, labels = torch.from_numpy(examples.batch(_BATCH, rng)).to(device)
-        return _loss(network(images).float(), labels)
+    @lru_cache(_LESSONS)
+    def lesson(number: int) -> Tensor:
+        assert session is not None
+        images, labels = examples.batch(_BATCH, np.random.default_rng([seed, 3, number]))
+        answers = session.run(None, {"input": images[:, :, None]})[0][:, :, 0]
+        return torch.from_numpy(np.stack([images, answers + _LABEL_SHARES[name] * (labels - answers)]))
 
+    def loss(step: int, rng: np.random.Generator, _: bool) -> Tensor:
+        if not teacher:
+            images, labels = torch.from_numpy(examples.batch(_BATCH, rng)).to(device)
+            return _loss(network(images).float(), labels)
+        # Shown each answer in any orientation, the pupil learns the teacher's mean over all eight.
+        pair = lesson(step // (_LESSONS * _REPEATS) * _LESSONS + step % _LESSONS).to(device)
+        images, answers = (pair.flip(-1) if rng.random() < 0.5 else pair).rot90(int(rng.integers(4)), (-2, -1))
+        return functional.binary_cross_entropy_with_logits(network(images.contiguous()).float(), answers)
+
+    data = hashlib.sha256(weights + b"teacher" * bool(teacher) + taught)
     for pair in (*sources.trees, *sources.real, *sources.drawn):
         data.update(pair.image.tobytes() + pair.label.tobytes())
     checkpoints.mkdir(parents=True, exist_ok=True)
     checkpoint = checkpoints / f"{name}_{steps}_{seed}_{data.hexdigest()[:12]}.pt"
-    schedule = Schedule(steps, _TUNING_RATE if start else _RATE, seed, falling_share=0.8)
+    schedule = Schedule(steps, _TUNING_RATE if start else _DISTILLING_RATE if teacher else _RATE, seed, falling_share=0.8)
     optimise(network, loss, schedule, checkpoint, report)
     return network.cpu(), examples
 

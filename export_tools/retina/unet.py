@@ -1,17 +1,18 @@
 """A small 2D U-Net (Ronneberger et al. 2015), shaped for ONNX Runtime's blocked layout.
 
 Nothing runs at full resolution: the first layer has a stride of 2 and the last gives a cell's four pixels as
-channels. Widths are multiples of 16, skips are sums and there is no normalisation, so every layer fuses into
-one convolution.
+channels. Widths are multiples of 16, skips are sums and there is no normalisation, so only convolutions are left
+once the layers are fused.
 """
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import onnx
 import torch
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -51,17 +52,38 @@ class Conv(nn.Module):
         return b.op("Conv", x, *weights, strides=[self.stride] * 2, pads=[self.padding] * 4)
 
 
+class SeparableConv(nn.Module):
+    """A 3×3 kernel for each channel, and then a 1×1 convolution (Chollet 2017): a seventh of the arithmetic."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int = 1) -> None:
+        super().__init__()
+        self.spread = nn.Conv2d(inputs, inputs, size, stride, size // 2, groups=inputs)
+        self.mix = Conv(inputs, outputs, 1)
+        self.spread.weight.data *= 0.7
+        self.spread.weight.data[..., size // 2, size // 2] += 0.9
+        nn.init.zeros_(self.spread.get_parameter("bias"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.mix.forward(self.spread(x.contiguous(memory_format=torch.channels_last)))
+
+    def write(self, b: Builder, x: str) -> str:
+        layer = self.spread
+        weights = (tensor.detach().cpu().numpy() for tensor in layer.parameters())
+        x = b.op("Conv", x, *weights, strides=layer.stride, pads=layer.padding * 2, group=layer.groups)
+        return self.mix.write(b, x)
+
+
 class Level(nn.Module):
     """Halves the resolution, and holds all the coarser levels. Each is (channels, layers down, layers up)."""
 
-    def __init__(self, inputs: int, levels: Sequence[tuple[int, int, int]]) -> None:
+    def __init__(self, inputs: int, levels: Sequence[tuple[int, int, int]], separable: bool) -> None:
         super().__init__()
-        (width, down, up), *coarser = levels
-        first = Conv(inputs, width, 6 if inputs == 1 else 3, stride=2)
-        self.down = nn.ModuleList([first, *(Conv(width, width, 3) for _ in range(down))])
-        self.coarser = Level(width, coarser) if coarser else None
+        ((width, down, up), *coarser), layer = levels, SeparableConv if separable else Conv
+        first = Conv(1, width, 6, stride=2) if inputs == 1 else layer(inputs, width, 3, stride=2)
+        self.down = nn.ModuleList([first, *(layer(width, width, 3) for _ in range(down))])
+        self.coarser = Level(width, coarser, separable) if coarser else None
         self.narrow = Conv(coarser[0][0], width, 1) if coarser else None
-        self.up = nn.ModuleList(Conv(width, width, 3) for _ in range(up))
+        self.up = nn.ModuleList(layer(width, width, 3) for _ in range(up))
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.down:
@@ -74,14 +96,14 @@ class Level(nn.Module):
 
     def write(self, b: Builder, x: str) -> str:
         for layer in self.down:
-            assert isinstance(layer, Conv)
+            assert isinstance(layer, Conv | SeparableConv)
             x = b.op("Relu", layer.write(b, x))
         if self.coarser and self.narrow:
             coarse = self.narrow.write(b, self.coarser.write(b, x))
             nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
             x = b.op("Add", x, b.op("Resize", coarse, "", np.array([1.0, 1, 2, 2]), **nearest))
         for layer in self.up:
-            assert isinstance(layer, Conv)
+            assert isinstance(layer, Conv | SeparableConv)
             x = b.op("Relu", layer.write(b, x))
         return x
 
@@ -89,24 +111,38 @@ class Level(nn.Module):
 class UNet(nn.Module):
     """(n, 1, y, x) images between 0 and 1 to logits. y and x are multiples of `alignment`."""
 
-    def __init__(self, levels: Sequence[tuple[int, int, int]]) -> None:
+    def __init__(self, levels: Sequence[tuple[int, int, int]], separable: bool = False) -> None:
         super().__init__()
         self.alignment = 2 ** len(levels)
-        self.levels = Level(1, levels)
+        self.levels = Level(1, levels, separable)
         self.pixels = Conv(levels[0][0], 4, 1)
 
     def forward(self, images: Tensor) -> Tensor:
         return functional.pixel_shuffle(self.pixels(self.levels((images - _CENTRE) * _GAIN)), 2)
 
-    def load_onnx(self, model: onnx.ModelProto) -> None:
-        """Take the weights of a model that `to_onnx` wrote."""
-        constants = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
-        nodes = [node for node in model.graph.node if node.op_type == "Conv"]
-        for layer, node in zip((m for m in self.modules() if isinstance(m, Conv)), nodes, strict=True):
-            kernel, bias = (torch.tensor(constants[name]) for name in node.input[1:])
-            layer.load_state_dict(
-                {"weight": (kernel - layer.get_buffer("identity")).flatten(1), "bias": bias}
-            )
+    @classmethod
+    def from_onnx(cls, model: onnx.ModelProto) -> Self:
+        """The network that `to_onnx` wrote."""
+        constants = {each.name: torch.tensor(numpy_helper.to_array(each)) for each in model.graph.initializer}
+        levels: list[list[int]] = []
+        weights, returns, separable = [], 0, False
+        for node in model.graph.node:
+            returns += node.op_type == "Resize"
+            if node.op_type == "Conv":
+                kernel, bias = (constants[name] for name in node.input[1:])
+                weights.append((kernel, bias))
+                if helper.get_node_attr_value(node, "strides")[0] == 2:
+                    levels.append([0, 0, 0])
+                elif kernel.shape[-1] == 3:
+                    level, separable = levels[-1 - returns], kernel.shape[1] == 1
+                    level[0] = len(kernel)
+                    level[2 if returns else 1] += 1
+        network = cls([(width, down, up) for width, down, up in levels], separable)
+        layers = (each for each in network.modules() if isinstance(each, Conv | nn.Conv2d))
+        for layer, (kernel, bias) in zip(layers, weights, strict=True):
+            weight = (kernel - layer.get_buffer("identity")).flatten(1) if isinstance(layer, Conv) else kernel
+            layer.load_state_dict({"weight": weight, "bias": bias})
+        return network
 
     def to_onnx(self) -> onnx.ModelProto:
         """(n, 1, z, y, x) to probabilities of that shape. The depth slices are the batch."""
