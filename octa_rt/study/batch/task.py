@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from octa_rt.core.errors import InputError
-from octa_rt.core.job import Progress
+from octa_rt.core.job import Event, Progress
 from octa_rt.core.words import times
 from octa_rt.measure.checks import Caveat
 from octa_rt.pipelines.base import BasePipeline
@@ -122,10 +122,10 @@ def check_voxel(voxel_um: tuple[float, ...], recipe: Recipe) -> None:
         )
 
 
-def analyse(pipeline: BasePipeline, task: Task, recipe: Recipe, progress: Progress | None = None) -> Result:
+def analyse(pipeline: BasePipeline, task: Task, recipe: Recipe, progress: Progress | None = None, cancel: Event | None = None) -> Result:
     """Read, compute and write, one after the other."""
     stamp_read, recipe = stamp(task.source), recipe.of(task.source)
-    result = pipeline.run(task.source, progress=progress, **recipe.run)
+    result = pipeline.run(task.source, progress=progress, cancel=cancel, **recipe.run)
     save(result, task, recipe, stamp_read)
     return result
 
