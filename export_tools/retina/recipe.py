@@ -23,7 +23,10 @@ from octa_rt.inference.sessions import open_session
 
 LEVELS = {"all": ((32, 1, 2), (32, 1, 1), (48, 2, 0)), "large": ((32, 1, 2), (48, 2, 1), (64, 3, 0))}
 """Whether a vessel is a large one takes more context to tell than whether there is one."""
-SEPARABLE_LEVELS = {"all": ((32, 2, 3), (48, 2, 1), (64, 2, 0)), "large": ((32, 1, 3), (64, 2, 2), (96, 4, 0))}
+SEPARABLE_LEVELS = {
+    "all": ((32, 2, 3), (48, 2, 1), (64, 2, 0)),
+    "large": ((32, 1, 3), (64, 2, 2), (96, 4, 0)),
+}
 """Of the networks that are distilled from those. They are deeper and wider, and still take a third of the time."""
 
 _BATCH, _RATE, _TUNING_RATE = 8, 0.003, 0.0015
@@ -68,7 +71,9 @@ def train(
     that set's answers (Hinton et al. 2015).
     """
     torch.manual_seed(seed)
-    weights, taught = (each.read(each.networks[name].files["cpu"]) if each else b"" for each in (start, teacher))
+    weights, taught = (
+        each.read(each.networks[name].files["cpu"]) if each else b"" for each in (start, teacher)
+    )
     if start:
         network = UNet.from_onnx(onnx.load_from_string(weights)).to(device)
     else:
@@ -91,7 +96,9 @@ def train(
             return _loss(network(images).float(), labels)
         # Shown each answer in any orientation, the pupil learns the teacher's mean over all eight.
         pair = lesson(step // (_LESSONS * _REPEATS) * _LESSONS + step % _LESSONS).to(device)
-        images, answers = (pair.flip(-1) if rng.random() < 0.5 else pair).rot90(int(rng.integers(4)), (-2, -1))
+        images, answers = (pair.flip(-1) if rng.random() < 0.5 else pair).rot90(
+            int(rng.integers(4)), (-2, -1)
+        )
         return functional.binary_cross_entropy_with_logits(network(images.contiguous()).float(), answers)
 
     data = hashlib.sha256(weights + b"teacher" * bool(teacher) + taught)
@@ -99,7 +106,9 @@ def train(
         data.update(pair.image.tobytes() + pair.label.tobytes())
     checkpoints.mkdir(parents=True, exist_ok=True)
     checkpoint = checkpoints / f"{name}_{steps}_{seed}_{data.hexdigest()[:12]}.pt"
-    schedule = Schedule(steps, _TUNING_RATE if start else _DISTILLING_RATE if teacher else _RATE, seed, falling_share=0.8)
+    schedule = Schedule(
+        steps, _TUNING_RATE if start else _DISTILLING_RATE if teacher else _RATE, seed, falling_share=0.8
+    )
     optimise(network, loss, schedule, checkpoint, report)
     return network.cpu(), examples
 

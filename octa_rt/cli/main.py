@@ -13,6 +13,8 @@ COMMANDS = ("demo", "analyze", "graph", "retina", "review", "compare", "watch", 
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if getattr(sys, "frozen", False):  # The processes of a batch start this program again.
+        import_module("multiprocessing").freeze_support()
     return dispatch(command_parser(), argv)
 
 

@@ -11,8 +11,8 @@ from octa_rt.core.errors import InputError
 from octa_rt.output.cohort import COHORT, write_cohort
 from octa_rt.study.batch.task import Outcome, summary_in
 
-# Renewing the table costs more with every row. Beyond what nobody notices, it gets a twentieth of the time.
-_UNNOTICED_S, _WAIT_FACTOR = 0.05, 20
+# Renewing the table costs more with every row. Beyond a first second, it gets a twentieth of the time.
+_UNNOTICED_S, _WAIT_FACTOR = 1.0, 20
 _RETRY_S = 10.0
 
 
@@ -25,6 +25,7 @@ class Tally:
         self._news: dict[str, str] = {}
         self._table: Path | None = None
         self._due, self._problem = 0.0, ""
+        self._paid_until = time.monotonic() - _WAIT_FACTOR * _UNNOTICED_S
         self._write()  # A table that cannot be merged is refused before any scan is analysed.
 
     def __enter__(self) -> Self:
@@ -76,8 +77,8 @@ class Tally:
         if self._study:
             start = time.monotonic()
             table = write_cohort(self._study, self._news)
-            took = time.monotonic() - start
-            pause_s = max(_WAIT_FACTOR * (took - _UNNOTICED_S), 0 if table.name == COHORT else _RETRY_S)
+            self._paid_until += _WAIT_FACTOR * (time.monotonic() - start)
+            due = max(self._paid_until, start + _RETRY_S * (table.name != COHORT))
             if table != self._table:
                 print_stand_in(table)
-            self._table, self._due, self._news = table, start + took + pause_s, {}
+            self._table, self._due, self._news = table, due, {}

@@ -10,17 +10,17 @@ from octa_rt.inference.sessions import has_int8_instructions, open_session
 torch = pytest.importorskip("torch")
 
 
-def test_the_onnx_form_is_the_network():
+@pytest.mark.parametrize("separable", [False, True])
+def test_the_onnx_form_is_the_network(separable):
     from export_tools.retina.recipe import LEVELS
     from export_tools.retina.unet import UNet
 
     torch.manual_seed(0)
-    network, slices = UNet(LEVELS["large"]), torch.rand(2, 1, 3, 24, 40)
+    network, slices = UNet(LEVELS["large"], separable), torch.rand(2, 1, 3, 24, 40)
     expected = network(slices.reshape(6, 1, 24, 40)).sigmoid().detach().reshape(slices.shape)
     (found,) = open_session(network.to_onnx().SerializeToString(), "cpu").run(None, {"input": slices.numpy()})
     np.testing.assert_allclose(found, expected.numpy(), atol=1e-5)
-    again = UNet(LEVELS["large"])
-    again.load_onnx(network.to_onnx())
+    again = UNet.from_onnx(network.to_onnx())
     torch.testing.assert_close(again.state_dict(), network.state_dict())
     if has_int8_instructions():
         integers = to_int8(network.to_onnx(), slices.numpy()).SerializeToString()
@@ -28,7 +28,8 @@ def test_the_onnx_form_is_the_network():
         assert 0 < (quick - found).std() < 0.1 * found.std()
 
 
-def test_training_on_octa_500s_layout_gives_a_set_that_runs(tmp_path, capsys):
+@pytest.mark.parametrize("way", ["--start", "--teacher"])
+def test_training_on_octa_500s_layout_gives_a_set_that_runs(tmp_path, capsys, way):
     y, x = np.mgrid[:136, :136]
     large, small = np.abs(y - x) < 3, y % 9 < 2
     pictures = {
@@ -46,7 +47,7 @@ def test_training_on_octa_500s_layout_gives_a_set_that_runs(tmp_path, capsys):
         str(tmp_path / "set"),
         "--steps",
         "2",
-        "--start",
+        way,
         "retina",
         "--threads",
         "1",

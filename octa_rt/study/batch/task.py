@@ -122,7 +122,13 @@ def check_voxel(voxel_um: tuple[float, ...], recipe: Recipe) -> None:
         )
 
 
-def analyse(pipeline: BasePipeline, task: Task, recipe: Recipe, progress: Progress | None = None, cancel: Event | None = None) -> Result:
+def analyse(
+    pipeline: BasePipeline,
+    task: Task,
+    recipe: Recipe,
+    progress: Progress | None = None,
+    cancel: Event | None = None,
+) -> Result:
     """Read, compute and write, one after the other."""
     stamp_read, recipe = stamp(task.source), recipe.of(task.source)
     result = pipeline.run(task.source, progress=progress, cancel=cancel, **recipe.run)
