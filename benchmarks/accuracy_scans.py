@@ -36,7 +36,13 @@ def _on_lumen(drawing: Drawing, per_edge: Array) -> Array:
 
 
 def interferometric(drawing: Drawing, rng: Generator) -> Array:
-    """The mean difference between repeats of a complex field, in which blood changes and tissue does not.
+    """The mean difference between repeats of a complex field, in which blood changes and tissue does not."""
+    frames = changing_fields(drawing, rng, 5)
+    return np.asarray(sum(np.hypot(*(a - b)) for a, b in pairwise(frames)), np.float32)
+
+
+def changing_fields(drawing: Drawing, rng: Generator, repeats: int) -> list[Array]:
+    """For each repeat, the real and imaginary (z, y, x) parts of what changes in the field.
 
     Speckle comes from interference. Tails come from the phase that light picks up in the blood above,
     and fade as a power of the distance.
@@ -62,8 +68,7 @@ def interferometric(drawing: Drawing, rng: Generator) -> Array:
             [part / np.float32(gain) + 0.05 * rng.standard_normal(shape, np.float32) for part in parts]
         )
 
-    frames = [frame() for _ in range(5)]
-    return np.asarray(sum(np.hypot(*(a - b)) for a, b in pairwise(frames)), np.float32)
+    return [frame() for _ in range(repeats)]
 
 
 def decorrelation(drawing: Drawing, rng: Generator) -> Array:

@@ -51,7 +51,7 @@ def add_read_options(parser: argparse.ArgumentParser, masks: bool = False) -> No
     group.add_argument(
         "--axes",
         metavar="ORDER",
-        help="the order of the file's axes, z being depth: zyx for depth slices, yzx for B-scans",
+        help="the order of the file's axes, z being depth: zyx for slices, yzx for B-scans, yrzx for repeats",
     )
     group.add_argument("--flip", metavar="AXES", help="the axes that are stored reversed, such as z or yx")
     if masks:
@@ -64,10 +64,14 @@ def add_read_options(parser: argparse.ArgumentParser, masks: bool = False) -> No
     group.add_argument("--variable", metavar="NAME", help="which array of a file that holds several")
     group.add_argument("--channel", type=int, metavar="N", help="which channel, from 0")
     group.add_argument(
-        "--raw-shape", type=int, nargs=3, metavar="N", help="raw binary: its shape, slowest axis first"
+        "--raw-shape",
+        action=_Numbers,
+        nargs="+",
+        metavar="N",
+        help="raw binary: its shape, slowest axis first",
     )
     group.add_argument(
-        "--raw-dtype", metavar="TYPE", help="raw binary: uint16, float32, '>u2' (big-endian), ..."
+        "--raw-dtype", metavar="TYPE", help="raw binary: uint16, float32, complex64, '>u2' (big-endian), ..."
     )
     group.add_argument("--raw-offset", type=int, metavar="BYTES", help="raw binary: the length of its header")
 

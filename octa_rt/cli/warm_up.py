@@ -12,6 +12,7 @@ from octa_rt.filters.median import median3
 from octa_rt.filters.morphology import smooth
 from octa_rt.filters.resample import resample
 from octa_rt.inference import tiling
+from octa_rt.io.repeats import angiogram
 from octa_rt.pipelines.cortex import Pipeline
 from octa_rt.pipelines.mask import extract_graph
 from octa_rt.pipelines.retina import RetinaPipeline
@@ -54,6 +55,8 @@ def _cortex() -> None:
         pipeline.run_network("enhvess", simulated.scan[:4, :4, :4])
     smooth(simulated.mask, 1.0, 0.3, job)
     skeletonize(simulated.mask)
+    for kind in float, complex:
+        angiogram(np.ones((4, 4, 4, 2), kind), job)
 
 
 def _retina() -> None:

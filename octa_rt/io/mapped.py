@@ -26,8 +26,8 @@ def map_array(description: Mapping[str, Any]) -> Array:
     try:
         array = msgspec.convert(description, MappedArray)
         dtype, offset = np.dtype(array.dtype), array.offset or 0
-        if dtype.kind not in "buif":
-            raise TypeError(f"{dtype} is not a type of real numbers")
+        if dtype.kind not in "buifc":
+            raise TypeError(f"{dtype} is not a type of complex or real numbers")
         voxel_bytes = math.prod(array.shape) * dtype.itemsize
         needed, size = offset + voxel_bytes, Path(array.path).stat().st_size
         # A wrong shape shears the volume, and the file's size is the only sign of it. An offset says that the file

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.io.formats.opening import check_size, format_of, opened
 from octa_rt.io.formats.stored import Stored
-from octa_rt.io.layout import axis_order, contiguous, find_layout, shape_text
+from octa_rt.io.layout import axis_order, contiguous, find_layout, find_repeats, shape_text
 from octa_rt.io.masks import mask_values
 from octa_rt.io.options import ReadOptions, flipped_axes, split_keywords, vessel_choice
 from octa_rt.io.shading import inverse_if_meant
@@ -36,8 +37,8 @@ def read_volume(
 ) -> Volume:
     """Read a file or a folder of slices, with its values as its header means them.
 
-    `axes` names the order of the file's axes, such as "yzx" for a stack of B-scans. With `label` or `invert`, the
-    data is the bool mask that they pick.
+    `axes` names the order of the file's axes, such as "yzx" for a stack of B-scans. With r among them for
+    repeated B-scans, the data is their angiogram. With `label` or `invert`, it is the bool mask that they pick.
     """
     job, choice = Job(threads=1), vessel_choice(options)
     volume = view_file(Path(path), axes, options, job)
@@ -66,7 +67,7 @@ def view_file(
     with opened(path, options, job) as stored:
         record = {"name": path.name, "format": format_of(path, options), "variable": stored.variable}
         volume = Volume(np.empty(0), None, {**record, **stored.facts}, path, stored.geometry)
-        return _view(stored, volume, axes, options, inspect, expected)
+        return _view(stored, volume, axes, options, job, inspect, expected)
 
 
 def view_array(
@@ -75,6 +76,7 @@ def view_array(
     options: ReadOptions,
     inspect: Inspect = _accept,
     expected: Expected = "volume",
+    job: Job | None = None,
 ) -> Volume:
     """The caller's array as a (z, y, x) view."""
     try:
@@ -83,7 +85,8 @@ def view_array(
         raise InputError(f"Expected a path or a 3D array: {error}") from error
     stored = Stored(data.shape, data.dtype, lambda: data)
     check_size(stored, "the array")
-    return _view(stored, Volume(data, None, {"format": "array"}), axes, options, inspect, expected)
+    volume = Volume(data, None, {"format": "array"})
+    return _view(stored, volume, axes, options, job or Job(threads=1), inspect, expected)
 
 
 def flipped(volume: Volume, axes: str) -> Volume:
@@ -96,8 +99,10 @@ def flipped(volume: Volume, axes: str) -> Volume:
         in_file = tuple(map(volume.record["axes"].index, axes))
         geometry = replace(geometry, write=partial(_write_flipped, geometry.write, in_file))
     in_all = "".join(axis for axis in "zyx" if (axis in axes) != (axis in volume.record.get("flip", "")))
-    data = np.flip(volume.data, tuple(map("zyx".index, axes)))
-    return replace(volume, data=data, record={**volume.record, "flip": in_all}, geometry=geometry)
+    turn = partial(np.flip, axis=tuple(map("zyx".index, axes)))
+    structure = None if volume.structure is None else turn(volume.structure)
+    record = {**volume.record, "flip": in_all}
+    return replace(volume, data=turn(volume.data), structure=structure, record=record, geometry=geometry)
 
 
 def _write_flipped(
@@ -111,9 +116,13 @@ def _view(
     volume: Volume,
     axes: str | None,
     options: ReadOptions,
+    job: Job,
     inspect: Inspect,
     expected: Expected,
 ) -> Volume:
+    if isinstance(axes, str) and "r" in axes.lower():
+        return _view_repeats(stored, volume, axes.lower(), options, job, inspect)
+    _check_real(stored.dtype, volume.name)
     flip, choice = flipped_axes(options), vessel_choice(options)
     channel = None if stored.channel_picked else options.get("channel")
     has_two_axes = len(stored.shape) - (stored.channel_axis is not None) == 2 or len(str(axes)) == 2
@@ -146,12 +155,49 @@ def _view(
     )
 
     data = stored.read()
-    check_size(replace(stored, dtype=data.dtype), volume.name)  # MAT headers do not tell of complex values.
+    _check_real(data.dtype, volume.name)  # MAT headers do not tell of complex values.
     data = layout.view(data, channel, volume.name, stored.has_alpha).reshape(sizes).transpose(order)
     # `label` and `invert` speak of the stored values, which are those that ImageJ shows under the pointer.
     if not choice and (inverse := inverse_if_meant(data, stored.shading)) is not None:
         data, volume = inverse, replace(volume, record={**volume.record, "inverted_by_header": True})
     return flipped(replace(volume, data=data), flip)
+
+
+def _view_repeats(
+    stored: Stored, volume: Volume, axes: str, options: ReadOptions, job: Job, inspect: Inspect
+) -> Volume:
+    """The angiogram of repeated B-scans. Its header is inspected as that of one repeat, in float32."""
+    from octa_rt.io.repeats import angiogram
+
+    space = axes.replace("r", "", 1)
+    order, at = axis_order(space), find_repeats(stored.shape, axes, volume.name)
+    if options.get("channel") is not None and not stored.channel_picked:
+        raise InputError(f"With --axes {axes}, {volume.name} has no axis of channels. Leave out --channel.")
+    shape, steps = [*stored.shape], [*stored.steps_um]
+    if len(steps) == len(shape):
+        del steps[at]
+    count = shape.pop(at)
+    blank = np.broadcast_to(np.float32(0), shape)
+    one = Stored(blank.shape, blank.dtype, lambda: blank, steps_um=steps)
+    volume = replace(volume, record={**volume.record, "repeats": count}, geometry=None)
+    volume = _view(one, volume, space, {**options, "channel": None, "flip": None}, job, inspect, "volume")
+    job.memory.add_input(volume.data.nbytes)  # The structural volume.
+    data = np.moveaxis(stored.read(), at, -1)
+    found = angiogram(
+        data.reshape(*np.take(volume.data.shape, np.argsort(order)), count).transpose(*order, 3), job
+    )
+    record = {**volume.record, "complex": np.iscomplexobj(data), "shifted_b_scans": found.shifted_b_scans}
+    return flipped(
+        replace(volume, data=found.flow, structure=found.structure, record=record), flipped_axes(options)
+    )
+
+
+def _check_real(dtype: DTypeLike, name: str) -> None:
+    if np.dtype(dtype).kind == "c":
+        raise InputError(
+            f"The values of {name} are {np.dtype(dtype)}, not real numbers. Save their magnitude or, if it holds "
+            "repeated B-scans, name their axis as r in --axes."
+        )
 
 
 def _assumed_axes(stored: Stored, axes: str | None, ndim: int, name: str) -> str:

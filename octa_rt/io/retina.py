@@ -113,8 +113,16 @@ def load_enface(
     return replace(scan, record={**scan.record, "missing_voxels": missing})
 
 
-def load_oct(source: Source, scan: Volume, axes: str | None, reading: ReadOptions, job: Job) -> Volume:
-    """The OCT volume on the grid of `scan`. If it has several depth samples for each of that, they are averaged."""
+def load_oct(
+    source: Source | None, scan: Volume, axes: str | None, reading: ReadOptions, job: Job
+) -> Volume | None:
+    """The OCT volume on the grid of `scan`. If it has several depth samples for each of that, they are averaged.
+
+    Without a `source` it is the scan's own, if that was computed from repeats.
+    """
+    if source is None:
+        own = scan.structure
+        return None if own is None else Volume(np.ascontiguousarray(own), scan.spacing_um, scan.record)
 
     def check_shape(shape: tuple[int, ...], _: object) -> None:
         if shape[1:] != scan.data.shape[1:] or shape[0] / len(scan.data) not in range(1, _MOST_BINNING + 1):
@@ -123,7 +131,7 @@ def load_oct(source: Source, scan: Volume, axes: str | None, reading: ReadOption
                 "Give the OCT of the same scan, with its axes in the same order."
             )
 
-    axes = None if isinstance(source, Volume) else axes
+    axes = None if isinstance(source, Volume) else axes and axes.lower().replace("r", "")
     if isinstance(source, str | os.PathLike) and known_ending(Path(source)) == ("Thorlabs OCT", ".oct"):
         reading = {**reading, "variable": reading.get("variable") or STRUCTURE}
     volume = load_scan(

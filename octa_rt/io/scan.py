@@ -74,7 +74,7 @@ def load_scan(
         elif isinstance(source, str | os.PathLike):
             volume = view_file(Path(source), axes, options, job, inspect, expected)
         else:
-            volume = view_array(source, axes, options, inspect, expected)
+            volume = view_array(source, axes, options, inspect, expected, job)
         if kind == "mask":
             # `read_volume` may have picked the vessels already, however many they are.
             picked = {"label": [1]} if "label" in volume.record and volume.data.dtype == bool else {}

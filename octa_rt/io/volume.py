@@ -34,6 +34,9 @@ class Volume:
 
     geometry: Geometry | None = None
 
+    structure: Array | None = None
+    """The structural OCT on the same grid, where the angiogram was computed from repeated B-scans."""
+
     @property
     def name(self) -> str:
         """What to call it in a message."""

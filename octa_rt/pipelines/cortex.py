@@ -93,15 +93,13 @@ class Pipeline(NetworkPipeline):
         spacing = volume.spacing_um
         assert spacing is not None
         choice = RegionChoice.load(region, exclude, volume, job)
-        structure = (
-            None if oct is None else load_oct(oct, volume, axes, {**reading, "variable": oct_variable}, job)
-        )
+        structure = load_oct(oct, volume, axes, {**reading, "variable": oct_variable}, job)
         with job.stage("preprocess"):
             orientation = check_cortex_orientation(volume) if settings.check_orientation else NOT_CHECKED
             scan, prepared = prepare(
                 volume.data, spacing, settings, self.models, job, choice.bounds, structure
             )
-        volume = replace(volume, data=np.empty(0))  # Each large array is freed once it has served.
+        volume = replace(volume, data=np.empty(0), structure=None)  # Each is freed once it has served.
         structure = structure and replace(structure, data=np.empty(0))
 
         part, roi, found, shape = prepared.part, prepared.roi, prepared.found, boxes.extent(prepared.content)

@@ -111,11 +111,7 @@ class RetinaPipeline(NetworkPipeline):
         if settings.check_orientation:
             check_retina_axes(scan)
         labels = inputs.load_labels(arteries, veins, scan.data.shape[1:])
-        structure = (
-            None
-            if oct is None
-            else inputs.load_oct(oct, scan, axes, {**reading, "variable": oct_variable}, job)
-        )
+        structure = inputs.load_oct(oct, scan, axes, {**reading, "variable": oct_variable}, job)
         with job.stage("layers"):
             if layers is None:
                 scan, structure, found = _upright(scan, structure, job, settings.check_orientation)

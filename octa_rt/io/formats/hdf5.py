@@ -32,13 +32,22 @@ def open_hdf5(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
         shapes = {key: item.shape[:: -1 if _is_matlab(item, path) else 1] for key, item in datasets.items()}
         variable = choose_variable(shapes, options.get("variable"), path.name)
         dataset = datasets[variable]
+        is_complex = dataset.dtype.names == (
+            "real",
+            "imag",
+        )  # As MATLAB saves them. h5py knows only its own way.
+        dtype = np.result_type(dataset.dtype[0], np.complex64) if is_complex else dataset.dtype
+
+        def read_slab(rows: slice) -> Array:
+            slab: Array = dataset[rows]
+            return slab["real"] + 1j * slab["imag"] if is_complex else slab
 
         def read() -> Array:
             chunk = dataset.chunks[0] if dataset.chunks else 1
-            data = read_in_slabs(dataset.__getitem__, dataset.shape, dataset.dtype, job, chunk)
+            data = read_in_slabs(read_slab, dataset.shape, dtype, job, chunk)
             return data.T if _is_matlab(dataset, path) else data
 
-        yield Stored(shapes[variable], dataset.dtype, read, steps_um=_steps_um(dataset), variable=variable)
+        yield Stored(shapes[variable], dtype, read, steps_um=_steps_um(dataset), variable=variable)
 
 
 def _steps_um(dataset: Any) -> list[float | None]:

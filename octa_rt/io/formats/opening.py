@@ -105,8 +105,8 @@ def format_of(path: Path, options: ReadOptions) -> str:
 def check_size(stored: Stored, name: str) -> None:
     """Refuse what is not numbers, or too much of them, while only the header has been read."""
     dtype, count = np.dtype(stored.dtype), math.prod(stored.shape)
-    if dtype.kind not in "buif":
-        way_out = "Save their magnitude." if dtype.kind == "c" or dtype.names else "Save a numeric array."
+    if dtype.kind not in "buifc":
+        way_out = "Save their magnitude." if dtype.names else "Save a numeric array."
         raise InputError(f"The values of {name} are {dtype}, not real numbers. {way_out}")
     if count > MOST_VOXELS:
         raise InputError(
