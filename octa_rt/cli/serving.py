@@ -106,7 +106,8 @@ class Worker:
             if job.output:
                 progress("write", 0.0)
                 result.save(job.output, job.overwrite, exports=job.exports, cancel=cancel)
-                renew_cohort_of(Path(job.output), path if job.input else None)
+                if job.input:
+                    renew_cohort_of(Path(job.output), path)
                 progress("write", 1.0)
         said = notice(Path(job.output)) if job.output else ""
         return Result(job.id, job.output, said or None, result.summary)

@@ -44,7 +44,7 @@ def scan_caveats(
 ) -> Iterator[Caveat]:
     """`quality` covers the B-scans of the loaded `volume` from `first_b_scan` on."""
     if missing := volume.record["missing_voxels"]:
-        text = f"Missing data: {counted(missing, 'voxel')} held no finite value, and counted as empty."
+        text = f"Missing data: {counted(missing, 'voxel')} held no usable value, and counted as empty."
         yield Caveat("missing_data", f"{text} Check the step that made the file.")
     if quality is None:
         return

@@ -96,9 +96,10 @@ class Result:
         """Write the result folder, whole or not at all.
 
         An earlier result there needs `overwrite`, and stays until the new one is complete. Files that you
-        have added or changed are kept, and a review of the same graph is remade.
+        have added or changed are kept, and a review of the same graph is remade. In a study's folder, so is cohort.csv.
         `exports` names optional formats to add, such as "xlsx".
         """
+        from octa_rt.output.cohort import renew_cohort_of
         from octa_rt.output.saving import save_result
 
         save_result(self, Path(directory), overwrite, list(exports), cancel)
@@ -106,6 +107,7 @@ class Result:
             from octa_rt.review.editor import renew_review
 
             renew_review(Path(directory))
+        renew_cohort_of(Path(directory))
 
     def _repr_html_(self) -> str:
         from octa_rt.output.report.notebook import notebook_html

@@ -107,10 +107,9 @@ def save(result: Result, task: Task, recipe: Recipe, stamp_read: list[int]) -> N
         check_voxel(scanner_voxel_um(result.summary), recipe)
     more_files = {**result.more_files, SOURCE: source_writer(task.source, stamp_read, recipe.choices)}
     result = replace(result, more_files=more_files, caveats=(*result.caveats, *task.caveats))
-    if mend:
-        save_result(result, task.folder, overwrite=True, exports=recipe.exports, only_missing=True)
-    else:
-        result.save(task.folder, recipe.overwrite, exports=recipe.exports)
+    # Not `result.save`, which would renew cohort.csv for every scan.
+    save_result(result, task.folder, recipe.overwrite, recipe.exports, only_missing=mend)
+    _renew_review(task.folder)
 
 
 def check_voxel(voxel_um: tuple[float, ...], recipe: Recipe) -> None:
@@ -152,8 +151,12 @@ def attempt(task: Task, recipe: Recipe, work: Callable[[], object]) -> Outcome:
 
 def skip(task: Task) -> Outcome:
     """A review that was ended before its tables were remade gets them now."""
-    if (task.folder / REVIEWED).exists():
+    _renew_review(task.folder)
+    return Outcome(task, "skipped")
+
+
+def _renew_review(folder: Path) -> None:
+    if (folder / REVIEWED).exists():
         from octa_rt.review.editor import renew_review
 
-        renew_review(task.folder)
-    return Outcome(task, "skipped")
+        renew_review(folder)

@@ -148,6 +148,13 @@ def test_notes_follow_a_name_whose_accents_were_saved_in_another_way(tmp_path, w
     assert {name: row["note"] for name, row in cohort().items()} == {"b": "note", "Müller": "note"}
 
 
+def test_a_result_saved_from_python_shows_in_its_row(tmp_path, masks, graph, cohort):
+    assert graph(*masks[:2]) == 0
+    result = octa_rt.extract_graph(masks[3], (2, 2, 2))
+    result.save(tmp_path / "out/a", overwrite=True)
+    assert float(cohort()["a"]["total_length_um"]) == result.summary["total_length_um"]
+
+
 def test_a_review_shows_in_its_row(tmp_path, masks, graph, cohort):
     assert graph(*masks[:2]) == 0
     with Review(tmp_path / "out/a") as review:
