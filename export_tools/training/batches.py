@@ -19,14 +19,16 @@ MARGIN = np.array([48, 24, 24])
 """What EnhVess sees of a crop's surroundings."""
 _OVERHANG = 8
 """A crop may reach this far past a face, mirrored as in analysis, so that the networks learn the faces too."""
-_POOL = 64
+_AT_FACES = 10
+"""Crops are drawn from this much further out and pulled back, since they would otherwise seldom hold a face."""
+_POOL, _FIRST_POOL = 64, 24
 """Crops come from the newest so many simulated scans, since making a scan takes far longer than a step."""
 
 
 class Crops:
     """Crops of a pool of simulated examples, one of which is renewed every few steps.
 
-    An example's channels are the scan, the ideal enhancement, the centrelines and whatever `annotate` adds.
+    An example's channels are the scan, the ideal enhancement, the centrelines, whatever `annotate` adds, and a weight.
     Half of the crops come from `labelled`, if there are any.
     """
 
@@ -34,7 +36,7 @@ class Crops:
         self,
         simulate: Callable[[int], Example],
         labelled: Sequence[Example] = (),
-        annotate: Callable[[Array], list[Array]] = lambda scan: [],
+        annotate: Callable[[Example], list[Array]] = lambda example: [],
         steps_per_example: int = 12,
     ) -> None:
         self._simulate, self._annotate, self._steps_per_example = simulate, annotate, steps_per_example
@@ -42,14 +44,14 @@ class Crops:
         self._pool: dict[int, Array] = {}
 
     def _stacked(self, example: Example) -> Array:
-        channels = [example.scan, example.enhanced, example.centrelines, *self._annotate(example.scan)]
+        channels = [example.scan, example.enhanced, example.centrelines, *self._annotate(example), example.known]
         return np.array(channels, np.float32, order="C")
 
     def _volume(self, step: int, rng: Generator) -> Array:
         if self._labelled and rng.random() < 0.5:
             volume: Array = self._labelled[rng.integers(len(self._labelled))]
             return volume.swapaxes(2, 3) if rng.random() < 0.5 else volume
-        newest = step // self._steps_per_example + 3
+        newest = step // self._steps_per_example + _FIRST_POOL
         index = int(rng.integers(max(newest - _POOL, 0), newest + 1))
         if index not in self._pool:
             self._pool = {i: kept for i, kept in self._pool.items() if i >= newest - _POOL}
@@ -60,7 +62,8 @@ class Crops:
         volumes = [self._volume(step, rng) for _ in range(count)]
         sizes = [np.array(volume.shape[1:]) for volume in volumes]
         spare = [np.minimum((size - CROP).clip(0) + _OVERHANG, size) for size in sizes]
-        return [(volume, rng.integers(-_OVERHANG, most)) for volume, most in zip(volumes, spare, strict=True)]
+        corners = [rng.integers(-_OVERHANG - _AT_FACES, most + _AT_FACES).clip(-_OVERHANG, most - 1) for most in spare]
+        return list(zip(volumes, corners, strict=True))
 
 
 def _window(volume: Array, start: Array, out: Array) -> None:
@@ -72,13 +75,14 @@ def _window(volume: Array, start: Array, out: Array) -> None:
 
 
 def crops_at(places: Sequence[Place]) -> Tensor:
-    """(channel, place, 1, z, y, x): the examples' channels, and last a weight that is 0 outside the volume."""
-    batch = np.empty((len(places[0][0]) + 1, len(places), 1, *CROP), np.float32)
+    """(channel, place, 1, z, y, x): the examples' channels. The last, their weight, is 0 outside the volume."""
+    batch = np.empty((len(places[0][0]), len(places), 1, *CROP), np.float32)
     for n, (volume, start) in enumerate(places):
         for channel, values in enumerate(volume):
             _window(values, start, batch[channel, n, 0])
-        batch[-1, n] = 0
-        batch[-1, n, 0][*map(slice, (-start).clip(0), (volume.shape[1:] - start).clip(0))] = 1
+        inside = np.zeros(CROP, bool)
+        inside[*map(slice, (-start).clip(0), (volume.shape[1:] - start).clip(0))] = True
+        batch[-1, n, 0] *= inside
     return torch.from_numpy(batch)
 
 

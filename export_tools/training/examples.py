@@ -9,11 +9,13 @@ from numpy.random import Generator
 from export_tools.training.gaps import with_plasma_gaps
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.job import Job
-from octa_rt.filters.contrast import tissue_contrast
 from octa_rt.filters.levels import canonical
 from octa_rt.filters.region import find_region
 from octa_rt.filters.resample import resample
+from octa_rt.inference.model_set import load_model_set
+from octa_rt.segment.preparation import preprocess
 from octa_rt.simulate import (
+    Framing,
     Optics,
     VesselNetwork,
     draw,
@@ -23,12 +25,15 @@ from octa_rt.simulate import (
     random_optics,
     render_scan,
 )
+from octa_rt.simulate.framing import lay_frame
 from octa_rt.simulate.scene import lay_under_surface
 
 SPACING_RANGE_UM = (1.4, 2.25)
 """The networks see no spacing, so it is kept narrow enough for them to know a round vessel from a tail."""
 SHAPE = (144, 96, 96)
 _GROWN_SIZE_UM = (450.0, 520.0, 520.0)
+_LEAST_LIGHT = 0.1
+"""With a smaller share of the light, as in a deep shadow, a vessel cannot be seen."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Example:
     enhanced: Array
     """What EnhVess should give. The lumen is where it reaches 0.5."""
     centrelines: Array
+    known: Array
+    """Where the truth is known, and the networks' output is used."""
 
 
 def _random_spacing(rng: Generator, stack: bool) -> Spacing:
@@ -104,18 +111,50 @@ def _stray_vessels(rng: Generator, size_um: Array, count: int) -> VesselNetwork:
     return VesselNetwork(np.concatenate(points), np.concatenate(radii), np.column_stack([starts, starts + 1]))
 
 
+def _wide_vessel(rng: Generator, size_um: Array) -> VesselNetwork:
+    """A nearly level one, whose tail may reach the bottom of the scan."""
+    radius, turn = rng.uniform(10, 42), rng.uniform(0, np.pi)
+    along = np.linspace(-250, 250, 41)[:, None]
+    heading = np.array([rng.normal(0, 0.1), np.sin(turn), np.cos(turn)])
+    middle = size_um * (rng.uniform(0.1, 0.8), *rng.uniform(0.3, 0.7, 2))
+    points = middle + along * heading + along**2 * rng.normal(0, 4e-4, 3)
+    return VesselNetwork(points, np.full(41, radius), np.column_stack([np.arange(40), np.arange(1, 41)]))
+
+
+def _random_framing(rng: Generator, size_um: Array) -> Framing:
+    def sometimes(chance: float, low: float, high: float, otherwise: float = 0.0) -> float:
+        return rng.uniform(low, high) if rng.random() < chance else otherwise
+
+    return Framing(
+        sag_um=sometimes(0.4, -20, 20),
+        tissue_um=sometimes(0.25, 0.5 * size_um[0], size_um[0], np.inf),
+        glass_lines=int(sometimes(0.4, 1, 4)),
+        glass_signal=rng.uniform(0.5, 3),
+        glass_gap_um=rng.uniform(0, 25),
+        window=sometimes(0.25, 1, 1.4, np.inf),
+        corner_light=sometimes(0.4, 0.4, 1, 1.0),
+        focus_band_um=sometimes(0.3, 120, 400, np.inf),
+        shadows=int(rng.random() < 0.2),
+        shadow_um=rng.uniform(25, 70),
+        bright_bscans=sometimes(0.3, 0.01, 0.06),
+        bright_signal=rng.uniform(0.1, 0.5),
+        blank_bscans=sometimes(0.1, 0.02, 0.05),
+    )
+
+
 def _companions(network: VesselNetwork, rng: Generator) -> VesselNetwork:
     """Copies of some capillaries that run close beside them, and must not be merged with them."""
     segment, offset = network.segment_of_edge(), rng.normal(size=3)
-    chosen = (rng.random(len(segment)) < 0.4)[segment] & (network.radii_um[network.edges].max(1) < 6)
+    chosen = (rng.random(len(segment)) < 0.6)[segment] & (network.radii_um[network.edges].max(1) < 6)
     return network.with_edges(chosen).moved(offset / np.linalg.norm(offset) * rng.uniform(9, 16))
 
 
 class Simulator:
     """Example number `index` depends on nothing but the seed and the real graphs."""
 
-    def __init__(self, seed: int, real_graphs: Sequence[VesselNetwork] = (), anatomies: int = 96) -> None:
+    def __init__(self, seed: int, real_graphs: Sequence[VesselNetwork] = (), anatomies: int = 64) -> None:
         self._seed, self._real, self._anatomies = seed, real_graphs, anatomies
+        self._models = load_model_set("bundled")
         self._grown: dict[int, VesselNetwork] = {}
 
     def _whole_network(self, rng: Generator) -> VesselNetwork:
@@ -155,46 +194,61 @@ class Simulator:
             network = network.with_edges(np.zeros(len(network.edges), bool))
         elif kind < 0.1:
             network = _stray_vessels(rng, size_um, int(rng.choice([1, 3, 12, 30])))
-        elif kind < 0.4:
+        elif kind < 0.32:
             network = network.beside(_stray_vessels(rng, size_um, int(rng.choice([1, 2, 3, 10]))))
-        elif kind < 0.52:
+        elif kind < 0.46:
+            network = _wide_vessel(rng, size_um).beside(network)
+        elif kind < 0.7:
             network = network.beside(_companions(network, rng))
         return network, air_um
 
-    def example(self, index: int, plasma_gaps: bool = False) -> Example:
-        """With `plasma_gaps`, half of the examples have vessels whose signal breaks off altogether."""
+    def example(self, index: int, plasma_gaps: float = 0.2) -> Example:
+        """`plasma_gaps` is the share of examples with vessels whose signal breaks off altogether."""
         rng = np.random.default_rng([self._seed, 1, index])
         phantom = rng.random() < 0.06
         optics = _phantom_optics(rng) if phantom else random_optics(rng)
         spacing = _random_spacing(rng, stack=optics.tail_strength == 0 and rng.random() < 0.5)
-        slack = rng.choice([1, 1.12])  # Analysis leaves a scan alone that is only just out of range.
-        size_um = np.clip(spacing, SPACING_RANGE_UM[0] / slack, SPACING_RANGE_UM[1] * slack) * SHAPE
+        size_um = np.clip(spacing, *SPACING_RANGE_UM) * SHAPE
         shape = tuple(np.rint(size_um / spacing).astype(int).tolist())
         network, air_um = self._scene(rng, size_um)
         tilt = tuple(rng.normal(0, 0.07, 2) * rng.integers(2))
-        network, surface = lay_under_surface(network, shape, spacing, air_um, tilt)
+        framed = not phantom and rng.random() < 0.3
+        framing = _random_framing(rng, size_um) if framed else Framing()
+        network, surface = lay_under_surface(network, shape, spacing, air_um, tilt, framing.sag_um)
         if rng.random() < 0.05:
             optics = replace(optics, repeats=rng.uniform(30, 300), read_noise=0.0, tissue_texture=0.02)
         drawing = draw(network, shape, spacing)
-        shown = with_plasma_gaps(drawing, rng) if plasma_gaps and index % 2 else drawing
+        shown = with_plasma_gaps(drawing, rng) if rng.random() < plasma_gaps else drawing
+        frame = lay_frame(framing, surface, spacing, optics.focus_um, rng)
         if phantom and rng.random() < 0.3:
             scan = shown.mask + np.float32(optics.noise_floor)
             scan += optics.read_noise * rng.standard_normal(shape, np.float32)
             scan = scan.clip(0)
         else:
-            scan = _mishandled(render_scan(shown, optics, rng, surface), rng)
-        # Now and then a linear scan passes for a logarithmic one.
-        scale = "log" if optics.encoding in ("decibels", "log8") or rng.random() < 0.08 else "linear"
-        scan = canonical(scan, scale, Job(1)).values
-        tissue = find_region(scan, spacing, Job(1)).bounds
-        scan = resample(tissue_contrast(scan, tissue, spacing, scale, Job(1))[0], SHAPE, Job(1), average=True)
-        if shape != SHAPE:
-            grid = np.array(spacing) * shape / SHAPE
+            scan = _mishandled(render_scan(shown, optics, rng, surface, frame if framed else None), rng)
+        scan, known = self._prepared(scan, spacing, rng)
+        # Vessels that no light reaches are not to be guessed at.
+        lit = np.array([frame.tissue_light(z) > _LEAST_LIGHT for z in range(shape[0])]) if framed else True
+        known = resample(known & lit, scan.shape, Job(1), average=True) > 0.5
+        if shape != scan.shape:
+            grid = np.array(spacing) * shape / scan.shape
             network, spacing = network.moved((spacing - grid) / 2), tuple(grid)
-            drawing = draw(network, SHAPE, spacing)
-        volumes = scan, drawing.ideal_enhancement(), draw_centrelines(network, SHAPE, spacing) & drawing.mask
+            drawing = draw(network, scan.shape, spacing)
+        centrelines = draw_centrelines(network, scan.shape, spacing) & drawing.mask
         fast_axis = rng.choice([1, 2])  # Motion stripes run along it.
+        volumes = scan, drawing.ideal_enhancement(), centrelines, known
         return Example(*(volume.swapaxes(fast_axis, 2) for volume in volumes))
+
+    def _prepared(self, scan: Array, spacing: Spacing, rng: Generator) -> tuple[Array, Array]:
+        """The networks' input as an analysis makes it, and on the scan's own grid the mask of what is measured."""
+        # Now and then a linear scan passes for a logarithmic one, or a user measures the whole volume.
+        stored = canonical(scan, "log" if rng.random() < 0.04 else None, Job(1))
+        bounds = find_region(stored.values, spacing, Job(1)).bounds
+        depths = np.arange(len(scan))[:, None, None]
+        measured = (depths >= bounds[0]) & (depths < bounds[1])
+        if rng.random() < 0.12 or measured.mean() < 0.25:
+            return preprocess(stored, spacing, self._models, Job(1))[0], np.ones_like(measured)
+        return preprocess(stored, spacing, self._models, Job(1), bounds)[0], measured
 
 
 def _mishandled(scan: Array, rng: Generator) -> Array:

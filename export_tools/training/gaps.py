@@ -44,6 +44,11 @@ def _grown(mask: Array) -> Array:
     return mask
 
 
+def between_vessels(mask: Array) -> Array:
+    """The (z, y, x) spaces of up to 4 voxels that keep vessels apart."""
+    return np.asarray(~_grown(~_grown(mask)) & ~mask)
+
+
 def pose_gaps(crop: Array, rng: Generator) -> None:
     """Make a crop into a task for ConVess: its second channel becomes the target, and its last the weight."""
     scan, ideal, centrelines, enhanced, mask, weight = crop
@@ -61,6 +66,6 @@ def pose_gaps(crop: Array, rng: Generator) -> None:
         scan[:] = scan * rng.uniform(0.1, 1) + rng.uniform(0, 0.2)
     # Only the lumen around a missing centreline is wanted: widening a vessel would join it to its neighbours.
     wanted = lumen & _grown(lines & (mask == 0))
-    between_vessels = ~_grown(~_grown(mask > 0)) & ~lumen
-    weight *= (1 - mask) * (1 + 2 * (wanted & (ideal > 0.85)) + 8 * centrelines + 12 * between_vessels)
+    between = between_vessels(mask > 0) & ~lumen
+    weight *= (1 - mask) * (1 + 2 * (wanted & (ideal > 0.85)) + 8 * centrelines + 12 * between)
     ideal[:] = wanted

@@ -19,6 +19,21 @@ def _swapped(channels: int, axis: int) -> Tensor:
     return index if channels < 16 else torch.where(index < channels // 4, index, index ^ (axis + 1))
 
 
+def strongest_channels(use: Tensor, count: int) -> Tensor:
+    """The `count` channels of most `use`, in an order that flips swap as they do any `count` channels."""
+    steady = len(use) // 4
+    fours = torch.arange(steady, len(use)).view(-1, 4)
+    best = use[fours].sum(1).topk(3 * count // 16).indices
+    return torch.cat([use[:steady].topk(count // 4).indices, fours[best].ravel()])
+
+
+def _phases_as_channels(x: Tensor) -> Tensor:
+    """(N, C, Z, Y, X) to (N, 8 C, Z/2, Y/2, X/2), stored with the channels last."""
+    n, channels, nz, ny, nx = x.shape
+    cells = x.permute(0, 2, 3, 4, 1).reshape(n, nz // 2, 2, ny // 2, 2, nx // 2, 2 * channels)
+    return cells.permute(0, 1, 3, 5, 2, 4, 6).flatten(4).permute(0, 4, 1, 2, 3)
+
+
 class Layer(nn.Module):
     """The weight is stored as a matrix, which is what the Muon optimiser works on."""
 
@@ -73,6 +88,9 @@ class Conv(Layer):
             padding, dilation = (self.padding[0], 0), (self.dilation, 1)
             lines = functional.conv2d(x.flatten(3), kernel[..., 0], self.bias, 1, padding, dilation)
             return lines.unflatten(3, x.shape[3:])  # type: ignore[no-any-return]
+        if self.stride == 2:  # Likewise for one that has a stride and few inputs.
+            x = functional.pad(x, [n for n in self.padding[::-1] for _ in range(2)])
+            return functional.conv3d(_phases_as_channels(x), _phases_as_channels(kernel), self.bias)
         return functional.conv3d(x, kernel, self.bias, self.stride, self.padding, self.dilation)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from export_tools.training.layers import Layer
 
 Objective = Callable[[int, Generator, bool], Tensor]
-"""The loss for a step, given its random numbers and whether the learning rate is already falling."""
+"""The loss for a step, given its random numbers and whether the learning rate has fallen by half."""
 
 _WARM_UP_STEPS = 50
 """The rate rises over these, while the optimiser's averages are still unsettled."""
@@ -26,7 +26,7 @@ class Schedule:
     steps: int
     rate: float
     seed: int
-    falling_share: float = 0.5
+    falling_share: float = 0.7
 
     def rate_at(self, step: int) -> float:
         return self.rate * min((step + 1) / _WARM_UP_STEPS, 1, (1 - step / self.steps) / self.falling_share)
@@ -64,9 +64,9 @@ def optimise(
             optimiser.load_state_dict(saved)
     layers, losses = [m for m in model.modules() if isinstance(m, Layer)], []
     for step in range(done, schedule.steps):
-        falling = step >= (1 - schedule.falling_share) * schedule.steps
+        polishing = step >= (1 - schedule.falling_share / 2) * schedule.steps
         with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
-            loss = objective(step, np.random.default_rng([schedule.seed, 2, step]), falling)
+            loss = objective(step, np.random.default_rng([schedule.seed, 2, step]), polishing)
         model.zero_grad()
         loss.backward()
         for layer in layers:

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from export_tools.training.layers import Conv, Expand, Upsample, depth, plane
+from export_tools.training.layers import Conv, Expand, Layer, Upsample, depth, plane, strongest_channels
 from octa_rt.core.errors import InputError
 
 INPUT_CENTRE, INPUT_GAIN = 0.25, 3.0
 """Bring the preprocessed scan's background to 0 and its spread to about 1."""
+_FINE_CHANNELS = 16
+"""Of EnhVess's finest level, where a channel costs the most. Sets of release 0.2 have 32."""
 POOL = 4
 """The surroundings start from the means of cubes of this many voxels."""
 
@@ -87,7 +89,7 @@ def _head(channels: int, factor: int) -> Expand:
     return Expand(channels, 1, (factor, factor, factor), bias=-3.0)
 
 
-def _enhvess() -> LevelNet:
+def _enhvess(fine: int) -> LevelNet:
     c = 48
     # Only from afar does the bright tail of a wide vessel differ from a lumen.
     far = [plane(32), depth(32), depth(32, 2), plane(32), depth(32, 3)]
@@ -95,9 +97,9 @@ def _enhvess() -> LevelNet:
     near = [plane(c), depth(c), plane(c), depth(c, 2), plane(c), depth(c), plane(c)]
     return LevelNet(
         ["scan"],
-        [Conv(1, c, (6, 6, 6), stride=4), *near, Upsample(c, 32)],
-        [plane(32), depth(32), _head(32, 2)],
-        Conv(1, 32, (6, 4, 4), stride=2),
+        [Conv(1, c, (6, 6, 6), stride=4), *near, Upsample(c, fine)],
+        [plane(fine), depth(fine), _head(fine, 2)],
+        Conv(1, fine, (6, 4, 4), stride=2),
         surroundings,
     )
 
@@ -105,10 +107,10 @@ def _enhvess() -> LevelNet:
 class Networks(nn.Module):
     """EnhVess, SegVess and ConVess, as they are trained and saved together."""
 
-    def __init__(self) -> None:
+    def __init__(self, fine: int = _FINE_CHANNELS) -> None:
         super().__init__()
         c = 48
-        self.enhvess = _enhvess()
+        self.enhvess = _enhvess(fine)
         self.segvess = LevelNet(
             ["scan", "enhanced"], [Conv(2, 16, (4, 4, 4), stride=2), plane(16)], [_head(16, 2)]
         )
@@ -121,11 +123,32 @@ class Networks(nn.Module):
     def save(self, path: Path) -> None:
         np.savez(path, **{name: value.cpu().numpy() for name, value in self.state_dict().items()})
 
-    def load(self, path: Path) -> None:
+    @torch.no_grad()
+    def narrowed(self) -> "Networks":
+        """A copy whose finest level keeps only the channels that EnhVess's output depends on most. It needs training."""
+        narrow, state = Networks(), self.state_dict()
+        wide: dict[str, Any] = dict(self.named_modules())
+        use = wide["enhvess.finish.2"].weight.norm(dim=0) * wide["enhvess.detail"].weight.norm(dim=1)
+        kept = strongest_channels(use, _FINE_CHANNELS)
+        for name, layer in narrow.named_modules():
+            if isinstance(layer, Layer) and layer.shape != wide[name].shape:
+                weight = wide[name].weight.view(wide[name].shape)
+                for axis in np.flatnonzero(np.not_equal(layer.shape, weight.shape)).tolist():
+                    weight = weight.index_select(axis, kept)
+                state[f"{name}.weight"] = weight.reshape(layer.weight.shape)
+                if len(layer.bias) > 1:
+                    state[f"{name}.bias"] = wide[name].bias[kept]
+        narrow.load_state_dict(state)
+        return narrow
+
+    @classmethod
+    def load(cls, path: Path) -> "Networks":
         try:
             with np.load(path) as arrays:
-                self.load_state_dict({name: torch.from_numpy(arrays[name]) for name in arrays})
-        except (OSError, ValueError, RuntimeError):
+                networks = cls(len(arrays["enhvess.detail.bias"]))
+                networks.load_state_dict({name: torch.from_numpy(arrays[name]) for name in arrays})
+                return networks
+        except (OSError, KeyError, ValueError, RuntimeError):
             raise InputError(
                 f"The model set in {path.parent} can analyse scans, but cannot be fine-tuned: its {path.name} is "
                 "missing, damaged, or for other layers, such as release 0.1's. Start from `bundled`, or from a set "

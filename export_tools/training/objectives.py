@@ -11,13 +11,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from export_tools.training.batches import MARGIN, Crops, crops_at, wider_scans_at
-from export_tools.training.gaps import pose_gaps
+from export_tools.training.examples import Example
+from export_tools.training.gaps import between_vessels, pose_gaps
 from export_tools.training.networks import Networks
 from octa_rt.core.arrays import Array
 
 _CROSS_ENTROPY = 5.0
 _SKELETON_RECALL = 0.4
 _SHIFT_AGREEMENT = 40.0
+_KEEPING_APART = 5.0
+"""What a voxel between two close vessels counts for beyond any other: filling it makes a false junction."""
 _DICE_SMOOTHING = 500.0
 """In voxels. It keeps a crop with hardly any vessel from ruling the batch."""
 
@@ -26,13 +29,13 @@ def _cross_entropy(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
     return _CROSS_ENTROPY * functional.binary_cross_entropy_with_logits(logits, target, weight)
 
 
-def segmentation_loss(logits: Tensor, ideal: Tensor, centrelines: Tensor, weight: Tensor) -> Tensor:
+def segmentation_loss(logits: Tensor, ideal: Tensor, centrelines: Tensor, between: Tensor, weight: Tensor) -> Tensor:
     """Cross-entropy, soft Dice and skeleton recall against the lumen, where `ideal` reaches 0.5."""
     lumen, found, lines = (ideal >= 0.5) * weight, logits.sigmoid() * weight, centrelines * weight
     overlap, total = ((found * lumen).flatten(1).sum(1), found.flatten(1).sum(1) + lumen.flatten(1).sum(1))
     dice = (2 * overlap + _DICE_SMOOTHING) / (total + _DICE_SMOOTHING)
     missed = (lines.sum() - (found * lines).sum()) / (lines.sum() + 100)
-    return _cross_entropy(logits, lumen, weight) + (1 - dice).mean() + _SKELETON_RECALL * missed
+    return _cross_entropy(logits, lumen, weight.addcmul(weight, between, value=_KEEPING_APART)) + (1 - dice).mean() + _SKELETON_RECALL * missed
 
 
 def _shift_disagreement(found: Tensor, shift: Array) -> Tensor:
@@ -44,16 +47,21 @@ def _shift_disagreement(found: Tensor, shift: Array) -> Tensor:
     return _SHIFT_AGREEMENT * functional.mse_loss(first, second)
 
 
+def narrow_spaces(example: Example) -> list[Array]:
+    """The channel that `segment` needs beside an example's own."""
+    return [between_vessels(example.enhanced >= 0.5)]
+
+
 def segment(networks: Networks, crops: Crops, step: int, rng: Generator, polishing: bool) -> Tensor:
     """EnhVess and SegVess learn together. While `polishing` they also learn to ignore where their grid lies."""
     device, shift = next(networks.parameters()).device, rng.integers(8, size=3)
     places = crops.places(step, rng, 2 if polishing else 3)
     if polishing:
         places += [(volume, start + shift) for volume, start in places]
-    scan, ideal, centrelines, weight = crops_at(places).to(device)
+    scan, ideal, centrelines, between, weight = crops_at(places).to(device)
     enhanced = networks.enhvess(scan, wider=wider_scans_at(places).to(device))
     logits = networks.segvess(scan, enhanced.sigmoid())
-    loss = _cross_entropy(enhanced, ideal, weight) + segmentation_loss(logits, ideal, centrelines, weight)
+    loss = _cross_entropy(enhanced, ideal, weight) + segmentation_loss(logits, ideal, centrelines, between, weight)
     return loss + _shift_disagreement(logits.sigmoid(), shift) if polishing else loss
 
 

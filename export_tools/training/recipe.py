@@ -89,15 +89,15 @@ def train(
 
     optimise(
         torch.nn.ModuleList([networks.enhvess, networks.segvess]),
-        partial(objectives.segment, networks, Crops(simulate, labelled)),
+        partial(objectives.segment, networks, Crops(simulate, labelled, objectives.narrow_spaces)),
         Schedule(run.steps, rate, run.seed),
         checkpoints / "segvess.pt",
         lambda done, loss: report("EnhVess and SegVess", done, run.steps, loss),
     )
     crops = Crops(
-        partial(simulate, plasma_gaps=True),
+        partial(simulate, plasma_gaps=0.5),
         labelled,
-        partial(objectives.segmented, networks),
+        lambda example: objectives.segmented(networks, example.scan),
         steps_per_example=20,
     )
     optimise(

@@ -6,6 +6,8 @@ from typing import Literal
 import numpy as np
 from numpy.random import Generator
 
+from octa_rt.core.arrays import Array
+
 Encoding = Literal["linear", "uint16", "uint8", "decibels", "log8"]
 
 
@@ -28,6 +30,8 @@ class Optics:
     """The share of the capillaries' length that holds no red cell."""
     dropout_signal: float = 0.3
     dropout_length_um: float = 6.0
+    red_cells: float = 0.0
+    """The standard deviation of the logarithm of a capillary's signal from one red cell to the next."""
     wall_signal: float = 0.8
     """The signal at the wall, against 1 on the axis."""
     hourglass: float = 0.0
@@ -65,6 +69,10 @@ class Optics:
     axial_blur_um: float = 1.2
     """The standard deviation of the point spread function in depth."""
     lateral_blur_um: float = 1.5
+    ovality: float = 1.0
+    """The blur along y over that along x, which is `lateral_blur_um`."""
+    blurred_power: float = 1.0
+    """It is this power of the signal that the blur spreads: 2 for an amplitude, whose intensities add up."""
     focus_um: float = 200.0
     rayleigh_length_um: float = 500.0
     vignetting: float = 0.1
@@ -77,6 +85,8 @@ class Optics:
     """The shape of the speckle's gamma distribution: the number of independent frames averaged."""
     grain_um: tuple[float, float, float] = (0.9, 1.0, 1.0)
     speckle_before_blur: bool = False
+    tissue_speckle: float = 0.0
+    """The contrast of a speckle, as coarse as the blur, that stands still in tissue and tails over all repeats."""
     noise_floor: float = 0.025
     read_noise: float = 0.0
     """Gaussian noise that is added last, and folded or clipped at zero."""
@@ -89,7 +99,14 @@ class Optics:
     # Processing and storage
     saturation: float = 0.0
     """How soon the signal levels off, as decorrelation does. It brings tails closer to lumens."""
+    gamma: float = 1.0
+    """The power of the signal that is stored, as after a display curve."""
     encoding: Encoding = "linear"
+
+    @property
+    def blur_um(self) -> Array:
+        """The (z, y, x) standard deviations of the point spread function, in focus."""
+        return np.array([self.axial_blur_um, self.lateral_blur_um * self.ovality, self.lateral_blur_um])
 
 
 def random_optics(rng: Generator) -> Optics:
@@ -101,9 +118,9 @@ def random_optics(rng: Generator) -> Optics:
     def sometimes(chance: float, low: float, high: float, otherwise: float = 0.0) -> float:
         return rng.uniform(low, high) if rng.random() < chance else otherwise
 
-    blur, grain = spread(0.6, 2.8), sometimes(0.7, 0.25, 0.9)
-    axial_blur = float(np.clip(blur * spread(0.55, 1.6), 0.5, 3.0))
-    before_blur = rng.random() < 0.25
+    blur, grain = spread(0.7, 2.9), sometimes(0.72, 0.3, 1.0)
+    axial_blur = float(np.clip(blur * spread(0.55, 1.8), 0.5, 3.4))
+    before_blur, still = rng.random() < 0.25, sometimes(0.25, 0.25, 0.6)
     encodings: list[Encoding] = ["linear", "uint16", "uint8", "decibels", "log8"]
     optics = Optics(
         along_beam=sometimes(0.8, 0.08, 0.6, 1.0),
@@ -114,6 +131,7 @@ def random_optics(rng: Generator) -> Optics:
         dropouts=sometimes(0.7, 0.02, 0.25),
         dropout_signal=rng.uniform(0.05, 0.6),
         dropout_length_um=spread(3, 12),
+        red_cells=sometimes(0.3, 0.2, 0.8),
         wall_signal=sometimes(0.5, 0.35, 1.1, 1.0),
         hourglass=sometimes(0.2, 0.1, 0.6),
         blood_length_um=spread(60, 600) if rng.random() < 0.55 else 1e6,
@@ -134,20 +152,24 @@ def random_optics(rng: Generator) -> Optics:
         glass_height_um=rng.uniform(6, 50),
         axial_blur_um=axial_blur,
         lateral_blur_um=blur,
+        ovality=sometimes(0.15, 0.7, 1.4, 1.0),
+        blurred_power=sometimes(0.45, 1.5, 2.1, 1.0),
         focus_um=rng.uniform(0, 300),
         rayleigh_length_um=spread(130, 1500),
         vignetting=sometimes(0.5, 0, 0.45),
         haze=sometimes(0.15, 0.05, 0.3),
         haze_um=spread(4, 12),
         saturation=sometimes(0.35, 0.3, 2.2),
-        repeats=spread(0.6, 5) if before_blur else spread(1.0, 30),
+        repeats=spread(0.6, 5) if before_blur else spread(4.0 if still else 1.3, 30),
         grain_um=(grain * axial_blur, grain * blur * (rng.random() < 0.8), grain * blur),
         speckle_before_blur=before_blur,
+        tissue_speckle=still,
         noise_floor=spread(0.008, 0.16),
         read_noise=spread(0.01, 0.13) if rng.random() < 0.4 else 0.0,
         stripes=sometimes(0.5, 0.01, 0.08),
         stripe_signal=spread(0.05, 0.6),
         flicker=sometimes(0.4, 0.01, 0.12),
+        gamma=spread(0.45, 2.1) if rng.random() < 0.2 else 1.0,
         encoding=encodings[rng.choice(5, p=[0.6, 0.1, 0.12, 0.06, 0.12])],
     )
     if rng.random() >= 1 / 7:
@@ -165,5 +187,7 @@ def random_optics(rng: Generator) -> Optics:
         vignetting=rng.uniform(0.1, 0.7),
         haze=sometimes(0.6, 0.05, 0.4),
         repeats=spread(5, 100),
+        tissue_speckle=0.0,
+        blurred_power=1.0,
         read_noise=0.2 * optics.read_noise,
     )

@@ -15,6 +15,8 @@ from octa_rt.simulate.framing import Frame
 from octa_rt.simulate.optics import Encoding, Optics
 
 CAPILLARY_RADIUS_UM = 3.0
+_RED_CELL_UM = 2.2
+"""The distance over which the signal of single cells changes."""
 _STRUCTURAL_FLOOR = 0.01
 """The structural scan's noise, as a share of the reflectance at the tissue's surface."""
 
@@ -37,7 +39,7 @@ def render_scan(
 
     depth = np.arange(shape[0]) * spacing[0] - surface.mean()
     widening = np.hypot(1, (depth - optics.focus_um) / optics.rayleigh_length_um).clip(max=2)
-    sigmas = np.array([optics.axial_blur_um, optics.lateral_blur_um, optics.lateral_blur_um]) / spacing
+    sigmas = optics.blur_um / spacing
     grain = np.array(optics.grain_um) / spacing
     scan /= widening.astype(np.float32)[:, None, None]
     if optics.haze:
@@ -47,7 +49,12 @@ def render_scan(
     scan += optics.noise_floor
     if optics.speckle_before_blur:
         apply_speckle(scan, rng, optics.repeats, 0.5 * grain)
-    scan = blur(scan, sigmas, widening)
+    power = float(optics.blurred_power)
+    scan = blur(scan**power, sigmas, widening) ** (1 / power)
+    if optics.tissue_speckle:
+        still = np.ones_like(scan)
+        apply_speckle(still, rng, optics.tissue_speckle**-2, 0.85 * sigmas)
+        scan *= still + (1 - still) * blur(drawing.mask.astype(np.float32), sigmas)
     if optics.speckle_before_blur:
         scan *= np.exp(0.05 * normal_field(rng, shape, np.zeros(3)))
     else:
@@ -56,7 +63,7 @@ def render_scan(
         scan += optics.read_noise * normal_field(rng, shape, grain * rng.integers(2))
         scan = np.abs(scan) if rng.random() < 0.6 else scan.clip(0)
     scan *= np.exp(optics.flicker * rng.standard_normal((shape[1], 1), np.float32))
-    return encode(scan, optics.encoding)
+    return encode(scan ** float(optics.gamma), optics.encoding)
 
 
 def tissue_light(frame: Frame, optics: Optics, depths: int) -> Array:
@@ -78,9 +85,7 @@ def render_structure(frame: Frame, optics: Optics, depths: int, spacing_um: Spac
     )
     for z, plane in enumerate(scan):
         plane += frame.glass(z) + _STRUCTURAL_FLOOR
-    scan = blur(
-        scan, np.divide([optics.axial_blur_um, optics.lateral_blur_um, optics.lateral_blur_um], spacing_um)
-    )
+    scan = blur(scan, optics.blur_um / spacing_um)
     apply_speckle(scan, rng, 2.0, np.divide(optics.grain_um, spacing_um))
     return scan
 
@@ -128,6 +133,11 @@ def _blood_signal(drawing: Drawing, optics: Optics, rng: Generator, near: Array)
         cells = np.cos((places @ waves + rng.uniform(0, 2 * np.pi, 8)).astype(np.float32)).sum(1) / 2
         empty = (0.5 + 2 * (ndtri(optics.dropouts) - cells)).clip(0, 1) * ((7 - radius) / 3).clip(0, 1)
         signal *= 1 - (1 - optics.dropout_signal) * empty
+    if optics.red_cells:
+        waves = rng.normal(0, 1 / _RED_CELL_UM, (3, 18))
+        cells = np.cos((places @ waves + rng.uniform(0, 2 * np.pi, 18)).astype(np.float32)).sum(1) / 3
+        spread = optics.red_cells * np.minimum(1, CAPILLARY_RADIUS_UM / radius) ** 0.5
+        signal *= np.exp(spread * cells - spread**2 / 2)
     if optics.hourglass:
         height = np.abs(places[:, 0] - network.points_um[network.edges, 0].mean(1)[edge]) / radius
         signal *= 1 - optics.hourglass * (off_axis - height).clip(0, 1) * ((radius - 5) / 5).clip(0, 1)
