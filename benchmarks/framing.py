@@ -15,7 +15,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
 
-from benchmarks import blind_scanners
+from benchmarks import development_scanners
 from benchmarks.accuracy import Row, print_table
 from benchmarks.accuracy_scans import SCANNERS, SIZE_UM, Scanner, vessel_shapes
 from octa_rt.core.arrays import Array
@@ -81,7 +81,7 @@ def cube(render: Scanner, network: VesselNetwork, stroke: bool) -> Simulation:
     drawing = draw(network, shape, SPACING)
     scan = render(drawing, np.random.default_rng(2020))
     if (
-        render is blind_scanners.cedar
+        render is development_scanners.cedar
     ):  # It stores 45 dB in 16 bits, and light and noise add up on a linear scale.
         scan = 10 ** (scan * np.float32(4.5 / 65535))
     return Simulation(scan, drawing.mask, network.inside(shape, SPACING), SPACING, np.zeros(shape[1:]))
@@ -181,7 +181,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--scanners", choices=SCANNERS, default="blind")
+    parser.add_argument("--scanners", choices=SCANNERS, default="development")
     parser.add_argument("--threads", type=int)
     args = parser.parse_args()
     data = Path(os.environ["OCTA_RT_DATA"]) if "OCTA_RT_DATA" in os.environ else None

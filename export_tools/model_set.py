@@ -45,6 +45,7 @@ class Export:
     whole_slices: bool = False
     mirror: bool = True
     halo_cost: float = 1.0
+    at_free_ends: bool = False
 
 
 def write_model_set(

@@ -12,7 +12,7 @@ from torch.nn import functional
 from export_tools.training.batches import Crops, crops_at
 from export_tools.training.examples import Simulator
 from export_tools.training.loop import Schedule, optimise
-from export_tools.training.objectives import segmentation_loss
+from export_tools.training.objectives import narrow_spaces, segmentation_loss
 from octa_rt.core.arrays import Array
 from octa_rt.simulate import VesselNetwork
 
@@ -51,7 +51,7 @@ def train_unet(
 ) -> Callable[[Array], Array]:
     """Train or resume. The result maps a preprocessed scan, in multiples of 4 voxels, to probabilities."""
     torch.manual_seed(0)
-    unet, crops = UNet(), Crops(Simulator(0, real_graphs).example)
+    unet, crops = UNet(), Crops(Simulator(0, real_graphs).example, annotate=narrow_spaces)
     unet.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def objective(step: int, rng: Generator, polishing: bool) -> Tensor:

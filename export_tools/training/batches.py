@@ -40,17 +40,20 @@ class Crops:
         steps_per_example: int = 12,
     ) -> None:
         self._simulate, self._annotate, self._steps_per_example = simulate, annotate, steps_per_example
-        self._labelled = [self._stacked(example) for example in labelled]
+        self._labelled = [(self._stacked(example), _anchors(example)) for example in labelled]
         self._pool: dict[int, Array] = {}
 
     def _stacked(self, example: Example) -> Array:
-        channels = [example.scan, example.enhanced, example.centrelines, *self._annotate(example), example.known]
+        channels = [
+            example.scan,
+            example.enhanced,
+            example.centrelines,
+            *self._annotate(example),
+            example.known,
+        ]
         return np.array(channels, np.float32, order="C")
 
-    def _volume(self, step: int, rng: Generator) -> Array:
-        if self._labelled and rng.random() < 0.5:
-            volume: Array = self._labelled[rng.integers(len(self._labelled))]
-            return volume.swapaxes(2, 3) if rng.random() < 0.5 else volume
+    def _simulated(self, step: int, rng: Generator) -> Array:
         newest = step // self._steps_per_example + _FIRST_POOL
         index = int(rng.integers(max(newest - _POOL, 0), newest + 1))
         if index not in self._pool:
@@ -58,12 +61,29 @@ class Crops:
             self._pool[index] = self._stacked(self._simulate(index))
         return self._pool[index]
 
+    def _place(self, step: int, rng: Generator) -> Place:
+        corner = None
+        if self._labelled and rng.random() < 0.5:
+            volume, anchors = self._labelled[rng.integers(len(self._labelled))]
+            corner = rng.choice(anchors) - rng.integers(CROP)
+            if rng.random() < 0.5:
+                volume, corner = volume.swapaxes(2, 3), corner[[0, 2, 1]]
+        else:
+            volume = self._simulated(step, rng)
+        size = np.array(volume.shape[1:])
+        most = np.minimum((size - CROP).clip(0) + _OVERHANG, size)
+        if corner is None:
+            corner = rng.integers(-_OVERHANG - _AT_FACES, most + _AT_FACES)
+        return volume, corner.clip(-_OVERHANG, most - 1)
+
     def places(self, step: int, rng: Generator, count: int) -> list[Place]:
-        volumes = [self._volume(step, rng) for _ in range(count)]
-        sizes = [np.array(volume.shape[1:]) for volume in volumes]
-        spare = [np.minimum((size - CROP).clip(0) + _OVERHANG, size) for size in sizes]
-        corners = [rng.integers(-_OVERHANG - _AT_FACES, most + _AT_FACES).clip(-_OVERHANG, most - 1) for most in spare]
-        return list(zip(volumes, corners, strict=True))
+        return [self._place(step, rng) for _ in range(count)]
+
+
+def _anchors(example: Example) -> Array:
+    """(n, 3) a sample of the labelled voxels. Each crop holds one, however sparse the labels are."""
+    labelled = np.flatnonzero(example.known)
+    return np.column_stack(np.unravel_index(labelled[:: len(labelled) // 10_000 + 1], example.known.shape))
 
 
 def _window(volume: Array, start: Array, out: Array) -> None:

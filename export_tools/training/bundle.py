@@ -43,7 +43,14 @@ def _export(
         "cuda": Form(model, (512,) * 3, 2 * memory),
     }
     return Export(
-        forms, network.inputs, halo, (network.alignment,) * 3, threshold, mask_steps, halo_cost=halo_cost
+        forms,
+        network.inputs,
+        halo,
+        (network.alignment,) * 3,
+        threshold,
+        mask_steps,
+        halo_cost=halo_cost,
+        at_free_ends="mask" in network.inputs,
     )
 
 
@@ -60,7 +67,7 @@ def export_model_set(networks: Networks, scans: Tensor, folder: Path, origin: Ma
     exports = {
         "enhvess": _export(networks.enhvess, samples, (88, 128, 128)),
         "segvess": _export(networks.segvess, samples, (48, 64, 128), _SEGVESS_THRESHOLD),
-        "convess": _export(networks.convess, samples, (88, 88, 128), _CONVESS_THRESHOLD, _CLEANUP),
+        "convess": _export(networks.convess, samples, (200, 64, 64), _CONVESS_THRESHOLD, _CLEANUP),
     }
     return write_model_set(
         folder,

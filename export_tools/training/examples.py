@@ -46,7 +46,7 @@ class Example:
     """What EnhVess should give. The lumen is where it reaches 0.5."""
     centrelines: Array
     known: Array
-    """Where the truth is known, and the networks' output is used."""
+    """How much each voxel counts: 0 where the truth is unknown or the networks' output is not used."""
 
 
 def _random_spacing(rng: Generator, stack: bool) -> Spacing:

@@ -29,13 +29,19 @@ def _cross_entropy(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
     return _CROSS_ENTROPY * functional.binary_cross_entropy_with_logits(logits, target, weight)
 
 
-def segmentation_loss(logits: Tensor, ideal: Tensor, centrelines: Tensor, between: Tensor, weight: Tensor) -> Tensor:
+def segmentation_loss(
+    logits: Tensor, ideal: Tensor, centrelines: Tensor, between: Tensor, weight: Tensor
+) -> Tensor:
     """Cross-entropy, soft Dice and skeleton recall against the lumen, where `ideal` reaches 0.5."""
-    lumen, found, lines = (ideal >= 0.5) * weight, logits.sigmoid() * weight, centrelines * weight
-    overlap, total = ((found * lumen).flatten(1).sum(1), found.flatten(1).sum(1) + lumen.flatten(1).sum(1))
+    lumen, found, lines = (ideal >= 0.5).float(), logits.sigmoid() * weight, centrelines * weight
+    overlap, total = ((found * lumen).flatten(1).sum(1), found.addcmul(lumen, weight).flatten(1).sum(1))
     dice = (2 * overlap + _DICE_SMOOTHING) / (total + _DICE_SMOOTHING)
-    missed = (lines.sum() - (found * lines).sum()) / (lines.sum() + 100)
-    return _cross_entropy(logits, lumen, weight.addcmul(weight, between, value=_KEEPING_APART)) + (1 - dice).mean() + _SKELETON_RECALL * missed
+    missed = (lines.sum() - (found * centrelines).sum()) / (lines.sum() + 100)
+    return (
+        _cross_entropy(logits, lumen, weight.addcmul(weight, between, value=_KEEPING_APART))
+        + (1 - dice).mean()
+        + _SKELETON_RECALL * missed
+    )
 
 
 def _shift_disagreement(found: Tensor, shift: Array) -> Tensor:
@@ -61,7 +67,9 @@ def segment(networks: Networks, crops: Crops, step: int, rng: Generator, polishi
     scan, ideal, centrelines, between, weight = crops_at(places).to(device)
     enhanced = networks.enhvess(scan, wider=wider_scans_at(places).to(device))
     logits = networks.segvess(scan, enhanced.sigmoid())
-    loss = _cross_entropy(enhanced, ideal, weight) + segmentation_loss(logits, ideal, centrelines, between, weight)
+    loss = _cross_entropy(enhanced, ideal, weight) + segmentation_loss(
+        logits, ideal, centrelines, between, weight
+    )
     return loss + _shift_disagreement(logits.sigmoid(), shift) if polishing else loss
 
 

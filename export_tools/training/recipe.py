@@ -13,7 +13,8 @@ import torch
 from export_tools.training import objectives
 from export_tools.training.batches import Crops, crops_at
 from export_tools.training.bundle import WEIGHTS, export_model_set
-from export_tools.training.examples import Example, Simulator
+from export_tools.training.examples import Simulator
+from export_tools.training.labelled import Labelled
 from export_tools.training.loop import Schedule, optimise
 from export_tools.training.networks import Networks
 from octa_rt.core.errors import InputError
@@ -21,7 +22,7 @@ from octa_rt.inference.model_set import ModelSet
 from octa_rt.simulate import VesselNetwork
 from octa_rt.version import __version__
 
-_RATE, _FINE_TUNING_RATE = 0.0035, 0.001
+_RATE, _NARROWING_RATE, _FINE_TUNING_RATE = 0.0035, 0.002, 0.001
 _INT8_SAMPLES = 48
 """Enough crops for the int8 ranges to meet both faint capillaries and wide vessels."""
 _FULL_POOL_STEP = 10_000
@@ -36,8 +37,10 @@ class Run:
     start: ModelSet | None
     """The set to fine-tune, or None to train from scratch."""
     real_graphs: Sequence[tuple[str, VesselNetwork]]
-    labelled: Sequence[tuple[str, Example]]
-    """Both with their files' names."""
+    """With their files' names."""
+    labelled: Sequence[Labelled]
+    narrow: bool = False
+    """Whether `start`, a set of release 0.2, is first cut down to this release's layers."""
 
     def origin(self) -> dict[str, object]:
         return {
@@ -45,7 +48,8 @@ class Run:
             "seed": self.seed,
             "fine_tuned_from": self.start.name if self.start else None,
             "real_graphs": [name for name, _ in self.real_graphs],
-            "labelled_volumes": [name for name, _ in self.labelled],
+            "labelled_volumes": [volume.name for volume in self.labelled],
+            "narrowed": self.narrow,
         }
 
 
@@ -78,14 +82,14 @@ def train(
 ) -> ModelSet:
     """Train or resume, and write the model set. `report` gets a stage, its steps done and due, and the loss."""
     torch.manual_seed(run.seed)
-    networks = Networks()
-    if run.start:
-        networks.load(run.start.folder / WEIGHTS)
+    networks = Networks.load(run.start.folder / WEIGHTS) if run.start else Networks()
+    if run.narrow:
+        networks = networks.narrowed()
     _claim(checkpoints, run)
     networks.to(device)
     simulate = Simulator(run.seed, [graph for _, graph in run.real_graphs]).example
-    labelled = [example for _, example in run.labelled]
-    rate = _FINE_TUNING_RATE if run.start else _RATE
+    labelled = [volume.example for volume in run.labelled]
+    rate = _NARROWING_RATE if run.narrow else _FINE_TUNING_RATE if run.start else _RATE
 
     optimise(
         torch.nn.ModuleList([networks.enhvess, networks.segvess]),
@@ -96,7 +100,7 @@ def train(
     )
     crops = Crops(
         partial(simulate, plasma_gaps=0.5),
-        labelled,
+        [volume.example for volume in run.labelled if volume.is_complete],  # Strokes show no centrelines.
         lambda example: objectives.segmented(networks, example.scan),
         steps_per_example=20,
     )

@@ -107,6 +107,8 @@ class NetworkSpec(Struct, frozen=True):
     """Whether the volume is mirrored beyond its faces. Otherwise the faces repeat."""
     halo_cost: Annotated[float, Meta(gt=0, le=1)] = 1.0
     """The memory and time that a voxel of halo takes, against one of the tile."""
+    at_free_ends: bool = False
+    """Whether it runs only around the free ends of the mask, and may only join them to other vessels."""
     input_layout: Literal["NCZYX"] = "NCZYX"
     output_layout: Literal["NCZYX"] = "NCZYX"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from octa_rt.inference.blocks import Block
 from octa_rt.inference.host_runner import Runner
 from octa_rt.inference.model_set import MANIFEST, MaskStep, ModelSet, NetworkSpec
 from octa_rt.inference.tiling import aligned
+from octa_rt.segment import free_ends
 
 COARSEST_UM = (10.0, 6.0, 6.0)
 """A capillary is about 5 µm wide. Depth may be coarser, since most capillaries run across the beam."""
@@ -50,14 +52,20 @@ class Stage:
         """The part of its inputs that `box` depends on, in a volume of `shape`."""
         # Past the volume's end, the last aligned tile reads mirrored voxels from up to one alignment further in.
         margin = np.add(self.network.halo, self.network.alignment).tolist()
+        if self.network.at_free_ends:
+            margin = free_ends.reach(self.network)
         return boxes.grown(aligned(self._before_cleanup(box, shape), self.network), margin, shape)
 
     def compute(self, blocks: Mapping[str, Block], box: Box, runner: Runner, job: Job) -> Block:
         """The output within `box`, from `blocks` that hold its `reach` of each input."""
         channels = [blocks[name] for name in self.network.inputs]
         wider = self._before_cleanup(box, channels[0].shape)
+        run = partial(runner.apply, self.name, above=self.network.threshold)
         with job.stage(self.name):
-            block = runner.apply(self.name, channels, wider, self.network.threshold)
+            if self.network.at_free_ends:
+                block = free_ends.joined_ends(channels, wider, self.network, run, job)
+            else:
+                block = run(channels, wider)
         if self.network.threshold is None:
             return block
         with job.stage(f"{self.name}_cleanup"):
@@ -93,6 +101,10 @@ def check_model_set(models: ModelSet) -> None:
         is_mask[stage.output] = has_threshold = stage.network.threshold is not None
         require(
             has_threshold or not stage.network.mask_steps, f"{stage.name} has mask steps but no threshold"
+        )
+        require(
+            not stage.network.at_free_ends or (has_threshold and "mask" in stage.network.inputs),
+            f"{stage.name} runs at free ends, and so needs the mask and a threshold",
         )
         require(is_mask.get("mask", True), f"{stage.name} gives the mask, and so needs a threshold")
         require(

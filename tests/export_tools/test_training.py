@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -8,11 +9,12 @@ import tifffile
 torch = pytest.importorskip("torch")
 
 from export_tools.cli import main  # noqa: E402
-from export_tools.training import loop  # noqa: E402
+from export_tools.training import batches, loop, recipe  # noqa: E402
 from export_tools.training.batches import CROP, Crops, crops_at, wider_scans_at  # noqa: E402
 from export_tools.training.bundle import export_model_set  # noqa: E402
 from export_tools.training.examples import Example, Simulator  # noqa: E402
 from export_tools.training.gaps import with_plasma_gaps  # noqa: E402
+from export_tools.training.labelled import load_labelled  # noqa: E402
 from export_tools.training.networks import Networks  # noqa: E402
 from export_tools.training.objectives import segmented  # noqa: E402
 from octa_rt.inference.model_set import load_model_set  # noqa: E402
@@ -102,9 +104,20 @@ def test_a_crop_with_its_wider_scan_sees_the_surroundings_of_the_whole(untrained
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_bundled_weights_are_those_of_the_bundled_files(name):
-    networks, folder = Networks(), load_model_set("bundled").folder
-    networks.load(folder / "weights.npz")
-    assert_runs_as_in_torch(networks, folder, name)
+    folder = load_model_set("bundled").folder
+    assert_runs_as_in_torch(Networks.load(folder / "weights.npz"), folder, name)
+
+
+def test_a_set_of_release_0_2_loads_whole_and_narrowing_keeps_the_channels_that_count(tmp_path):
+    torch.manual_seed(0)
+    wide, idle = Networks(fine=32), [0, 2, 5, 6, *range(8, 12), *range(20, 28)]
+    plane, depth, head = wide.enhvess.finish
+    for layer in (plane, depth, head):
+        layer.weight.data.view(len(layer.weight), 32, -1)[:, idle] = 0
+    wide.save(tmp_path / "weights.npz")
+    narrow, scan = Networks.load(tmp_path / "weights.npz").narrowed(), torch.rand(1, 1, 16, 24, 32)
+    assert len(narrow.enhvess.detail.bias) == 16
+    torch.testing.assert_close(narrow.enhvess(scan), wide.enhvess(scan), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -136,7 +149,7 @@ def test_plasma_gaps_break_capillaries_and_spare_wide_vessels():
 
 
 def test_a_volume_thinner_than_a_crop_is_mirrored_and_weighted_once():
-    thin = Example(*np.arange(18000, dtype=np.float32).reshape(3, 10, 20, 30))
+    thin = Example(*np.arange(18000, dtype=np.float32).reshape(3, 10, 20, 30), np.ones((10, 20, 30)))
     places = Crops(lambda index: thin).places(0, np.random.default_rng(0), 8)
     crops = crops_at(places).numpy()
     assert crops.shape == (4, 8, 1, *CROP)
@@ -172,6 +185,49 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch):
     torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
 
 
+@pytest.fixture
+def few_scans(monkeypatch):
+    monkeypatch.setattr(batches, "_FIRST_POOL", 1)
+    monkeypatch.setattr(recipe, "_FULL_POOL_STEP", 0)
+    monkeypatch.setattr(recipe, "_INT8_SAMPLES", 4)
+
+
+@pytest.mark.usefixtures("few_scans")
+def test_sparse_labels_teach_only_where_they_are_and_a_part_is_held_back(tmp_path, capsys):
+    from scipy.ndimage import binary_dilation
+
+    truth = simulate_scan((64, 48, 64), seed=1, air_um=-100)
+    labels = np.zeros(truth.mask.shape, np.uint8)
+    labels[:, 8::16] = 1 + binary_dilation(truth.mask)[:, 8::16]
+    files = {"scan": truth.scan, "labels": labels, "swapped": (3 - labels) % 3, "mask": 255 * (labels // 2)}
+    for name, volume in files.items():
+        tifffile.imwrite(tmp_path / f"{name}.tif", volume)
+
+    def train(option, name):
+        pair = [option, str(tmp_path / "scan.tif"), str(tmp_path / f"{name}.tif"), "--spacing", *["1.5"] * 3]
+        return main(
+            ["train", "-o", str(tmp_path / "tuned"), *pair, "--steps=24", "--gap-steps=0", "--threads=1"]
+        )
+
+    for option, name, advice in (
+        ("--labelled", "labels", "with --sparse"),
+        ("--sparse", "swapped", "swapped: 1 must"),
+        ("--sparse", "mask", "with --labelled"),
+    ):
+        assert train(option, name) == 2
+        assert advice in capsys.readouterr().err
+    paths = tmp_path / "scan.tif", tmp_path / "labels.tif"
+    volume = load_labelled(*paths, load_model_set("bundled"), sparse=True, spacing_um=truth.spacing_um)
+    np.testing.assert_array_equal(volume.example.known > 0, (labels > 0) & (volume.held_back == 0))
+    assert np.sum(volume.held_back == 2) == pytest.approx(0.2 * np.sum(labels == 2), rel=0.3)
+    assert train("--sparse", "labels") == 0
+    before, after = map(
+        float, re.search(r"was (\S+) before, and is (\S+) after", capsys.readouterr().out).groups()
+    )
+    assert after > before + 0.02
+
+
+@pytest.mark.usefixtures("few_scans")
 def test_fine_tuning_moves_the_networks_towards_a_labs_labels(tmp_path, capsys):
     from scipy.ndimage import binary_dilation
 
@@ -188,6 +244,7 @@ def test_fine_tuning_moves_the_networks_towards_a_labs_labels(tmp_path, capsys):
     assert train("short.tif") == 2
     assert "shape" in capsys.readouterr().err
     assert train("mask.tif", "--threads=1") == 0
+    assert "Dice on the labels held back" in capsys.readouterr().out
     assert np.nextafter(0.0, 1.0) > 0, "training left the processor flushing denormals"
     before, after = (
         Pipeline(models).run(truth.scan, truth.spacing_um).mask for models in (None, tmp_path / "tuned")

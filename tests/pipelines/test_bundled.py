@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from benchmarks import accuracy, accuracy_metrics, accuracy_scans
+from benchmarks import accuracy, accuracy_metrics, accuracy_scans, development_scanners
 from benchmarks.accuracy_metrics import cl_dice, dice
 from octa_rt.cli.main import main
 from octa_rt.inference.sessions import has_int8_instructions
@@ -25,7 +25,7 @@ def held_out(spacing):
     shape = tuple(round(170 / step) for step in spacing)
     network = grow_network((230, 170, 170), 7).moved(np.array([-60, 0, 0]))
     drawing = draw(network, shape, spacing)
-    scan = accuracy_scans.interferometric(drawing, np.random.default_rng(0))
+    scan = development_scanners.interferometric(drawing, np.random.default_rng(0))
     return Simulation(scan, drawing.mask, network.inside(shape, spacing), spacing, np.zeros(shape[1:]))
 
 
@@ -81,7 +81,7 @@ def test_the_bright_tail_of_a_wide_vessel_is_not_lumen(pipeline, radius):
     wide = VesselNetwork(ends, np.full(2, float(radius)), np.array([[0, 1]]))
     bed = grow_network((300, 190, 150), 3).moved(np.array([-90, 0, 0]))
     drawing = draw(wide.beside(bed), (140, 128, 100), SPACING)
-    mask = pipeline.run(accuracy_scans.decorrelation(drawing, np.random.default_rng(0)), SPACING).mask
+    mask = pipeline.run(development_scanners.decorrelation(drawing, np.random.default_rng(0)), SPACING).mask
     assert mask.sum() == pytest.approx(drawing.mask.sum(), rel=0.2)
 
 
