@@ -11,7 +11,7 @@ from torch import Tensor
 from export_tools.int8 import to_int8
 from export_tools.model_set import Export, Form, write_model_set
 from export_tools.training.examples import SPACING_RANGE_UM
-from export_tools.training.networks import LevelNet, Networks
+from export_tools.training.networks import LevelNet, Networks, balanced
 from export_tools.training.onnx_export import to_onnx
 from octa_rt.inference.model_set import ModelSet
 
@@ -35,7 +35,10 @@ def _export(
     # Most of a halo as wide as the surroundings' is only read and pooled.
     memory, halo_cost = (64, 0.125) if network.surroundings else (48, 1.0)
     crops = torch.cat([samples[name] for name in network.inputs], 1).numpy()
-    integers = to_int8(model, (np.pad(crop, [(n, n) for n in (0, *halo)], "symmetric") for crop in crops))
+    even = to_onnx(balanced(network, [samples[name] for name in network.inputs]))[0]
+    integers = to_int8(
+        even, (np.pad(crop, [(n, n) for n in (0, *halo)], "symmetric") for crop in crops), diffuse=True
+    )
     # A CPU is quickest on tiles that nearly fit its cache, and a GPU on those with the least halo.
     forms = {
         "cpu": Form(model, tile, memory),

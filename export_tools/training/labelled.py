@@ -70,7 +70,7 @@ def load_labelled(
     spacing = volume.spacing_um
     assert spacing is not None
 
-    stored = octa_rt.read_volume(labels_path, spacing_um=spacing, axes=axes).data
+    stored = octa_rt.read_volume(labels_path, axes=axes).data
     if stored.shape != volume.data.shape:
         raise InputError(
             f"The labels {labels_path} have the shape {stored.shape} but their scan has {volume.data.shape}. "

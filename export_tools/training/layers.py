@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 Triple = tuple[int, int, int]
+_ONE = torch.ones(1)
 
 
 def _swapped(channels: int, axis: int) -> Tensor:
@@ -79,6 +80,12 @@ class Conv(Layer):
     def kernel(self) -> Tensor:
         return self.weight.view(self.shape) + self.get_buffer("identity")
 
+    def rescale(self, inputs: Tensor = _ONE, outputs: Tensor = _ONE) -> None:
+        """Multiply the weights by a factor for each input channel, and for each output channel."""
+        kernel = self.kernel() * (outputs[:, None] * inputs)[..., None, None, None]
+        self.weight.data = (kernel - self.get_buffer("identity")).view_as(self.weight)
+        self.bias.data *= outputs
+
     def linear(self, x: Tensor) -> Tensor:
         kernel = self.kernel().contiguous(memory_format=torch.channels_last_3d)
         if self.shape[3:] == (
@@ -116,6 +123,11 @@ class Expand(Layer):
     def _twins(self, axis: int) -> Tensor:
         index = torch.arange(math.prod(self.shape)).view(self.shape).flip(1 + axis)
         return index[..., _swapped(self.shape[3], axis), :][..., _swapped(self.shape[4], axis)].ravel()
+
+    def rescale(self, inputs: Tensor = _ONE, outputs: Tensor = _ONE) -> None:
+        """As for a `Conv`."""
+        self.weight.data.view(self.shape).mul_(outputs[:, None] * inputs)
+        self.bias.data *= outputs
 
     def forward(self, x: Tensor) -> Tensor:
         n, _, nz, ny, nx = x.shape

@@ -1,5 +1,7 @@
 """The three networks. Each works at a quarter or half of the resolution, where 2D convolutions are cheap."""
 
+import copy
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,8 @@ INPUT_CENTRE, INPUT_GAIN = 0.25, 3.0
 """Bring the preprocessed scan's background to 0 and its spread to about 1."""
 _FINE_CHANNELS = 16
 """Of EnhVess's finest level, where a channel costs the most. Sets of release 0.2 have 32."""
+_FAINTEST = 0.02
+"""A channel that stays under this share of the brightest on the samples may well exceed it on other scans."""
 POOL = 4
 """The surroundings start from the means of cubes of this many voxels."""
 
@@ -84,6 +88,33 @@ class LevelNet(nn.Module):
         return coarser.float()
 
 
+@torch.no_grad()
+def balanced(network: LevelNet, images: Sequence[Tensor]) -> LevelNet:
+    """A copy with the same output, whose features all reach about 1 on the `images`.
+
+    An 8-bit tensor has one step for all its channels, and would otherwise leave the faint ones few levels.
+    """
+    network, tops = copy.deepcopy(network), {}
+    levels = [[*network.surroundings]] * bool(network.surroundings) + network.levels()
+    # A level's first layer is added to the output of the one before, so the next layer sees what both must share.
+    hooks = [
+        layer.register_forward_pre_hook(lambda layer, x: tops.update({layer: x[0].amax((0, 2, 3, 4))}))
+        for level in levels
+        for layer in level[1:]
+    ]
+    network(*images)
+    for hook in hooks:
+        hook.remove()
+    for number, level in enumerate(levels):
+        for before, layer in itertools.pairwise(level):
+            top = tops[layer].clamp(min=_FAINTEST * float(tops[layer].max()) + 1e-6)
+            getattr(layer, "expand", layer).rescale(inputs=top)
+            before.rescale(outputs=1 / top)
+            if number and before is level[0]:
+                levels[number - 1][-1].expand.rescale(outputs=1 / top)
+    return network
+
+
 def _head(channels: int, factor: int) -> Expand:
     """Starts near the share of vessel in tissue, so that the first steps need not learn it."""
     return Expand(channels, 1, (factor, factor, factor), bias=-3.0)
@@ -125,7 +156,7 @@ class Networks(nn.Module):
 
     @torch.no_grad()
     def narrowed(self) -> "Networks":
-        """A copy whose finest level keeps only the channels that EnhVess's output depends on most. It needs training."""
+        """A copy whose finest level keeps only the channels that count most. It needs training again."""
         narrow, state = Networks(), self.state_dict()
         wide: dict[str, Any] = dict(self.named_modules())
         use = wide["enhvess.finish.2"].weight.norm(dim=0) * wide["enhvess.detail"].weight.norm(dim=1)
