@@ -10,7 +10,7 @@ from numpy.random import Generator
 from scipy import ndimage
 
 import octa_rt
-from benchmarks.accuracy_scans import changing_fields
+from benchmarks.development_scanners import changing_fields
 from benchmarks.timing import seconds
 from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job

@@ -75,7 +75,11 @@ def run(args: argparse.Namespace) -> int:
         seed=args.seed,
         start=start,
         real_graphs=[(path.name, load_cortex_graph(path)) for path in args.graphs],
-        labelled=[load_labelled(*pair, start, sparse=sparse, **reading) for pair, sparse in files if start],
+        labelled=[
+            load_labelled(scan, labels, start, sparse=sparse, **reading)
+            for (scan, labels), sparse in files
+            if start
+        ],
         narrow=args.narrow,
     )
 
