@@ -91,7 +91,7 @@ def run(args: argparse.Namespace) -> int:
             return [volume.held_back_dice(pipeline) for volume in plan.labelled]
 
     before = held_back_dice(start.folder) if start else []
-    print(f"Training on the {'GPU' if device == 'cuda' else 'CPU'}.", flush=True)
+    print(f"Training on the {'CPU' if device == 'cpu' else 'GPU'}.", flush=True)
     train(plan, args.output, args.checkpoints or args.output / "checkpoints", device, report)
     for volume, old, new in zip(plan.labelled, before, held_back_dice(args.output), strict=True):
         verdict = "" if new > old else " Fine-tuning did not help here."

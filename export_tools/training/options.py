@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from octa_rt.cli.options import add_device_option
+from octa_rt.core.devices import split_device
 from octa_rt.core.errors import InputError
 
 
@@ -17,7 +19,7 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, required=True, metavar="DIR", help="the model set to write"
     )
     parser.add_argument("--seed", type=count, default=0)
-    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    add_device_option(parser)
     parser.add_argument("--threads", type=int, help="default: all cores")
     parser.add_argument("--checkpoints", type=Path, metavar="DIR", help="default: checkpoints in the output")
     parser.add_argument("--overwrite", action="store_true", help="replace a model set in the output folder")
@@ -37,7 +39,11 @@ def prepare_training(args: argparse.Namespace) -> str:
         raise InputError(
             f"{args.output} already holds a model set. Choose another folder or add --overwrite."
         )
-    if args.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("PyTorch finds no GPU. Install a CUDA build of it, or use --device cpu.")
+    kind, number = split_device(args.device)
+    has_card = torch.cuda.is_available() and number < torch.cuda.device_count()
+    if kind == "cuda" and not has_card:
+        raise InputError(
+            f"PyTorch finds no GPU {args.device}. Install a CUDA build of it, or use --device cpu."
+        )
     torch.set_num_threads(thread_count(args.threads))
-    return "cuda" if args.device != "cpu" and torch.cuda.is_available() else "cpu"
+    return f"cuda:{number}" if kind != "cpu" and has_card else "cpu"

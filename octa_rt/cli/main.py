@@ -45,7 +45,7 @@ def dispatch(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int
     args = parser.parse_args(argv)
     try:
         return int(args.run(args))
-    except (InputError, OSError, MemoryError) as error:
+    except (InputError, OSError, MemoryError, ImportError) as error:
         print(f"{parser.prog}: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:

@@ -5,6 +5,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from octa_rt.core.devices import checked_device
+from octa_rt.core.errors import InputError
 from octa_rt.core.settings import Roi, Settings
 
 
@@ -44,16 +46,21 @@ def add_memory_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_device_option(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--device",
+        type=_device,
+        default="auto",
+        metavar="auto|cpu|cuda|cuda:N",
+        help="auto (default) takes CUDA where it works; cuda:N is one of the cards that doctor lists",
+    )
+
+
 def add_pipeline_options(parser: argparse.ArgumentParser) -> None:
     """The arguments of `Pipeline`; `pipeline_keywords` collects them."""
     group = parser.add_argument_group("networks")
     group.add_argument("--models", metavar="NAME_OR_DIR", help="bundled, published or a model set's folder")
-    group.add_argument(
-        "--device",
-        choices=("auto", "cpu", "cuda"),
-        default="auto",
-        help="auto (default) takes CUDA where it works",
-    )
+    add_device_option(group)
     group.add_argument(
         "--precision",
         choices=("exact", "fast"),
@@ -136,6 +143,13 @@ def settings_keywords(args: argparse.Namespace) -> dict[str, Any]:
     names = (*(field.name for field in dataclasses.fields(Settings)), "region", "exclude")
     values = {name: getattr(args, name, None) for name in names}
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _device(text: str) -> str:
+    try:
+        return checked_device(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _roi(text: str) -> Roi:

@@ -9,9 +9,12 @@ numba's cache watches only the kernel's own file, so a kernel's helpers belong i
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
+from octa_rt.core.errors import loading_libraries
 
-from octa_rt.core.kernel_cache import KernelCache
+with loading_libraries():
+    import numba
+
+    from octa_rt.core.kernel_cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 

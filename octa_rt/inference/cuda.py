@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from octa_rt.core.errors import DeviceError, InputError
+from octa_rt.core.devices import checked_device, split_device
+from octa_rt.core.errors import DeviceError
 from octa_rt.inference.sessions import CUDA_PROVIDER, glue_model, open_session, ort
 
 _INSTALL_LIBRARIES = "Install the `cuda` extra, which brings NVIDIA's CUDA and cuDNN libraries"
@@ -25,53 +26,73 @@ _CUDNN = 9
 _TURING = (7, 5)  # The oldest compute capability that CUDA 13 supports.
 
 
-def choose_device(device: str, start: Callable[[], object] = lambda: None) -> tuple[str, str | None]:
-    """`cpu` or `cuda`, and the reason if `auto` had to take the CPU. The card must also get through `start`."""
-    if device not in ("auto", "cpu", "cuda"):
-        raise InputError(f"The device must be auto, cpu or cuda, not {device!r}.")
-    if device == "cpu":
+def choose_device(device: str, start: Callable[[str], object] = lambda card: None) -> tuple[str, str | None]:
+    """`cpu` or the card, and the reason if `auto` had to take the CPU. The card must also get through `start`."""
+    if checked_device(device) == "cpu":
         return "cpu", None
-    if not (problem := cuda_problem()):
-        try:
-            start()
-        except Exception as error:  # ONNX Runtime's errors share no base class.
-            problem = _explained(error)
-    if problem and device == "cuda":
+    card = "cuda" if device == "auto" else device
+    problem = card_problem(card, start)
+    if problem and device != "auto":
         raise DeviceError(f"CUDA does not work here: {problem}. To run without it, use --device cpu.")
-    return ("cpu" if problem else "cuda"), problem
+    return ("cpu" if problem else card), problem
+
+
+def card_problem(card: str, start: Callable[[str], object]) -> str | None:
+    """None if CUDA works on the card, and `start` gets through."""
+    if problem := cuda_problem(card):
+        return problem
+    try:
+        start(card)
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        return _explained(error)
+    return None
 
 
 @functools.cache
-def cuda_problem() -> str | None:
-    """None if a convolution really runs on the GPU. ONNX Runtime lists the provider even where it cannot."""
+def cuda_problem(card: str = "cuda") -> str | None:
+    """None if a convolution really runs on the card. ONNX Runtime lists the provider even where it cannot."""
     if CUDA_PROVIDER not in ort.get_available_providers():
         return "this ONNX Runtime has no CUDA provider (on Linux and Windows, keep only onnxruntime-gpu installed)"
     try:
         _call("cuInit", 0)
         version = _driver_version()
-        capability = _attribute(_CAPABILITY_MAJOR), _attribute(_CAPABILITY_MINOR)
     except OSError:
         return "no NVIDIA driver is installed"
     except DeviceError as error:
         return f"the NVIDIA driver finds no usable GPU ({error})"
+    if split_device(card)[1] >= len(found := cards()):
+        return f"there is no card {card}. The NVIDIA driver finds {', '.join(found) or 'none'}"
     has, needs = version // 1000, int((getattr(ort, "cuda_version", "") or "12").partition(".")[0])
-    if needs >= 13 and capability < _TURING:
-        return f"the card is older than Turing, which ONNX Runtime {ort.__version__} needs. Install {_CUDA_12_RELEASE}"
-    if has < needs:
-        return (
-            f"the driver supports CUDA {has} and ONNX Runtime {ort.__version__} needs CUDA {needs}. "
-            f"Update the driver{f', or install {_CUDA_12_RELEASE}' if has == 12 else ''}"
-        )
     try:
+        if needs >= 13 and _capability(card) < _TURING:
+            return (
+                f"the card is older than Turing, which ONNX Runtime {ort.__version__} needs. "
+                f"Install {_CUDA_12_RELEASE}"
+            )
+        if has < needs:
+            return (
+                f"the driver supports CUDA {has} and ONNX Runtime {ort.__version__} needs CUDA {needs}. "
+                f"Update the driver{f', or install {_CUDA_12_RELEASE}' if has == 12 else ''}"
+            )
         if any(importlib.metadata.distributions(name=f"nvidia-cudnn-cu{needs}")):  # Otherwise it only prints.
             ort.preload_dlls()
         if library := _missing_library(needs):
             return f"{library} is missing. {_INSTALL_LIBRARIES}"
         # cuDNN loads its own parts at the first convolution, not before.
-        open_session(glue_model("probe"), "cuda").run(None, {"input": np.ones((1, 1, 4, 4, 4), np.float32)})
+        open_session(glue_model("probe"), card).run(None, {"input": np.ones((1, 1, 4, 4, 4), np.float32)})
     except Exception as error:  # ONNX Runtime's errors share no base class.
         return _explained(error, _INSTALL_LIBRARIES)
     return None
+
+
+def cards() -> list[str]:
+    """The device name of each card that the driver lets us use."""
+    found: dict[int, str] = {}
+    with suppress(OSError, DeviceError):  # There is no driver, or no further card.
+        _call("cuInit", 0)
+        while (handle := _device(card := f"cuda:{len(found)}").value) not in found:
+            found[handle] = card
+    return list(found.values())
 
 
 def _explained(error: Exception, remedy: str = "") -> str:
@@ -82,10 +103,16 @@ def _explained(error: Exception, remedy: str = "") -> str:
     return ". ".join(filter(None, (" ".join(str(error).split()).rstrip("."), remedy)))
 
 
-def identity() -> tuple[object, ...]:
+def identity(card: str) -> tuple[object, ...]:
     """The card, and the versions of what computes on it."""
     cudnn = _library("cudnn", _CUDNN)
-    return gpu_name(), _driver_version(), ort.__version__, cudnn and cudnn.cudnnGetVersion()
+    return (
+        split_device(card)[1],
+        gpu_name(card),
+        _driver_version(),
+        ort.__version__,
+        cudnn and cudnn.cudnnGetVersion(),
+    )
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -117,15 +144,15 @@ def _driver_version() -> int:
     return version.value
 
 
-def gpu_name() -> str:
+def gpu_name(card: str) -> str:
     name = ctypes.create_string_buffer(256)
-    _call("cuDeviceGetName", name, len(name), _device())
+    _call("cuDeviceGetName", name, len(name), _device(card))
     return name.value.decode()
 
 
-def free_gpu_bytes() -> int:
+def free_gpu_bytes(card: str) -> int:
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
-    _call("cuCtxPushCurrent_v2", _context())
+    _call("cuCtxPushCurrent_v2", _context(card))
     try:
         _call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
     finally:
@@ -134,23 +161,24 @@ def free_gpu_bytes() -> int:
 
 
 @functools.cache
-def _context() -> ctypes.c_void_p:
+def _context(card: str) -> ctypes.c_void_p:
     """The context that ONNX Runtime uses too. It is kept, since making it takes a good part of a second."""
     context = ctypes.c_void_p()
-    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), _device())
+    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), _device(card))
     return context
 
 
-def _attribute(number: int) -> int:
-    value = ctypes.c_int()
-    _call("cuDeviceGetAttribute", ctypes.byref(value), number, _device())
-    return value.value
+def _capability(card: str) -> tuple[int, int]:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _call("cuDeviceGetAttribute", ctypes.byref(major), _CAPABILITY_MAJOR, _device(card))
+    _call("cuDeviceGetAttribute", ctypes.byref(minor), _CAPABILITY_MINOR, _device(card))
+    return major.value, minor.value
 
 
-def _device() -> ctypes.c_int:
-    device = ctypes.c_int()
-    _call("cuDeviceGet", ctypes.byref(device), 0)
-    return device
+def _device(card: str) -> ctypes.c_int:
+    handle = ctypes.c_int()
+    _call("cuDeviceGet", ctypes.byref(handle), split_device(card)[1])
+    return handle
 
 
 def _call(function: str, *arguments: Any) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from octa_rt.core.arrays import Array
+from octa_rt.core.devices import split_device
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.inference import cuda
@@ -28,7 +29,7 @@ class Engine:
         self._tile = _checked_tile(tile)
         self.networks: Mapping[str, LoadedNetwork]
         self._gpu: Gpu | None = None
-        self.device, self.why_not_cuda = cuda.choose_device(device, self._start_gpu)
+        self.device, self.why_not_cuda = cuda.choose_device(device, self.start_gpu)
         if self._gpu:
             self.networks = self._gpu.networks
         else:
@@ -63,8 +64,8 @@ class Engine:
             },
         }
 
-    def _start_gpu(self) -> None:
-        gpu = Gpu(self._load_all("cuda", fast=self.precision == "fast"))
+    def start_gpu(self, card: str) -> None:
+        gpu = Gpu(self._load_all(card, fast=self.precision == "fast"), card)
         try_card(gpu, self.precision, lambda: self._load_all("cpu", fast=False))
         self._gpu = gpu
 
@@ -72,7 +73,7 @@ class Engine:
         return {name: self._load(network, device, fast) for name, network in self.models.networks.items()}
 
     def _load(self, network: NetworkSpec, device: str, fast: bool) -> LoadedNetwork:
-        file = network.file_for(device, fast)
+        file = network.file_for(split_device(device)[0], fast)
         content, path = self.models.read(file), self.models.folder / file.file
         try:
             session = open_session(content, device, self.precision)

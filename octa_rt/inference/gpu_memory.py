@@ -29,8 +29,8 @@ _TRIES_ON_THE_CARD = 3
 class Gpu:
     """Networks on a GPU. Each keeps the memory that it has used, until a job finds the card too full."""
 
-    def __init__(self, networks: Mapping[str, LoadedNetwork], device: str = "cuda") -> None:
-        self.networks, self._device = networks, device
+    def __init__(self, networks: Mapping[str, LoadedNetwork], device: str) -> None:
+        self.networks, self.device = networks, device
         self._glue = GpuRunner.open_glue(device)
         self.lock = threading.RLock()  # A progress callback may start another job.
 
@@ -41,13 +41,13 @@ class Gpu:
             min(loaded.file.bytes_per_voxel * working_voxels(shape, loaded.network), MAX_WORKSPACE)
             for loaded in self.networks.values()
         )
-        if _GPU_SHARE * cuda.free_gpu_bytes() < volumes + max(tiles, volumes):
+        if _GPU_SHARE * cuda.free_gpu_bytes(self.device) < volumes + max(tiles, volumes):
             self.release()
-        room = _GPU_SHARE * cuda.free_gpu_bytes()
+        room = _GPU_SHARE * cuda.free_gpu_bytes(self.device)
         steps: list[Runner] = []
         if volumes <= room / 2:
             sizes = self._workspaces(room - volumes)[:_TRIES_ON_THE_CARD]
-            steps += [GpuRunner(self.networks, self._glue, self._device, size, job) for size in sizes]
+            steps += [GpuRunner(self.networks, self._glue, self.device, size, job) for size in sizes]
         sizes = self._workspaces(min(room / 2, _GPU_BYTES_PER_HOST_BYTE * host_bytes * len(self.networks)))
         steps += [HostRunner(self.networks, size, 1, job, batched=True) for size in sizes]
         return RetryOnOutOfMemory(self, steps, job)
@@ -59,7 +59,7 @@ class Gpu:
 
     def release(self) -> None:
         with suppress(Exception):  # Even its tiny runs may find no memory. What follows reports that.
-            GpuRunner(self.networks, self._glue, self._device, 0, Job(threads=1)).release()
+            GpuRunner(self.networks, self._glue, self.device, 0, Job(threads=1)).release()
 
 
 class RetryOnOutOfMemory:

@@ -8,6 +8,7 @@ import numpy as np
 
 from octa_rt.core.arrays import Array, Box
 from octa_rt.core.boxes import corner, extent, within
+from octa_rt.core.devices import split_device
 from octa_rt.core.job import Job
 from octa_rt.inference import tiling
 from octa_rt.inference.blocks import Block
@@ -74,7 +75,8 @@ class GpuRunner:
         """Give back what each session has kept, which ONNX Runtime does only at the end of a run that asks."""
         options = ort.RunOptions()
         options.log_severity_level = 4
-        arena = "gpu:0" if self._device == "cuda" else "cpu:0"
+        kind, number = split_device(self._device)
+        arena = f"gpu:{number}" if kind == "cuda" else "cpu:0"
         options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arena)
         voxel, index, one = np.zeros((1,) * 5, np.float32), np.zeros(1, np.int64), np.ones(1, np.float32)
         smallest = {
@@ -120,7 +122,7 @@ class GpuRunner:
         for slot, value in zip(session.get_inputs(), inputs, strict=True):
             bind = binding.bind_cpu_input if isinstance(value, np.ndarray) else binding.bind_ortvalue_input
             bind(slot.name, value)
-        binding.bind_output(session.get_outputs()[0].name, self._device)
+        binding.bind_output(session.get_outputs()[0].name, *split_device(self._device))
         session.run_with_iobinding(binding, options)
         binding.synchronize_outputs()  # The next session has a stream of its own.
         binding.clear_binding_inputs()

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from octa_rt.core.errors import Cancelled, DeviceError
+from octa_rt.core.devices import split_device
+from octa_rt.core.errors import Cancelled, DeviceError, loading_libraries
 from octa_rt.core.job import Job
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this once, as it loads.
-import onnxruntime as ort
+with loading_libraries():
+    import onnxruntime as ort
 
 ort.disable_telemetry_events()
 
@@ -30,15 +32,19 @@ def open_session(model: bytes, device: str, precision: str = "exact") -> Session
     options.enable_mem_pattern = False  # It would keep a block of memory for each shape of tile.
     options.log_severity_level = 4
     providers: list[Any] = ["CPUExecutionProvider"]
-    if device == "cuda":
+    kind, number = split_device(device)
+    if kind == "cuda":
         cuda_options = {
             "use_tf32": int(precision == "fast"),
             "cudnn_conv_algo_search": "HEURISTIC",
             "arena_extend_strategy": "kSameAsRequested",
         }
+        if number:
+            cuda_options["device_id"] = number
+            ort.set_default_logger_severity(3)  # Or this option prints a needless warning for each session.
         providers.insert(0, (CUDA_PROVIDER, cuda_options))
     session = ort.InferenceSession(model, options, providers=providers, enable_fallback=0)
-    if device == "cuda" and session.get_providers()[0] != CUDA_PROVIDER:
+    if kind == "cuda" and session.get_providers()[0] != CUDA_PROVIDER:
         raise DeviceError("ONNX Runtime could not start its CUDA provider")
     return session
 

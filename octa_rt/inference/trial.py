@@ -27,7 +27,7 @@ def try_card(gpu: Gpu, precision: str, load_on_cpu: Callable[[], Mapping[str, Lo
 
     A pass is remembered for this card, these libraries and these networks. A failure is not, since it may be mended.
     """
-    facts = cuda.identity(), precision, [loaded.file.sha256 for loaded in gpu.networks.values()]
+    facts = cuda.identity(gpu.device), precision, [loaded.file.sha256 for loaded in gpu.networks.values()]
     passed = home_folder() / "tried_cards" / hashlib.sha256(repr(facts).encode()).hexdigest()
     if passed.exists():
         return

@@ -9,6 +9,7 @@ from dataclasses import fields
 from importlib import import_module
 from typing import Any, ClassVar, Self, TypeVar
 
+from octa_rt.core.devices import checked_device
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Event, Progress, thread_count
 from octa_rt.core.settings import Settings
@@ -60,7 +61,10 @@ class BasePipeline(ABC):
         self.device = "cpu"
         self.why_not_cuda: str | None = None
         self._load(
-            self.default_models if models in (None, "", "bundled") else models, device, precision, tile
+            self.default_models if models in (None, "", "bundled") else models,
+            checked_device(device),
+            precision,
+            tile,
         )
 
     def __enter__(self) -> Self:

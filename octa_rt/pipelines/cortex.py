@@ -38,7 +38,7 @@ class Pipeline(NetworkPipeline):
     """A model set, loaded once to analyse many scans. Several threads may use it at once.
 
     models      "bundled" (the default), "published", or a model set's folder
-    device      "cpu", "cuda", or "auto" for CUDA where it works
+    device      "cpu", "cuda", "cuda:1" for another card, or "auto" for CUDA where it works
     precision   "exact" is float32 everywhere; "fast" is int8 (CPU) or float16 (CUDA) where that is faster
     threads     default: all cores
     memory_gib  the most host memory that one run and its save may add to the process; default: what is free

@@ -21,16 +21,22 @@ def test_cuda_fails_and_auto_says_why(tiny_models):
     assert (pipeline.device, pipeline.why_not_cuda) == ("cpu", cuda.cuda_problem())
 
 
+@pytest.mark.parametrize("device", ["gpu", "cuda:", "cuda:-1", "cuda:one", "cpu:0", "cuda:0\n", 1, None])
+def test_a_device_s_name_is_checked(device):
+    with pytest.raises(octa_rt.InputError, match="must be auto, cpu, cuda, or cuda:N"):
+        octa_rt.Pipeline(device=device)
+
+
 @pytest.fixture
 def card(monkeypatch, tmp_path):
     """The CPU in the place of a card, with the card's graphs."""
     real_open = engine.open_session
     monkeypatch.setenv("OCTA_RT_HOME", str(tmp_path))
-    monkeypatch.setattr(cuda, "cuda_problem", lambda: None)
-    monkeypatch.setattr(cuda, "identity", lambda: ("a card",))
-    monkeypatch.setattr(cuda, "free_gpu_bytes", lambda: 2**33)
+    monkeypatch.setattr(cuda, "cuda_problem", lambda card: None)
+    monkeypatch.setattr(cuda, "identity", lambda card: ("a card",))
+    monkeypatch.setattr(cuda, "free_gpu_bytes", lambda card: 2**33)
     monkeypatch.setattr(engine, "open_session", lambda model, *_: real_open(model, "cpu"))
-    monkeypatch.setattr(engine, "Gpu", lambda networks: gpu_memory.Gpu(networks, "cpu"))
+    monkeypatch.setattr(engine, "Gpu", lambda networks, card: gpu_memory.Gpu(networks, "cpu"))
 
 
 def spoil(monkeypatch, fault):
@@ -70,7 +76,7 @@ def test_a_card_is_tried_again_only_when_something_has_changed(tiny_models, card
     spoil(monkeypatch, no_kernels)
     assert octa_rt.Pipeline(tiny_models).device == "cuda"
     assert octa_rt.Pipeline(tiny_models, precision="fast").device == "cpu"
-    monkeypatch.setattr(cuda, "identity", lambda: ("another driver",))
+    monkeypatch.setattr(cuda, "identity", lambda card: ("another driver",))
     assert octa_rt.Pipeline(tiny_models).device == "cpu"
 
 
@@ -85,7 +91,7 @@ def test_the_gpus_graphs_and_code_give_the_cpus_mask_on_the_cpu(published, card,
     """With the volumes on the device, and on one too small for that."""
     scan = simulate_scan((48, 56, 64), (1.5, 1.5, 1.5), 0).scan
     expected = octa_rt.analyze(scan, (1.5, 1.5, 1.5), models=published, device="cpu")
-    monkeypatch.setattr(cuda, "free_gpu_bytes", lambda: free_bytes)
+    monkeypatch.setattr(cuda, "free_gpu_bytes", lambda card: free_bytes)
     monkeypatch.setattr(gpu_memory, "_BYTES_PER_VOXEL", 1000)
     result = octa_rt.analyze(scan, (1.5, 1.5, 1.5), models=published, device="cuda")
     assert result.summary["models"]["sha256"] != expected.summary["models"]["sha256"]

@@ -48,7 +48,7 @@ def test_a_card_that_cannot_be_used_is_explained_quietly(monkeypatch, capfd, ver
 
 @pytest.fixture
 def engine(tiny_models, monkeypatch):
-    monkeypatch.setattr(cuda, "free_gpu_bytes", lambda: 2**30)
+    monkeypatch.setattr(cuda, "free_gpu_bytes", lambda card: 2**30)
     return Engine(load_model_set(tiny_models), "cpu", "exact")
 
 

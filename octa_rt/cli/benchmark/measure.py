@@ -26,13 +26,14 @@ from octa_rt.inference import cuda
 from octa_rt.pipelines.base import pipeline_class
 
 
-def describe_computer() -> Computer:
+def describe_computer(device: str = "auto") -> Computer:
+    card = device if device.startswith("cuda") else "cuda"
     return Computer(
         cpu=_processor_name() or platform.machine(),
         cores=thread_count(None),
         memory_gib=psutil.virtual_memory().total / GIB,
-        gpu=None if cuda.cuda_problem() else cuda.gpu_name(),
-        why_not_cuda=cuda.cuda_problem(),
+        gpu=None if cuda.cuda_problem(card) else cuda.gpu_name(card),
+        why_not_cuda=cuda.cuda_problem(card),
         system=platform.platform(),
     )
 
@@ -80,7 +81,7 @@ def measure(
         summary["shape"], summary["spacing_um"], summary.get("vessel_volume_fraction"), scan.name
     )
     models = summary.get("models", {}).get("name", "no")
-    return Record(1, describe_computer(), summary["versions"], described, models, rows, name)
+    return Record(1, describe_computer(rows[-1].device), summary["versions"], described, models, rows, name)
 
 
 def _time(
@@ -92,7 +93,7 @@ def _time(
     repeats: int,
 ) -> tuple[dict[str, Any], Mapping[str, Any], Array]:
     runs = []
-    with _peaks(configuration["device"] == "cuda") as peaks:
+    with _peaks(configuration["device"]) as peaks:
         start = time.perf_counter()
         pipeline = pipeline_class(name)(**configuration)
         load_s = time.perf_counter() - start
@@ -124,18 +125,18 @@ def _time(
 
 
 @contextmanager
-def _peaks(on_gpu: bool) -> Iterator[dict[str, float | None]]:
+def _peaks(device: str) -> Iterator[dict[str, float | None]]:
     """Filled in at the end. The GPU's figure is the fall in its free memory beyond CUDA's own context, whoever
     caused it."""
-    process, finished = psutil.Process(), Event()
+    process, finished, on_gpu = psutil.Process(), Event(), device != "cpu"
     peaks: dict[str, float | None] = {}
-    before = cuda.free_gpu_bytes() if on_gpu else 0
+    before = cuda.free_gpu_bytes(device) if on_gpu else 0
 
     def sample() -> None:
         host, least = 0, before
         while not finished.wait(0.02):
             host = max(host, process.memory_info().rss)
-            least = min(least, cuda.free_gpu_bytes()) if on_gpu else 0
+            least = min(least, cuda.free_gpu_bytes(device)) if on_gpu else 0
         peaks.update(peak_host_gib=host / GIB, peak_gpu_gib=(before - least) / GIB if on_gpu else None)
 
     sampler = Thread(target=sample, daemon=True)

@@ -69,7 +69,7 @@ def _recipe(summary: Facts, settings: Sequence[str]) -> dict[str, Any]:
         "the models": models.get("name"),
         "the models' origin": models.get("origin"),
         # A model set has a file for each device, so hashes tell sets apart only within one.
-        f"the model files on {summary['device']}": models.get("sha256"),
+        f"the model files on {summary['device'].partition(':')[0]}": models.get("sha256"),
         "the precision": summary.get("precision"),
         "the projection removal": (summary.get("projection_removal") or {}).get("method"),
         "the layers' source": (summary.get("layers") or {}).get("source"),
