@@ -1,8 +1,6 @@
 """Compile every kernel for every type that it can meet, so that numba's cache serves all later runs."""
 
 from importlib import import_module
-from pathlib import Path
-from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +9,6 @@ from octa_rt.filters.levels import canonical
 from octa_rt.filters.median import median3
 from octa_rt.filters.morphology import smooth
 from octa_rt.filters.resample import resample
-from octa_rt.inference import tiling
 from octa_rt.io.repeats import angiogram
 from octa_rt.pipelines.cortex import Pipeline
 from octa_rt.pipelines.mask import extract_graph
@@ -30,14 +27,6 @@ def warm_up() -> None:
     _retina()
     bright_path.warm_up()
     import_module("matplotlib.font_manager")  # It lists the computer's fonts once, and says so on stderr.
-
-
-def cache_folder() -> str | None:
-    """The folder under which compiled kernels are kept. None if no folder is writable."""
-    folder: str | None = cast(Any, tiling.cut).stats.cache_path
-    return folder and str(
-        Path(folder).parent.parent if Path(folder).name == "__pycache__" else Path(folder).parent
-    )
 
 
 def _cortex() -> None:

@@ -1,70 +1,104 @@
-"""Where compiled kernels are kept.
+"""Where compiled kernels are kept: one file for each, named by a digest of all that its machine code depends on.
 
-This extends a part of numba that is not public, since `cache=True` does not do. It takes 0.25 s of processor time to
-load the first kernel, against 0.07 s here (numba 0.68). It raises where no
-folder is writable. And it reads only the first writable folder, so that it ignores what `octa-rt doctor` compiled
-beside the package as soon as the install is read-only.
+This uses parts of numba that are not public, since `cache=True` does not do:
+
+- It takes 0.25 s of processor time to load the first kernel, against 0.07 s here (numba 0.68).
+- It raises where no folder is writable, and ignores what was compiled beside the package once that is read-only.
+- Its index has no lock, so that processes that compile at once can mix up their kernels.
+- It finds nothing in a frozen program, or in an install that has been moved.
 """
 
+import hashlib
+import os
+import pickle
+import sys
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
-from numba.core import caching
+import numba
+import platformdirs
+from numba.core import caching, compiler, serialize
 from numba.core.runtime import rtsys
 
+from octa_rt.version import __version__
 
-def _probe(locator: Any) -> None:
-    """numba tries a folder with `tempfile`, which on Windows retries a forbidden one for hours (bpo-22107)."""
-    file = Path(locator.get_cache_path(), uuid.uuid4().hex)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.touch()
-    file.unlink()
-
-
-def _cache_in(places: Sequence[type], probe: Callable[[Any], None]) -> Any:
-    """numba's cache class, for the first of `places` that passes `probe`."""
-    locators = [type(place.__name__, (place,), {"ensure_cache_path": probe}) for place in places]
-    storage = type("Storage", (caching.CompileResultCacheImpl,), {"_locator_classes": locators})
-    return type("Cache", (caching.FunctionCache,), {"_impl_class": storage})
-
-
-_Installed = _cache_in([caching.InTreeCacheLocator], lambda locator: None)
-_Writable = _cache_in(
-    [caching.UserProvidedCacheLocator, caching.InTreeCacheLocator, caching.UserWideCacheLocator], _probe
-)
+BESIDE_THE_PACKAGE = Path(__file__).parents[1] / "__pycache__"
 
 
 class KernelCache(caching.NullCache):  # type: ignore[misc]
-    """numba's cache, then the one beside the package. No fault of either stops a run: it compiles instead."""
+    """No fault of the cache stops a run: the kernel is compiled instead."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._own = self._installed = caching.NullCache()
-        with suppress(RuntimeError):  # No folder is writable, or the package has no source files.
-            self._installed = _Installed(function)
-            self._own = _Writable(function)
-
-    @property
-    def cache_path(self) -> str | None:
-        """Where new kernels are written. None if nowhere."""
-        return None if isinstance(self._own, caching.NullCache) else str(self._own.cache_path)
+        self._function = function
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # numba's own method first imports the whole compiler, and SciPy with it.
         rtsys.initialize(target_context)  # The allocator is all that compiled code needs.
-        for cache in (self._own, self._installed):
-            with suppress(Exception):  # There is no such cache, or its file is damaged.
-                if (kernel := cache._load_overload(sig, target_context)) is not None:
-                    return kernel
+        name, tried = self._file_name(sig, target_context.codegen()), []
+        for folder in _folders():
+            with suppress(Exception):  # There is no such file, or it is damaged.
+                content = (folder / name).read_bytes()
+                kernel = compiler.CompileResult._rebuild(target_context, *pickle.loads(content))
+                if BESIDE_THE_PACKAGE in tried:  # An install that can be written to gets all of its own.
+                    _write(name, content, tried)
+                return kernel
+            tried.append(folder)
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        with suppress(OSError):  # A full disk.
-            try:
-                self._own.save_overload(sig, cres)
-            except (EOFError, UnpicklingError):  # An index as a power cut leaves it.
-                self._own.flush()
-                self._own.save_overload(sig, cres)
+        if not cres.library.has_dynamic_globals:  # Those are addresses in this process.
+            _write(self._file_name(sig, cres.codegen), serialize.dumps(cres._reduce()), _folders())
+
+    def _file_name(self, sig: Any, codegen: Any) -> str:
+        function = self._function
+        facts = (
+            (__version__, numba.__version__, sys.implementation.cache_tag, codegen.magic_tuple()),
+            (
+                function.__module__,
+                function.__code__.co_firstlineno,
+                _digest(function.__globals__["__file__"]),
+            ),
+            (sig, [serialize.dumps(cell.cell_contents) for cell in function.__closure__ or ()]),
+        )
+        return f"{function.__name__}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:20]}.kernel"
+
+
+def writable_folder() -> Path | None:
+    """Where new kernels are kept, if anywhere."""
+    if file := _write(uuid.uuid4().hex, b"", _folders()):
+        file.unlink()
+    return file.parent if file else None
+
+
+def _folders() -> Iterator[Path]:
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        yield Path(chosen)
+    yield BESIDE_THE_PACKAGE
+    yield platformdirs.user_cache_path("octa_rt", appauthor=False) / "kernels"
+
+
+@cache
+def _digest(module_file: str) -> str | None:
+    """None in an install without sources, where the version stands for them."""
+    with suppress(OSError):
+        return hashlib.sha256(Path(module_file).with_suffix(".py").read_bytes()).hexdigest()
+    return None
+
+
+def _write(name: str, content: bytes, folders: Iterable[Path]) -> Path | None:
+    """Whole or not at all, in the first of `folders` that takes it."""
+    for folder in folders:
+        # Not by `tempfile`, which on Windows retries a forbidden folder for hours (bpo-22107).
+        draft = folder / f"{uuid.uuid4().hex}.partial"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(content)
+            return draft.replace(folder / name)
+        except OSError:
+            with suppress(OSError):
+                draft.unlink()
+    return None

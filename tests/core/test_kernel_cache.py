@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -14,12 +15,18 @@ def double(x):
 print(double(21), "compiled" if double.stats.cache_misses else "loaded")
 """
 
-# Permissions do not bind root, so the probe for a writable folder is made to fail.
+FOLDERS = """
+import pathlib, platformdirs
+from octa_rt.core import kernel_cache
+kernel_cache.BESIDE_THE_PACKAGE = pathlib.Path("package")
+platformdirs.user_cache_path = lambda *_, **__: pathlib.Path("user")
+"""
+
+# Permissions do not bind root, so writing is made to fail.
 READ_ONLY = """
-import pathlib
 def refuse(*_, **__):
     raise PermissionError
-pathlib.Path.touch = refuse
+pathlib.Path.write_bytes = refuse
 """
 
 
@@ -27,22 +34,34 @@ pathlib.Path.touch = refuse
 def run(tmp_path):
     (tmp_path / "module.py").write_text(KERNEL)
 
-    def run(before=""):
+    def run(before="", folder=tmp_path):
         environment = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
-        environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
-        command = [sys.executable, "-c", before + "import module"]
-        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        command = [sys.executable, "-B", "-c", FOLDERS + before + "import module"]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         return (done.stdout + done.stderr).strip()
 
     return run
 
 
-def test_a_read_only_install_loads_what_was_compiled_when_it_was_installed(run):
-    assert [run(READ_ONLY), run(), run(READ_ONLY)] == ["42 compiled", "42 compiled", "42 loaded"]
+def test_a_moved_read_only_install_loads_what_was_compiled_when_it_was_installed(run, tmp_path):
+    assert [run(READ_ONLY), run()] == ["42 compiled", "42 compiled"]
+    moved = shutil.copytree(tmp_path, tmp_path / "moved", copy_function=shutil.copyfile)
+    assert run(READ_ONLY, moved) == "42 loaded"
 
 
-def test_a_damaged_cache_is_replaced(run, tmp_path):
+def test_the_user_s_folder_serves_while_the_package_s_cannot_be_written(run, tmp_path):
+    (tmp_path / "package").touch()
+    assert run() == "42 compiled"
+    (tmp_path / "package").unlink()
+    assert run() == "42 loaded"
+    (kept,) = tmp_path.glob("user/kernels/*")
+    assert (tmp_path / "package" / kept.name).read_bytes() == kept.read_bytes()
+
+
+def test_a_damaged_or_outdated_kernel_is_replaced(run, tmp_path):
     run()
-    (index,) = tmp_path.glob("__pycache__/*.nbi")
-    index.write_bytes(bytes(index.stat().st_size))
+    (file,) = tmp_path.glob("package/*")
+    file.write_bytes(bytes(file.stat().st_size))
     assert [run(), run()] == ["42 compiled", "42 loaded"]
+    (tmp_path / "module.py").write_text(KERNEL.replace("2 * x", "3 * x"))
+    assert run() == "63 compiled"

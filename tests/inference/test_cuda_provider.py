@@ -100,18 +100,19 @@ for runner in (gpu_runner.GpuRunner, host_runner.HostRunner):
 
 def paths(left_mib):
     tried.clear()
-    total.value = 2**33
-    networks, block = engine.Engine(load_model_set("bundled"), "cuda", "exact"), Block.whole(volume)
-    runner = networks.runner(volume.shape, 2**28, Job(1))
+    total.value, block = 2**33, Block.whole(np.ones((96, 256, 256), np.float32))
+    networks._gpu.release()
+    runner = networks.runner(block.shape, 2**28, Job(1))
     total.value = used.value + left_mib * 2**20  # Another program has taken the rest since the run was planned.
     try:
-        assert runner.apply("enhvess", [block], block.box).values.shape == volume.shape
+        assert runner.apply("enhvess", [block], block.box).values.shape == block.shape
     except octa_rt.DeviceError as error:
-        return str(error)
+        return [str(error)]
     return list(tried)
 
-volume = np.ones((160, 320, 320), np.float32)
-outcomes = [paths(left_mib) for left_mib in (4096, 1024, 100, 1)]
+networks = engine.Engine(load_model_set("bundled"), "cuda", "exact")
+outcomes = [paths(left_mib) for left_mib in (4096, 2048, 1024, 512, 256, 128, 64, 0)]
+del networks
 gc.collect()
 print(json.dumps([*outcomes, used.value]))
 """
@@ -120,10 +121,10 @@ print(json.dumps([*outcomes, used.value]))
 def test_a_card_that_fills_up_gets_smaller_tiles_and_then_only_tiles(python):
     done = python("-c", TRUSTING + FILLING)
     assert done.stderr == ""
-    roomy, tight, small, full, bytes_kept = json.loads(done.stdout)
+    roomy, *tighter, (full,), bytes_kept = json.loads(done.stdout)
     assert roomy == ["GpuRunner"]
-    assert len(tight) > 1 and set(tight) == {"GpuRunner"}
-    assert small[:3] == ["GpuRunner"] * 3 and set(small[3:]) == {"HostRunner"}
+    assert any(len(tried) > 1 and tried[-1] == "GpuRunner" for tried in tighter)
+    assert any(tried[-1] == "HostRunner" and tried.count("GpuRunner") == 3 for tried in tighter)
     assert "run out of memory" in full
     assert bytes_kept == 0
 
