@@ -38,7 +38,8 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # numba's own method first imports the whole compiler, and SciPy with it.
         rtsys.initialize(target_context)  # The allocator is all that compiled code needs.
-        name, tried = self._file_name(sig, target_context.codegen()), []
+        name = self._file_name(sig, target_context.codegen())
+        tried: list[Path] = []
         for folder in _folders():
             with suppress(Exception):  # There is no such file, or it is damaged.
                 content = (folder / name).read_bytes()

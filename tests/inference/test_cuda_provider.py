@@ -100,7 +100,7 @@ for runner in (gpu_runner.GpuRunner, host_runner.HostRunner):
 
 def paths(left_mib):
     tried.clear()
-    total.value, block = 2**33, Block.whole(np.ones((96, 256, 256), np.float32))
+    total.value, block = 2**31, Block.whole(np.ones((96, 256, 256), np.float32))
     networks._gpu.release()
     runner = networks.runner(block.shape, 2**28, Job(1))
     total.value = used.value + left_mib * 2**20  # Another program has taken the rest since the run was planned.
@@ -111,7 +111,7 @@ def paths(left_mib):
     return list(tried)
 
 networks = engine.Engine(load_model_set("bundled"), "cuda", "exact")
-outcomes = [paths(left_mib) for left_mib in (4096, 2048, 1024, 512, 256, 128, 64, 0)]
+outcomes = [paths(left_mib) for left_mib in (2048, 400, 300, 200, 150, 100, 50, 0)]
 del networks
 gc.collect()
 print(json.dumps([*outcomes, used.value]))
