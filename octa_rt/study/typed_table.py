@@ -11,6 +11,10 @@ from pathlib import Path
 from octa_rt.core.errors import InputError
 from octa_rt.io.tables import read_text
 
+EYES = {"od": "od r re right righteye", "os": "os l le left lefteye"}
+UNKNOWN = {"", "-", "–", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"}
+"""What people put in a cell for which they have no value."""
+
 _MOST_BYTES = 2**24
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\xad\u200b\u200e\u200f\u2060\ufeff]")
 
@@ -52,6 +56,15 @@ def read_typed_table(
 def tidy(text: str) -> str:
     """Without the differences that nobody sees: kinds and runs of space, and how accents are composed."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+
+
+def letters(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.casefold())
+
+
+def meaning_of(meanings: dict[str, str], cell: str) -> str | None:
+    """The key among whose words the cell is."""
+    return next((meaning for meaning, words in meanings.items() if letters(cell) in words.split()), None)
 
 
 def _body(

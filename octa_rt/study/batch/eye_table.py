@@ -10,7 +10,7 @@ from typing import Any
 from octa_rt.core.errors import InputError
 from octa_rt.core.words import listed
 from octa_rt.io.formats.opening import bare_name
-from octa_rt.study.typed_table import read_typed_table, tidy
+from octa_rt.study.typed_table import EYES, UNKNOWN, letters, meaning_of, read_typed_table, tidy
 
 _FILES = ("oct", "layers", "region", "exclude", "enface_mask", "faz")
 _HEADINGS = {
@@ -23,14 +23,12 @@ _HEADINGS = {
 }
 """For each keyword of `RetinaPipeline.run`, the headings that mean it, without their spaces, signs and unit."""
 
-_EYES = {"od": "od r re right righteye", "os": "os l le left lefteye"}
 _SLABS = {
     "inner": "inner innerretina retina full fullretina whole wholeretina",
     "superficial": "superficial superficialplexus sup scp svp svc srl",
     "deep": "deep deepplexus dcp dvp dvc drl",
     "choriocapillaris": "choriocapillaris cc",
 }
-_UNKNOWN = {"", "-", "–", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"}
 _MILLIMETRES = re.compile(r"(\d+(?:[.,]\d*)?(?:e[+-]?\d+)?) ?(?:mm)?(?: ?[x×*] ?\1 ?(?:mm)?)?", re.IGNORECASE)
 """A number with a point or a comma, or a square such as 6x6 mm."""
 
@@ -79,15 +77,15 @@ class EyeTable:
 
     def _options(self, line: int, cells: dict[str, str]) -> dict[str, Any]:
         readers: dict[str, tuple[Callable[[str], Any], str]] = {
-            "eye": (partial(_word, _EYES), "OD or OS"),
-            "slab": (partial(_word, _SLABS), " or ".join(_SLABS)),
+            "eye": (partial(meaning_of, EYES), "OD or OS"),
+            "slab": (partial(meaning_of, _SLABS), " or ".join(_SLABS)),
             "field_mm": (_millimetres, "a width in mm"),
             "axial_length_mm": (_millimetres, "a length in mm"),
             **dict.fromkeys(_FILES, (self._place, "a file")),
         }
         options = {}
         for name, cell in cells.items():
-            if name != "file" and cell.casefold() not in _UNKNOWN:
+            if name != "file" and cell.casefold() not in UNKNOWN:
                 read, expected = readers[name]
                 if (value := read(cell)) is None:
                     raise InputError(
@@ -102,7 +100,7 @@ class EyeTable:
 
 def _columns(row: Sequence[str], name: str) -> dict[str, int]:
     """Empty unless `row` is the header."""
-    words = [re.sub(r"(in)?mm$", "", _letters(cell)) for cell in row]
+    words = [re.sub(r"(in)?mm$", "", letters(cell)) for cell in row]
     found = {}
     for role, headings in _HEADINGS.items():
         # The first heading that is there counts, so that "file" goes before a patient's "name".
@@ -119,14 +117,6 @@ def _columns(row: Sequence[str], name: str) -> dict[str, int]:
 
 def _key(parts: Sequence[str]) -> str:
     return "/".join(tidy(part).casefold().strip("\\/") for part in parts)
-
-
-def _letters(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.casefold())
-
-
-def _word(meanings: dict[str, str], cell: str) -> str | None:
-    return next((meaning for meaning, words in meanings.items() if _letters(cell) in words.split()), None)
 
 
 def _millimetres(cell: str) -> float | None:

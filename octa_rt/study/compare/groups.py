@@ -1,4 +1,4 @@
-"""The table that puts each scan in a group, as spreadsheets save it and people type it."""
+"""The table that gives each scan's place in a study, as spreadsheets save it and people type it."""
 
 import re
 import unicodedata
@@ -9,15 +9,37 @@ from pathlib import Path
 
 from octa_rt.core.errors import InputError
 from octa_rt.core.words import listed
-from octa_rt.study.typed_table import read_typed_table
+from octa_rt.study.compare.times import is_time_heading
+from octa_rt.study.typed_table import EYES, UNKNOWN, letters, meaning_of, read_typed_table
 
 # In order of preference.
 _HEADINGS = {
     "scan": ("scan", "result", "folder", "dir", "directory", "name", "file", "input", "path", "sample", "id"),
-    "group": ("group", "condition", "treatment", "genotype", "diagnosis", "cohort"),
-    "subject": ("subject", "animal", "mouse", "rat", "patient", "participant"),
+    "group": (
+        "group",
+        "condition",
+        "treatment",
+        "genotype",
+        "diagnosis",
+        "cohort",
+        "treatmentgroup",
+        "studygroup",
+    ),
+    "subject": (
+        "subject",
+        "animal",
+        "mouse",
+        "rat",
+        "patient",
+        "participant",
+        "pig",
+        "rabbit",
+        "monkey",
+        "person",
+    ),
+    "eye": ("eye", "laterality", "odos", "side", "hemisphere"),
 }
-_HEADING_ENDINGS = ("", "s", "id", "ids", "name", "names", "no", "nr", "number")
+_HEADING_ENDINGS = ("", "s", "id", "ids", "name", "names", "no", "nr", "number", "code")
 _SPELLINGS = {
     heading + ending: heading
     for names in _HEADINGS.values()
@@ -30,6 +52,11 @@ _SLIPS = re.compile(
     r"""(?<=[^\W\d_])[-_.,/]+(?=[^\W\d_])|(?<=[^\W\d_])[-_](?=\d)|(?<=\d)[-_](?=[^\W\d_])"""
     r"""|(?<=[^\W\d_])[.,](?= )|(?<!\d)[ _]|[ _](?!\d)|(?:(?<=[a-z]{4})s)?[.,;:!?_ ]*$|^[,;:]+"""
 )
+_MISSED = UNKNOWN | {"missing", "missed", "dead", "died", "lost"}
+_OTHER = "column "
+
+ONE_GROUP = "all"
+"""The group of a table that has no such column."""
 
 
 @dataclass(frozen=True)
@@ -39,42 +66,67 @@ class Member:
     group: str
 
     subject: str | None
-    """None if the table has no such column."""
+    """None if the table has no such column, as for `eye`."""
+
+    eye: str | None = None
 
 
 @dataclass(frozen=True)
 class Groups:
+    name: str
     members: list[Member]
-    unused_columns: list[str]
+
+    columns: dict[str, list[str]]
+    """The other columns by their heading, with a cell for each member. Times and covariates are among them."""
+
+    missed: list[int]
+    """The lines of visits that have no scan."""
 
 
 def read_groups(path: Path) -> Groups:
-    """Needs the columns scan and group, and takes subject. Rows above the header, and empty ones, are skipped."""
-    table = read_typed_table(path, partial(_columns, path=path), "groups table", "scan and group")
-    members = []
-    for line, cells in table.rows:
-        where = f"Line {line} of {path.name}"
-        for role, cell in cells.items():
-            if not cell:
-                raise InputError(f"{where} has no {role}. Fill it in, or remove the line.")
-        members.append(Member(line, cells["scan"], cells["group"], cells.get("subject")))
-    _check_spelling(members, "group", path)
-    _check_spelling(members, "subject", path)
-    return Groups(members, table.unused_columns)
+    """Rows above the header, and empty ones, are skipped."""
+    read = partial(read_typed_table, path, what="groups table", columns="scan and group")
+    try:
+        table = read(partial(_columns, path=path, needs_group=True))
+    except InputError:  # Only now, since a title could pass for a header without a group.
+        table = read(partial(_columns, path=path, needs_group=False))
+    others = [role.removeprefix(_OTHER) for role in table.rows[0][1] if role.startswith(_OTHER)]
+    has_times = any(map(is_time_heading, others))
+    missed = [line for line, cells in table.rows if has_times and cells["scan"].casefold() in _MISSED]
+    rows = [(line, cells) for line, cells in table.rows if line not in missed]
+    if not rows:
+        raise InputError(f"{path.name} has a header but no scans.")
+    members = [_member(line, cells, path) for line, cells in rows]
+    for role in ("group", "subject", "eye"):
+        _check_spelling(members, role, path)
+    columns = {heading: [cells[_OTHER + heading] for _, cells in rows] for heading in others}
+    return Groups(path.name, members, columns, missed)
 
 
-def _columns(row: Sequence[str], path: Path) -> dict[str, int]:
+def _member(line: int, cells: dict[str, str], path: Path) -> Member:
+    for role in ("scan", "group", "subject"):
+        if cells.get(role) == "":
+            raise InputError(f"Line {line} of {path.name} has no {role}. Fill it in, or remove the line.")
+    if (eye := cells.get("eye")) is not None:
+        eye = "" if eye.casefold() in UNKNOWN else meaning_of(EYES, eye) or eye
+    return Member(line, cells["scan"], cells.get("group", ONE_GROUP), cells.get("subject"), eye)
+
+
+def _columns(row: Sequence[str], path: Path, needs_group: bool) -> dict[str, int]:
     """Empty unless `row` is the header. "Scan ID", "scan_name" and "Scans" all mean scan."""
-    names = [_SPELLINGS.get(re.sub(r"[\W_]", "", cell.casefold())) for cell in row]
+    names, has_times = [_SPELLINGS.get(letters(cell)) for cell in row], any(map(is_time_heading, row))
     found = {
         role: next((heading for heading in headings if heading in names), None)
         for role, headings in _HEADINGS.items()
     }
     found["scan"] = found["scan"] or found["subject"]
-    if not (found["scan"] and found["group"]):
+    if has_times and "id" in names and found["scan"] != "id":
+        found["subject"] = found["subject"] or "id"
+    is_more_than_a_title = has_times or len({*found.values()} - {None}) > 1 or "scan" in map(letters, row)
+    if not (found["scan"] and (found["group"] or (is_more_than_a_title and not needs_group))):
         return {}
     for role, heading in found.items():
-        rivals = [cell for cell, name in zip(row, names, strict=True) if name == heading]
+        rivals = [cell for cell, name in zip(row, names, strict=True) if heading and name == heading]
         if role == "group" and heading != role:
             rivals = [cell for cell, name in zip(row, names, strict=True) if name in _HEADINGS[role]]
         if len(rivals) > 1:
@@ -82,7 +134,11 @@ def _columns(row: Sequence[str], path: Path) -> dict[str, int]:
                 f"In {path.name}, the columns {listed(map(repr, rivals))} could each be the {role}. "
                 f"Let just one be called {role}."
             )
-    return {role: names.index(heading) for role, heading in found.items() if heading}
+    roles = {role: names.index(heading) for role, heading in found.items() if heading}
+    for at, cell in enumerate(row):
+        if cell and at not in roles.values():
+            roles[_OTHER + (f"{cell} (column {at + 1})" if cell in row[:at] else cell)] = at
+    return roles
 
 
 def _gist(name: str) -> str:

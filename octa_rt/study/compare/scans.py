@@ -34,7 +34,10 @@ class Scan:
 
 
 def find_results(directories: Iterable[Path]) -> dict[Path, Mapping[str, Any]]:
-    """The summary of each folder that is a result, or else of each result directly in it."""
+    """The summary of each folder that is a result, or else of each result directly in it.
+
+    A tracking's scans count as if they were folders in it.
+    """
     found: dict[Path, Mapping[str, Any]] = {}
     for directory in directories:
         if directory.is_file():  # A wildcard also matches cohort.csv.
@@ -46,6 +49,9 @@ def find_results(directories: Iterable[Path]) -> dict[Path, Mapping[str, Any]]:
         if not candidates:
             raise InputError(f"{directory} is not a result folder, and holds none.")
         found |= {path.resolve(): read_summary(path) for path in candidates}
+    for folder, summary in list(found.items()):
+        if summary.get("kind") == "tracking":
+            found |= {folder / name: own | {"place": str(folder)} for name, own in summary["scans"].items()}
     return {path: summary for path, summary in found.items() if "spacing_um" in summary}
 
 
@@ -72,6 +78,8 @@ def match(members: Sequence[Member], results: Mapping[Path, Mapping[str, Any]], 
             or found
             or by_likeness[_loose(key)]
         )
+        # The table of the results serves for their trackings too.
+        found = found or [folder for folder in by_path[key.rpartition("/")[2]] if "place" in results[folder]]
         if not found:
             close = difflib.get_close_matches(member.scan, [folder.name for folder in results], 1, 0.4)
             hint = f"Is it {close[0]!r}?" if close else "Give its folder too, or remove the line."
@@ -92,7 +100,7 @@ def match(members: Sequence[Member], results: Mapping[Path, Mapping[str, Any]], 
 
 def corrected(scan: Scan) -> Scan:
     """With the measures of its review, if it has had one."""
-    if not has_edits(scan.folder):
+    if "place" in scan.summary or not has_edits(scan.folder):
         return scan
     return replace(scan, summary=corrected_summary(scan.folder) or Review(scan.folder).result().summary)
 

@@ -1,30 +1,31 @@
 """From results and a table of groups to a test of each measure."""
 
-import itertools
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
-from octa_rt.core.words import counted, listed
+from octa_rt.core.words import listed
 from octa_rt.measure.catalogue import measures_of
 from octa_rt.measure.layers import EVERY_LAYER, measure_named
-from octa_rt.study.compare import checks
-from octa_rt.study.compare.groups import read_groups
+from octa_rt.results.cohort_file import FIRST_COLUMNS
+from octa_rt.study.compare import checks, notes
+from octa_rt.study.compare.design import Design, design_of
+from octa_rt.study.compare.groups import ONE_GROUP, Groups, Member, read_groups
 from octa_rt.study.compare.scans import Scan, corrected, find_results, match
-from octa_rt.study.compare.statistics import difference, fit_line, holm
+from octa_rt.study.compare.statistics import fit_line
+from octa_rt.study.compare.tables import Row, tables_of
+from octa_rt.study.compare.timeline import find_timeline
 
-Row = dict[str, Any]
 AnyPath = str | os.PathLike[str]
 
-_MOST_GROUPS = 12
+_OF_A_BATCH = {*FIRST_COLUMNS, "seconds", "version", *(f"spacing_{axis}_um" for axis in "zyx")}
+"""With the summaries' keys, the columns of cohort.csv, which may serve as the table."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,25 @@ class Comparison:
     """Each list of rows is saved as the CSV file of its name. NaN is an empty value."""
 
     statistics: list[Row]
-    """A row for each measure and pair of groups."""
+    """A row for each measure and difference: between two groups, two times, or two groups' changes."""
 
-    regression: list[Row]
-    """Each 3D density on its 2D one, over all units and within each group."""
+    effects: list[Row]
+    """With times, an overall test of the group, the time and their interaction, for each measure."""
+
+    means: list[Row]
+    """A row for each measure, group and time, with the mean and its interval."""
+
+    covariates: list[Row]
+    """How each measure depends on each covariate."""
+
+    quality: list[Row]
+    """As `means`, for the figures of the images' quality."""
 
     values: list[Row]
     """A row for each unit, with the values that were tested."""
+
+    regression: list[Row]
+    """Each 3D density on its 2D one, over all units and within each group."""
 
     groups: list[str]
     measures: list[str]
@@ -49,10 +62,19 @@ class Comparison:
     paired: bool
     notes: list[str]
     scans: list[Scan]
+    design: Design
 
-    def column(self, measure: str, group: str | None = None) -> Array:
-        """The units' values, in one group or in all."""
-        return _column(self.values, measure, group)
+    @property
+    def times(self) -> list[str]:
+        """In their order. Empty if the table gives none."""
+        return self.design.timeline.labels if self.design.timeline else []
+
+    def column(self, measure: str, group: str | None = None, time: str | None = None) -> Array:
+        """The units' values, in one group or in all, and at one time or at all."""
+        rows = (
+            row for row in self.values if group in (None, row["group"]) and time in (None, row.get("time"))
+        )
+        return np.array([row[measure] for row in rows], float)
 
     def save(self, directory: AnyPath, overwrite: bool = False) -> None:
         """Write the tables, the plots and report.html, whole or not at all."""
@@ -61,27 +83,36 @@ class Comparison:
 
 def compare_groups(
     directories: AnyPath | Iterable[AnyPath],
-    groups: AnyPath,
+    groups: AnyPath | None = None,
     *,
     measures: Sequence[str] | None = None,
+    covariates: Sequence[str] | None = None,
     paired: bool = False,
+    ignore_quality: bool = False,
     allow_mixed: bool = False,
     automatic: bool = False,
 ) -> Comparison:
-    """Compare saved results between the groups that the CSV file `groups` puts them in.
+    """Test saved results as the CSV file `groups` describes them: by group, subject, time, eye and covariates.
 
-    directories  result folders, or folders of them
-    measures     keys of summary.json; by default all its measures. KEY@50-100 is one layer of depth, and KEY@depth each
-    paired       each subject was scanned in every group
-    allow_mixed  accept results made with different versions, models, precision, settings or voxel sizes
-    automatic    ignore the corrections made in a review
+    directories     result folders or trackings, or folders of them. Without `groups` they are one group
+    measures        keys of summary.json; by default all. KEY@50-100 is one layer of depth, and KEY@depth each
+    covariates      the columns to adjust for; by default age, sex and axial length
+    paired          subjects were scanned in several groups
+    ignore_quality  also count differences that the images' quality could explain
+    allow_mixed     accept results made with different versions, models, precision, settings or voxel sizes
+    automatic       ignore the corrections made in a review
     """
-    table, given = (
-        read_groups(Path(groups)),
-        [directories] if isinstance(directories, str | os.PathLike) else directories,
+    table = None if groups is None else read_groups(Path(groups))
+    results = find_results(
+        map(Path, [directories] if isinstance(directories, str | os.PathLike) else directories)
     )
-    results = find_results(map(Path, given))
-    scans = match(table.members, results, Path(groups))
+    if table and groups is not None:
+        scans = match(table.members, results, Path(groups))
+    else:
+        scans = [Scan(Member(0, path.name, ONE_GROUP, None), path, each) for path, each in results.items()]
+        table = Groups("The comparison", [scan.member for scan in scans], {}, [])
+    if not scans:
+        raise InputError("These folders hold no result of a scan.")
     checks.check_not_empty(scans)
     checks.check_distinct(scans)
     scans = scans if automatic else list(map(corrected, scans))
@@ -91,45 +122,74 @@ def compare_groups(
             f"These results were not made alike, which could pass for a difference between groups. {' '.join(mixed)} "
             "Analyse them again in one way, or give --allow-mixed (allow_mixed=True in Python)."
         )
-    names = list(dict.fromkeys(scan.member.group for scan in scans))
-    if not 2 <= len(names) <= _MOST_GROUPS:
-        raise InputError(f"A comparison takes 2 to {_MOST_GROUPS} groups, but the table has {len(names)}.")
-    unit = "scan" if scans[0].member.subject is None else "subject"
+    table = _completed(table, scans, paired)
+    scans = [replace(scan, member=member) for scan, member in zip(scans, table.members, strict=True)]
+    figures = dict.fromkeys(k for scan in scans for k, v in scan.summary["quality"].items() if v is not None)
+    quality = {figure: [scan.summary["quality"].get(figure) for scan in scans] for figure in figures}
+    offered = {name: list(map(str, column)) for name, column in quality.items()}
+    offered |= {"eye": [member.eye or "" for member in table.members]} if table.members[0].eye else {}
+    design = design_of(table, paired, [covariates] if isinstance(covariates, str) else covariates, offered)
+    unit = "scan" if table.members[0].subject is None else "subject"
     chosen, on_totals = _measures(scans, measures)
-    values = _units(scans, names, chosen, unit, paired)
-    statistics = [
-        {"measure": measure, "group_a": a, "group_b": b}
-        | asdict(difference(_column(values, measure, a), _column(values, measure, b), paired=paired))
-        for measure in chosen
-        for a, b in itertools.combinations(names, 2)
-    ]
-    for row, p in zip(statistics, holm(np.array([row["p"] for row in statistics])).tolist(), strict=True):
-        row["p_corrected"] = p
-    regression = [
-        {"y": y, "x": x, "group": group or ""}
-        | asdict(fit_line(_column(values, x, group), _column(values, y, group)))
-        for y, x in _density_pairs(chosen)
-        # Both visits of a subject are not two independent points.
-        for group in ([] if paired else [None]) + names
-    ]
-    notes = [f"Not made alike. {sentence}" for sentence in mixed]
-    notes += [
+    values = {measure: [scan.values.get(measure) for scan in scans] for measure in chosen}
+    tables, on_quality = tables_of(design, unit, values, quality, ignore_quality)
+    said = [
+        *(f"Not made alike. {sentence}" for sentence in mixed),
         *on_totals,
-        *_notes(scans, set(results), table.unused_columns, values, unit),
-        *_doubts(scans, chosen),
+        *on_quality,
+        *notes.on_design(design, table, unit),
+        *notes.on_scans(scans, set(results)),
+        *notes.on_groups(design, scans, unit),
+        *notes.on_doubts(scans, chosen),
     ]
-    return Comparison(statistics, regression, values, names, chosen, unit, paired, notes, scans)
+    return Comparison(
+        **tables,
+        regression=_regression(design, tables["values"], chosen),
+        groups=design.groups,
+        measures=chosen,
+        unit=unit,
+        paired=paired,
+        notes=said,
+        scans=scans,
+        design=design,
+    )
 
 
-def _column(values: Iterable[Row], measure: str, group: str | None) -> Array:
-    return np.array([row[measure] for row in values if group in (None, row["group"])], float)
+def subject_means(design: Design, values: Sequence[Row], measure: str, group: str | None) -> Array:
+    """A value for each subject of the group, or of each group, whatever its number of eyes and visits."""
+    own: dict[tuple[str, str], list[float]] = {}
+    for unit, row in zip(design.units, values, strict=True):
+        if group in (None, unit.group):
+            own.setdefault(unit[:2], []).extend([row[measure]] if np.isfinite(row[measure]) else [])
+    return np.array([np.mean(known) if known else np.nan for known in own.values()])
+
+
+def _completed(table: Groups, scans: Sequence[Scan], paired: bool) -> Groups:
+    """With what the results know and the table leaves out, and without the columns that a batch wrote."""
+    members = table.members
+    if members[0].subject is None and all("place" in scan.summary for scan in scans):
+        places = [Path(scan.summary["place"]) for scan in scans]
+        are_distinct = len({place.name for place in places}) == len(set(places))
+        members = [
+            replace(m, subject=p.name if are_distinct else str(p))
+            for m, p in zip(members, places, strict=True)
+        ]
+    # Two eyes in one group at one time are simply averaged. Across groups or times, it matters which is which.
+    is_split = len({(m.subject, m.group) for m in members}) > len({m.subject for m in members}) and not paired
+    matters = members[0].subject and (is_split or find_timeline(replace(table, members=members))[0])
+    if members[0].eye is None and all(scan.summary.get("eye") for scan in scans) and matters:
+        members = [replace(m, eye=scan.summary["eye"]) for m, scan in zip(members, scans, strict=True)]
+    ours = _OF_A_BATCH.union(*(scan.summary for scan in scans))
+    return replace(table, members=members, columns={k: v for k, v in table.columns.items() if k not in ours})
 
 
 def _measures(scans: Sequence[Scan], wanted: Sequence[str] | None) -> tuple[list[str], list[str]]:
     """Those to test, and a note if totals are left out."""
     items = (item for scan in scans for item in measures_of(scan.summary).items())
     known = list(dict.fromkeys(key for key, value in items if value is not None))
-    chosen = list(dict.fromkeys(each for name in wanted or known for each in _meant(name, known, scans)))
+    # A tracking's own measures are of the same vessels at each time, and so withstand a change in quality best.
+    usual = [name for name in known if name.startswith("tracked_")] or known
+    chosen = list(dict.fromkeys(each for name in wanted or usual for each in _meant(name, known, scans)))
     totals = [name for name in chosen if measure_named(name).is_total]
     if not (totals and (unequal := checks.unequal_regions(scans))):
         return chosen, []
@@ -154,36 +214,14 @@ def _meant(name: str, known: Sequence[str], scans: Sequence[Scan]) -> list[str]:
     raise InputError(f"These results have no measure {name!r}. They have {', '.join(others)}.")
 
 
-def _units(
-    scans: Sequence[Scan], groups: list[str], measures: list[str], unit: str, paired: bool
-) -> list[Row]:
-    """A subject's scans in a group count once, by their mean. Paired, every group has its subjects in one order."""
-    members: defaultdict[str, defaultdict[str, list[Scan]]] = defaultdict(lambda: defaultdict(list))
-    for scan in scans:
-        members[scan.member.subject or scan.member.scan][scan.member.group].append(scan)
-    if paired and unit != "subject":
-        raise InputError("A paired comparison needs a column subject in the groups table.")
-    for name, own in members.items():
-        if paired and len(own) < len(groups):
-            raise InputError(
-                f"The subject {name!r} is only in {listed(own)}. Paired, each must be in every group."
-            )
-        if not paired and len(own) > 1:
-            raise InputError(
-                f"The subject {name!r} is in {listed(own)}. If it is one subject, give --paired (paired=True in "
-                "Python). If not, give each its own name."
-            )
-
-    def mean(own: list[Scan], measure: str) -> float:
-        known = [value for scan in own if (value := scan.values.get(measure)) is not None]
-        return float(np.mean(known)) if known else np.nan
-
+def _regression(design: Design, values: Sequence[Row], measures: Sequence[str]) -> list[Row]:
+    # A subject in two groups is not two independent points.
+    is_split = len({unit[:2] for unit in design.units}) > len({unit.subject for unit in design.units})
     return [
-        {unit: name, "group": group, "n_scans": len(own[group])}
-        | {key: mean(own[group], key) for key in measures}
-        for group in groups
-        for name, own in members.items()
-        if group in own
+        {"y": y, "x": x, "group": group or ""}
+        | asdict(fit_line(subject_means(design, values, x, group), subject_means(design, values, y, group)))
+        for y, x in _density_pairs(measures)
+        for group in ([] if is_split else [None]) + design.groups
     ]
 
 
@@ -194,45 +232,3 @@ def _density_pairs(measures: Sequence[str]) -> list[tuple[str, str]]:
     ]
     pairs = pairs or [("vessel_volume_fraction", "vessel_area_fraction")]
     return [pair for pair in pairs if set(pair) <= set(measures)]
-
-
-def _notes(
-    scans: Sequence[Scan], found: set[Path], unused: list[str], values: list[Row], unit: str
-) -> list[str]:
-    notes = []
-    if left_out := sorted(folder.name for folder in found - {scan.folder for scan in scans}):
-        notes.append(f"Left out, since the table does not name them: {', '.join(left_out)}.")
-    if unused and unit == "scan":
-        notes.append(
-            f"Each scan counts as independent. If {' or '.join(unused)} names the subject, call it subject."
-        )
-    if reviewed := sum("review" in scan.summary for scan in scans):
-        notes.append(
-            f"The results corrected in a review were used for {reviewed} of {counted(len(scans), 'scan')}."
-        )
-    if len({scan.summary.get("lateral_scale", {}).get("axial_length_mm") is None for scan in scans}) > 1:
-        notes.append("Only some eyes were corrected for their axial length, which changes lengths and areas.")
-    sizes = [row["group"] for row in values]
-    for group in dict.fromkeys(sizes):
-        notes.append(
-            f"The group {group} holds {listed(s.member.scan for s in scans if s.member.group == group)}."
-        )
-    notes += [
-        f"The group {name} has one {unit}, so it cannot be tested."
-        for name in sizes
-        if sizes.count(name) == 1
-    ]
-    return notes
-
-
-def _doubts(scans: Sequence[Scan], measures: Sequence[str]) -> list[str]:
-    """Each scan's warnings, and the values that it lacks."""
-    notes = []
-    for scan in scans:
-        name = f"{scan.member.scan} ({scan.member.group})"
-        notes += [
-            f"Warning for {name}: {each['message']} ({each['code']})" for each in scan.summary["warnings"]
-        ]
-        if lacking := [key for key in measures if scan.values.get(key) is None]:
-            notes.append(f"{name} has no value, and so does not count, in: {', '.join(lacking)}.")
-    return notes

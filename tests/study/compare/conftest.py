@@ -3,6 +3,8 @@ import json
 import numpy as np
 import pytest
 
+from octa_rt.study.compare.study import compare_groups
+
 
 @pytest.fixture
 def cohort(tmp_path):
@@ -37,3 +39,15 @@ def table(tmp_path):
         return tmp_path / "groups.csv"
 
     return write
+
+
+@pytest.fixture
+def study(cohort, table):
+    """Compares the scans whose columns in the table are given, with the values `y` as their mean diameter."""
+
+    def compare(y, columns, *, summaries=None, **options):
+        rows = zip((f"s{index}" for index in range(len(y))), *columns.values(), strict=True)
+        text = "\n".join(";".join(map(str, row)) for row in [("scan", *columns), *rows])
+        return compare_groups(cohort(mean_diameter_um=y, **summaries or {}), table(text), **options)
+
+    return compare

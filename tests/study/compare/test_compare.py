@@ -139,7 +139,6 @@ def test_one_model_set_on_two_devices_is_alike(cohort, table):
     [
         (TWO_GROUPS + "s_5,b\n", {}, "Line 8 .* not among the results. Is it 's5'"),
         (TWO_GROUPS + "file 0.tif,b\n", {}, "repeats the scan"),
-        (TWO_GROUPS.replace(",b", ",a"), {}, "the table has 1"),
         (TWO_GROUPS, {"paired": True}, "needs a column subject"),
         (TWO_GROUPS, {"measures": ["threads"]}, "no measure 'threads'. They have total_length_um"),
     ],

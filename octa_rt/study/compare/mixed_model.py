@@ -1,0 +1,236 @@
+"""A linear mixed model: statsmodels fits it by REML, and its tests get Satterthwaite's degrees of freedom.
+
+statsmodels itself has only z tests, whose intervals are too short with few animals. The degrees of freedom follow
+lmerTest (Kuznetsova, Brockhoff and Christensen, J. Stat. Softw. 82, 2017).
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from octa_rt.core.arrays import Array
+
+_ROUNDING = 1e-9
+"""What is smaller than this share of its like is rounding error."""
+_CLEAR_SLOPES = 0.01
+"""Below this p, subjects clearly change at their own rates, and intervals that ignored that would be too short."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    estimate: float = math.nan
+    ci95_low: float = math.nan
+    ci95_high: float = math.nan
+    t: float = math.nan
+    df: float = math.nan
+    p: float = math.nan
+
+
+@dataclass(frozen=True)
+class JointTest:
+    f: float = math.nan
+    df_effect: float = math.nan
+    df: float = math.nan
+    p: float = math.nan
+
+
+class Model:
+    """`fixed` is the (row, column) design matrix, of any rank. `random` numbers each row's level of each random
+    intercept. The first is the subject, and the others lie within it. Those that the rows cannot show are dropped.
+    `time` is each row's time since the start, for a random slope.
+    """
+
+    def __init__(self, fixed: Array, random: Mapping[str, Array], time: Array | None = None) -> None:
+        left, scales, right = np.linalg.svd(fixed, full_matrices=False)
+        rank = int((scales > _ROUNDING * scales.max(initial=0)).sum())
+        self.x, self._scales, self._right = left[:, :rank], scales[:rank], right[:rank]
+        levels = {name: np.unique(codes, return_inverse=True)[1] for name, codes in random.items()}
+        rows, self._subject = len(fixed), next(iter(levels.values()))
+        within = {name: _Within(self.x, codes) for name, codes in levels.items()}
+        of_subject = next(iter(within.values()))
+
+        self.is_testable = of_subject.df < rows - rank
+        """Something is left to tell how much subjects vary."""
+
+        self.random: dict[str, Array] = {}
+        for name, codes in levels.items():
+            most = rows - rank if codes is self._subject else of_subject.df
+            if 0 < within[name].df < most and not any(
+                _same_partition(codes, b) for b in self.random.values()
+            ):
+                self.random[name] = codes
+        self._within = [within[name] for name in self.random]
+        self._terms = [(codes, np.ones(rows)) for codes in self.random.values()]
+        # With two eyes, the intercept of each visit already lets subjects take their own course.
+        self._lines = None
+        if time is not None and len(self.random) == 1:
+            self._lines = _Within(self.x, self._subject, time)
+            self._terms.append((self._subject, time))
+        # Subjects are independent, so every matrix is a stack of their blocks, padded to one size.
+        counts = np.bincount(self._subject)
+        self._filled = np.arange(counts.max(initial=0)) < counts[:, None]
+        stacks = (map(self.stacked, term) for term in [(np.arange(rows), np.ones(rows)), *self._terms])
+        self.patterns = np.array(
+            [(c[:, :, None] == c[:, None]) * w[:, :, None] * w[:, None] for c, w in stacks]
+        )
+
+    def fit(self, y: Array) -> "Fit":
+        """Where nothing varies by chance, there are estimates but no tests."""
+        coefficients = self.x.T @ y
+        rest = y - self.x @ coefficients
+        least = min([rest @ rest, *(within.squares(y) for within in self._within)])
+        if not self.is_testable or least <= _ROUNDING**2 * (y @ y):
+            return Fit(self, coefficients)
+        spread, has_slopes = float(rest.std()), self._has_slopes(y)
+        rest, ratios = rest / spread, np.append(1.0, np.zeros(len(self._terms)))
+        if terms := self._terms[: len(self.random) + has_slopes]:
+            from octa_rt.study.compare.reml import variance_ratios
+
+            ratios[1 : 1 + len(terms)] = variance_ratios(rest, self.x, self._subject, terms)
+        at = _Weighted(self, rest, ratios)
+        # A variance of zero is at its bound, and adds no uncertainty. The others count in units of themselves.
+        free, variance = ratios > 0, ratios @ at.squares / (len(y) - self.x.shape[1])
+        information = (at.curvature / variance - at.traces / 2) * np.outer(ratios, ratios)
+        return Fit(
+            self,
+            coefficients + spread * at.coefficients,
+            spread**2 * variance * at.covariance,
+            spread**2 * variance * (at.gradients * ratios[:, None, None])[free],
+            np.linalg.pinv(information[np.ix_(free, free)]),
+            has_slopes,
+        )
+
+    def determines(self, contrasts: Array) -> Array:
+        """Whether the rows tell each contrast. A contrast weighs the first columns of the design matrix."""
+        along = contrasts @ self._right.T[: contrasts.shape[1]]
+        return np.asarray((along**2).sum(1) >= (1 - _ROUNDING) * (contrasts**2).sum(1))
+
+    def weights(self, contrasts: Array) -> Array:
+        """(contrast, column) weights on the columns of `x`. NaN where a contrast is not determined."""
+        along = contrasts @ self._right.T[: contrasts.shape[1]]
+        return np.where(self.determines(contrasts)[:, None], along / self._scales, np.nan)
+
+    def stacked(self, rows: Array) -> Array:
+        """(row, ...) as (subject, that subject's row, ...), padded with zeros."""
+        stack = np.zeros(self._filled.shape + rows.shape[1:])
+        stack[self._filled] = rows[np.argsort(self._subject, kind="stable")]
+        return stack
+
+    def _has_slopes(self, y: Array) -> bool:
+        """The exact F test of a line of its own for each subject."""
+        if self._lines is None or not 0 < self._lines.df < self._within[0].df:
+            return False
+        gained, left = self._within[0].df - self._lines.df, self._lines.squares(y)
+        share = left / self._within[0].squares(y)
+        return bool(special.betainc(self._lines.df / 2, gained / 2, min(share, 1)) < _CLEAR_SLOPES)
+
+
+class _Within:
+    """What is left beside the fixed effects `x` when each level has its own mean, and with `time` its own line."""
+
+    def __init__(self, x: Array, codes: Array, time: Array | None = None) -> None:
+        self._codes, self._directions = codes, list[Array]()
+        for column in [np.ones(len(codes))] + ([] if time is None else [time]):
+            rest = self._rest(column[:, None])[:, 0]
+            length = np.sqrt(np.bincount(codes, rest**2))[codes]
+            self._directions.append(rest / np.where(length > _ROUNDING, length, np.inf))
+        left, scales, _ = np.linalg.svd(self._rest(x), full_matrices=False)
+        self._x = left[:, scales > _ROUNDING]
+        self.df = len(x) - self._x.shape[1] - round(float(np.sum(np.square(self._directions))))
+
+    def squares(self, y: Array) -> float:
+        rest = self._rest(y[:, None])
+        return float(np.sum((rest - self._x @ (self._x.T @ rest)) ** 2))
+
+    def _rest(self, columns: Array) -> Array:
+        for direction in self._directions:
+            sums = np.zeros_like(columns)
+            np.add.at(sums, self._codes, direction[:, None] * columns)
+            columns = columns - direction[:, None] * sums[self._codes]
+        return columns
+
+
+class _Weighted:
+    """Generalised least squares for the covariance V = Σ ratios[i] G[i], where G[0] is the identity.
+
+    With P = V⁻¹ - V⁻¹X(X'V⁻¹X)⁻¹X'V⁻¹, it holds what REML's derivatives are made of: `squares` y'PG[i]Py, `traces`
+    tr(PG[i]PG[j]), `curvature` y'PG[i]PG[j]Py, and the `gradients` of the coefficients' covariance.
+    """
+
+    def __init__(self, model: Model, y: Array, ratios: Array) -> None:
+        patterns, x, y = model.patterns, model.stacked(model.x), model.stacked(y[:, None])
+        padding = np.eye(patterns.shape[-1]) - patterns[0]
+        inverse = np.linalg.inv(np.tensordot(ratios, patterns, 1) + padding)
+        weighted = inverse @ x
+        self.covariance = np.linalg.inv(_product(x, weighted))
+        self.coefficients = (self.covariance @ _product(weighted, y))[:, 0]
+        # The residuals ride along as a last column.
+        both = np.concatenate([weighted, inverse @ (y - x @ self.coefficients[:, None])], axis=-1)
+        spread = patterns @ both
+        once = np.array([_product(both, each) for each in spread])
+        twice = np.array([[_product(each, other) for other in inverse @ spread] for each in spread])
+        shares, mixed, scaled = self.covariance @ once[:, :-1, :-1], once[:, :-1, -1], inverse @ patterns
+        self.gradients, self.squares = shares @ self.covariance, once[:, -1, -1]
+        self.curvature = twice[:, :, -1, -1] - mixed @ self.covariance @ mixed.T
+        self.traces = (
+            np.einsum("isab,jsba->ij", scaled, scaled)
+            - 2 * np.einsum("ab,ijba->ij", self.covariance, twice[:, :, :-1, :-1])
+            + np.einsum("iab,jba->ij", shares, shares)
+        )
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: Model
+    coefficients: Array
+    covariance: Array | None = None
+
+    gradients: Array | None = None
+    """Of `covariance`, for each variance that is not zero."""
+
+    uncertainty: Array | None = None
+    """The covariance of those variances."""
+
+    has_slopes: bool = False
+
+    def estimates(self, contrasts: Array) -> list[Estimate]:
+        """A t test of each row of `contrasts`, which weigh the columns of the design matrix."""
+        weights = self.model.weights(contrasts)
+        values = weights @ self.coefficients
+        error, df = self._error_and_df(weights)
+        t, half = values / error, special.stdtrit(df, 0.975) * error
+        columns = (values, values - half, values + half, t, df, 2 * special.stdtr(df, -np.abs(t)))
+        return [Estimate(*row) for row in np.transpose(columns).tolist()]
+
+    def joint_test(self, contrasts: Array) -> JointTest:
+        """An F test that all the rows of `contrasts` are zero. They must be independent."""
+        weights = self.model.weights(contrasts)
+        if self.covariance is None or not len(weights) or np.isnan(weights).any():
+            return JointTest()
+        weights = np.linalg.eigh(weights @ self.covariance @ weights.T)[1].T @ weights
+        error, dfs = self._error_and_df(weights)
+        f, count = float(np.mean((weights @ self.coefficients / error) ** 2)), len(weights)
+        df = float(dfs[0]) if count == 1 else 2.0
+        if dfs.min() > 2:  # The F distribution with the same mean, after Fai and Cornelius (1996).
+            mean = float(np.sum(dfs / (dfs - 2)))
+            df = 2 * mean / (mean - count)
+        return JointTest(f, count, df, float(special.fdtrc(count, df, f)))
+
+    def _error_and_df(self, weights: Array) -> tuple[Array, Array]:
+        if self.covariance is None or self.gradients is None:
+            return np.full(len(weights), np.nan), np.full(len(weights), np.nan)
+        variance = ((weights @ self.covariance) * weights).sum(-1)
+        slopes = ((weights @ self.gradients) * weights).sum(-1)
+        return np.sqrt(variance), 2 * variance**2 / (slopes * (self.uncertainty @ slopes)).sum(0)
+
+
+def _product(a: Array, b: Array) -> Array:
+    """a'b of two stacks."""
+    return np.asarray(a.reshape(-1, a.shape[-1]).T @ b.reshape(-1, b.shape[-1]))
+
+
+def _same_partition(a: Array, b: Array) -> bool:
+    return len({*zip(a, b, strict=True)}) == len({*a}) == len({*b})
