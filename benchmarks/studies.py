@@ -155,8 +155,8 @@ def main() -> None:
     parser.add_argument("--studies", type=int, default=1000)
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir(), "octa_rt_mice.json"))
     args = parser.parse_args()
-    parts = {"coverage": coverage, "clouding": clouding, "scans": lambda count: scans(count, args.cache)}
-    for line in parts[args.part](args.studies):
+    part = {"coverage": coverage, "clouding": clouding}.get(args.part)
+    for line in part(args.studies) if part else scans(args.studies, args.cache):
         print(line, flush=True)
 
 

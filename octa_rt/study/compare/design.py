@@ -126,7 +126,9 @@ class Design:
 
     def cell(self, group: str, time: int) -> Array:
         """The weights on `cells` that give one mean."""
-        return 1.0 * np.array([(group, time) == each for each in itertools.product(self.groups, self.visits)])
+        return np.array(
+            [(group, time) == each for each in itertools.product(self.groups, self.visits)], float
+        )
 
     def weights(self, contrast: Contrast) -> Array:
         effect, a, b, early, late = contrast

@@ -56,7 +56,8 @@ class Analysis:
         sides = {contrast: self._sides(values, contrast) for contrast in design.contrasts}
         if not design.needs_model or not known.any():
             differences = {
-                key: difference(*pair, paired=design.paired and not design.needs_model) for key, pair in sides.items()
+                key: difference(*pair, paired=design.paired and not design.needs_model)
+                for key, pair in sides.items()
             }
             return Effects(differences, self.described(values), {}, {})
         if (key := known.tobytes()) not in self._models:
@@ -87,7 +88,9 @@ class Analysis:
 
     def _in(self, values: Array, group: str, time: int) -> Array:
         """A straight line's ends have no values of their own."""
-        return values[(self._groups == group) & (self._times == time) & (not self.design.is_trend)]
+        return np.asarray(
+            values[(self._groups == group) & (self._times == time) & (not self.design.is_trend)]
+        )
 
     def _sides(self, values: Array, contrast: Contrast) -> tuple[Array, Array]:
         effect, a, b, early, late = contrast

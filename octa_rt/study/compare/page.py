@@ -175,7 +175,7 @@ def _interval(row: Row, key: str = "difference") -> str:
 
 def _corrected(row: Row) -> str:
     return (
-        "★ " * (row["p_corrected"] < SIGNIFICANT)
+        "★ " * bool(row["p_corrected"] < SIGNIFICANT)
         + shown(row["p_corrected"], 2)
         + " †" * bool(row.get("quality"))
     )

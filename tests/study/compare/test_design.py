@@ -118,7 +118,9 @@ def test_age_and_sex_are_adjusted_for_and_other_columns_are_named(study):
     }
     comparison = study(NO_EFFECT + 0.3 * age[MOUSE], columns)
     slope = comparison.covariates[0]
-    assert slope["estimate"] == pytest.approx(0.3, abs=0.05) and not found_in(comparison)
+    between = np.c_[age, np.ones(10), TREATED[::3], [0, 1, 1, 0, 1] * 2]
+    by_chance = np.linalg.lstsq(between, NO_EFFECT.reshape(10, 3).mean(1))[0][0]
+    assert slope["estimate"] == pytest.approx(0.3 + by_chance) and not found_in(comparison)
     assert comparison.covariates[1]["covariate"] == "sex: male against female"
     assert "column Weight (g). To adjust" in said(comparison) and "date is not used, since Day is" in said(
         comparison
