@@ -17,6 +17,7 @@ from octa_rt.inference.model_set import (
     PAPER_STAGES,
     ModelSet,
     StageSpec,
+    Window,
     load_model_set,
 )
 from octa_rt.inference.sessions import ort
@@ -29,6 +30,7 @@ class Form:
     model: onnx.ModelProto
     tile: Sequence[int]
     bytes_per_voxel: float
+    windows: Sequence[Window] = ()
 
 
 @dataclass(frozen=True)
@@ -97,5 +99,6 @@ def _write_network(folder: Path, name: str, network: Export) -> dict[str, Any]:
             "sha256": hashlib.sha256(content).hexdigest(),
             "tile": list(form.tile),
             "bytes_per_voxel": form.bytes_per_voxel,
+            **({"windows": msgspec.to_builtins(form.windows)} if form.windows else {}),
         }
     return {"files": files} | {key: value for key, value in vars(network).items() if key != "forms"}

@@ -48,6 +48,11 @@ class Builder:
         self._nodes.append(helper.make_node(kind, inputs, names, name=names[0], **attributes))
         return names
 
+    def named(self, tensor: str, name: str) -> str:
+        """The same tensor under a name that later passes can find."""
+        self._nodes.append(helper.make_node("Identity", [tensor], [name], name=name))
+        return name
+
     def add_alike(self, first: str, second: str) -> str:
         """The sum of two 4D tensors. Told that they have one shape, ONNX Runtime adds inside a convolution."""
         shape = [self._name("size") for _ in range(4)]

@@ -1,7 +1,8 @@
 """Write a network as ONNX made of 2D convolutions, which alone get ONNX Runtime's fast layout.
 
 A 1×3×3 kernel runs on the view (N, C, Z·Y, X) and a 3×1×1 kernel on (N, C, Z, Y·X). What wraps around from
-one slice to the next, like the zero padding, spoils only a border, which becomes the halo.
+one slice to the next, like the zero padding, spoils only a border along y, which becomes the halo. Along z no layer
+computes more than is right, and no shape is fixed, which `rolling` relies on.
 """
 
 import math
@@ -17,6 +18,7 @@ from export_tools.onnx_builder import Builder
 from export_tools.training.layers import Conv, Expand, Upsample
 from export_tools.training.networks import INPUT_CENTRE, INPUT_GAIN, POOL, LevelNet
 from octa_rt.core.arrays import Array
+from octa_rt.inference.model_set import Window
 
 View = Literal["volume", "planes", "depths"]
 _CONTEXT_CELL = 4
@@ -30,13 +32,18 @@ class Features:
     tensor: str
     view: View
     size: str
-    """The tensor that holds its (Z, Y, X)."""
+    """The tensor that holds its (Y, X)."""
     cell: int
     """The input voxels to a cell."""
     trimmed: Array
     """The input voxels cut from either face of each axis."""
     spoilt: Array
     """The input voxels from either face within which values depend on the tiling."""
+
+
+def _shed(entry: Conv) -> int:
+    """The cells at either end of z for which a level's first layer would need slices beyond its images."""
+    return -(-entry.padding[0] // entry.stride)
 
 
 def to_numpy(tensor: Tensor) -> Array:
@@ -46,21 +53,22 @@ def to_numpy(tensor: Tensor) -> Array:
 class Writer:
     def __init__(self) -> None:
         self.b = Builder()
+        self.entries: list[tuple[Features, int]] = []
+        """The images that each level looks at, and the input voxels by which that look shortens them along z."""
 
     def volume(self, tensor: str, cell: int, trimmed: Array, spoilt: Array) -> Features:
-        return Features(tensor, "volume", self.b.op("Shape", tensor, start=2), cell, trimmed, spoilt)
+        return Features(tensor, "volume", self.b.op("Shape", tensor, start=3), cell, trimmed, spoilt)
+
+    def reshaped(self, tensor: str, first: list[int], last: str) -> str:
+        return self.b.op("Reshape", tensor, self.b.op("Concat", first, last, axis=0))
 
     def viewed(self, x: Features, view: View) -> Features:
         if view == x.view:
             return x
-        b = self.b
-        if view == "volume":
-            shape = [x.size]
-        elif view == "planes":
-            shape = [b.op("Identity", [-1]), b.op("Gather", x.size, [2])]
-        else:
-            shape = [b.op("Gather", x.size, [0]), b.op("Identity", [-1])]
-        return replace(x, tensor=b.op("Reshape", x.tensor, b.op("Concat", [0, 0], *shape, axis=0)), view=view)
+        last = x.size
+        if view != "volume":
+            last = self.b.op("Gather", last, [1]) if view == "planes" else self.b.op("ReduceProd", last)
+        return replace(x, tensor=self.reshaped(x.tensor, [0, 0, -1], last), view=view)
 
     def trim(self, x: Features, voxels: Array) -> Features:
         """Cut the borders until `voxels` of the input are gone from each face."""
@@ -68,7 +76,8 @@ class Writer:
         if not cells.any():
             return x
         margins = {2 + axis: (int(n), int(n)) for axis, n in enumerate(cells)}
-        return self.volume(self.b.trim(self.viewed(x, "volume").tensor, margins), x.cell, voxels, x.spoilt)
+        tensor = self.b.trim(self.viewed(x, "volume").tensor, margins)
+        return Features(tensor, "volume", self.b.op("Sub", x.size, 2 * cells[1:]), x.cell, voxels, x.spoilt)
 
     def tidy(self, x: Features, always: bool = False) -> Features:
         step = max(x.cell, _CONTEXT_CELL)
@@ -80,34 +89,30 @@ class Writer:
         b, kernel = self.b, scale * to_numpy(layer.kernel())
         bias = to_numpy(layer.bias) - centre * kernel.sum((1, 2, 3, 4))
         (pz, py, px), stride, gap = layer.padding, layer.stride, layer.dilation
-        if stride > 1:
-            x = self._stacked_depths(x, kernel.shape[2], stride, pz)
         view: View = "depths" if stride == 1 and pz else "planes"
-        if view != x.view and stride == 1:
-            x = self.tidy(x)
-        x = self.viewed(x, view)
         if stride > 1:
-            flat, shrink = kernel.reshape(len(kernel), -1, *kernel.shape[3:]), np.zeros(3, int)
-            tensor = b.op("Conv", x.tensor, flat, bias, pads=[py, px] * 2, strides=[stride] * 2)
-            size = b.op("Div", x.size, [1, stride, stride])
+            flat, shrink = kernel.reshape(len(kernel), -1, *kernel.shape[3:]), np.array([_shed(layer), 0, 0])
+            stacked = self._stacked_depths(x, layer)
+            tensor = b.op("Conv", stacked, flat, bias, pads=[py, px] * 2, strides=[stride] * 2)
+            size = b.op("Div", x.size, [stride] * 2)
         else:
+            x = self.viewed(x if view == x.view else self.tidy(x), view)
             # Only y, which shares the rows with z, is padded. The other axes shed their halo as they go.
             flat, shrink = kernel[..., 0] if pz else kernel[:, :, 0], np.array([pz, 0, px])
             tensor = b.op("Conv", x.tensor, flat, bias, pads=[py, 0] * 2, dilations=[gap] * 2)
-            size = b.op("Sub", x.size, 2 * shrink)
+            size = b.op("Sub", x.size, 2 * shrink[1:])
         cell = x.cell * stride
         spoilt = -(-(x.spoilt + x.cell * np.array(layer.padding)) // cell) * cell
         return Features(tensor, view, size, cell, x.trimmed + cell * shrink, spoilt)
 
-    def _stacked_depths(self, x: Features, taps: int, stride: int, padding: int) -> Features:
-        """For every `stride`th slice, the `taps` slices around it as channels."""
-        b, x = self.b, self.viewed(x, "volume")
-        slices = b.op("Gather", x.size, np.array(0))
-        centres = b.op("Range", np.array(0), slices, np.array(stride))
-        index = b.op("Add", centres, np.arange(taps)[:, None] - padding)
-        stacked = b.op("Gather", x.tensor, b.op("Mod", index, slices), axis=2)
-        size = b.op("Div", x.size, [stride, 1, 1])
-        return replace(x, tensor=b.op("Reshape", stacked, b.op("Concat", [0, -1], size, axis=0)), size=size)
+    def _stacked_depths(self, images: Features, layer: Conv) -> str:
+        """As planes: for each of the layer's steps along z, the slices that it sees as channels."""
+        b, (_, channels, taps, _, _), margin = self.b, layer.shape, _shed(layer) * layer.stride
+        slices = b.op("Gather", b.op("Shape", images.tensor), np.array(2))
+        steps = b.op("Range", np.array(margin), b.op("Sub", slices, np.array(margin)), np.array(layer.stride))
+        index = b.op("Add", steps, np.arange(taps)[:, None] - layer.padding[0])
+        stacked = b.op("Gather", images.tensor, index, axis=2)
+        return self.reshaped(stacked, [0, channels * taps, -1], b.op("Gather", images.size, [1]))
 
     def _phases(self, x: Features, layer: Expand) -> str:
         x = self.viewed(x, "planes") if x.view == "volume" else x
@@ -121,31 +126,25 @@ class Writer:
         """The last layer, which has one channel."""
         b, f = self.b, layer.factor[0]
         # ONNX Runtime is quick only at transposes that move one axis. The reshapes keep these from merging.
-        tensor = b.op(
-            "Reshape", self._phases(x, layer), b.op("Concat", [-1, f], b.op("ReduceProd", x.size), axis=0)
-        )
-        tensor = b.op("Transpose", tensor, perm=[0, 2, 1])
-        size = b.op("Mul", x.size, [f] * 3)
-        tensor = b.op("Reshape", tensor, b.op("Concat", [-1, f, f], b.op("Mul", x.size, [1, 1, f]), axis=0))
+        tensor = b.op("Reshape", self._phases(x, layer), [0, f * f, f, -1])
+        tensor = b.op("Transpose", tensor, perm=[0, 1, 3, 2])
+        tensor = self.reshaped(tensor, [0, f, f, -1], b.op("Mul", x.size, [1, f]))
         tensor = b.op("Transpose", tensor, perm=[0, 3, 1, 4, 2, 5])
-        return self.volume(
-            b.op("Reshape", tensor, b.op("Concat", [-1, 1], size, axis=0)), 1, x.trimmed, x.spoilt
-        )
+        size = b.op("Mul", x.size, [f, f])
+        return Features(self.reshaped(tensor, [0, 1, -1], size), "volume", size, 1, x.trimmed, x.spoilt)
 
     def upsample(self, x: Features, layer: Upsample) -> Features:
         b, channels = self.b, layer.expand.shape[3]
         x = self.tidy(x, always=True)
-        phases = b.op(
-            "Reshape", self._phases(x, layer.expand), b.op("Concat", [0, channels, 2], x.size, axis=0)
-        )
-        shape = b.op("Concat", [0, 0, -1], b.op("Gather", x.size, [2]), axis=0)
-        planes = b.op("Reshape", b.op("Transpose", phases, perm=[0, 1, 3, 2, 4, 5]), shape)
+        phases = self.reshaped(self._phases(x, layer.expand), [0, channels, 2, -1], x.size)
+        woven = b.op("Transpose", phases, perm=[0, 1, 3, 2, 4, 5])
+        planes = self.reshaped(woven, [0, 0, -1], b.op("Gather", x.size, [1]))
         # A convolution that changes nothing brings the tensor into the fast layout for the resizing.
         planes = b.op("Conv", planes, np.eye(channels)[..., None, None])
         tensor = b.op("Resize", planes, "", np.array([1.0, 1, 2, 2]), mode="linear")
         cell = x.cell // 2
         spoilt = x.spoilt + np.array([0, cell, cell])
-        return Features(tensor, "planes", b.op("Mul", x.size, [2, 2, 2]), cell, x.trimmed, spoilt)
+        return Features(tensor, "planes", b.op("Mul", x.size, [2, 2]), cell, x.trimmed, spoilt)
 
     def chain(self, x: Features, layers: Iterable[nn.Module]) -> Features:
         for layer in layers:
@@ -163,20 +162,24 @@ class Writer:
     def pooled(self, images: Features) -> Features:
         """As products with a vector, one axis at a time, which take a third of `AveragePool`'s time."""
         b, tensor, mean = self.b, images.tensor, np.full((1, POOL), 1 / POOL)
-        for inner in ([1, 2], [2]):
-            run = b.op("ReduceProd", b.op("Gather", images.size, inner))
-            tensor = b.op("MatMul", mean, b.op("Reshape", tensor, b.op("Concat", [-1, POOL], run, axis=0)))
+        for run in (b.op("ReduceProd", images.size), b.op("Gather", images.size, [1])):
+            tensor = b.op("MatMul", mean, self.reshaped(tensor, [-1, POOL], run))
         tensor = b.op("MatMul", b.op("Reshape", tensor, [-1, POOL]), mean.T)
-        shape = b.op("Concat", [-1, 1], b.op("Div", images.size, [POOL] * 3), axis=0)
-        return self.volume(b.op("Reshape", tensor, shape), POOL, images.trimmed, images.spoilt)
+        size = b.op("Div", b.op("Shape", images.tensor, start=2), [POOL] * 3)
+        return self.volume(self.reshaped(tensor, [-1, 1], size), POOL, images.trimmed, images.spoilt)
 
     def level(self, images: Features, layers: Iterable[nn.Module], coarser: Features | None) -> Features:
         """The first of `layers` looks at the images, and is added to the `coarser` level's output."""
         entry, *others = layers
         assert isinstance(entry, Conv)
+        shed = _shed(entry) * entry.stride * images.cell
         if coarser is not None:
-            # The level's own border falls inside the part of the coarser one that is kept, and spoils it.
-            images = self.trim(replace(images, spoilt=coarser.trimmed), coarser.trimmed)
+            # The level's own lateral border falls inside the part of the coarser one that is kept, and spoils it.
+            kept = coarser.trimmed - np.array([shed, 0, 0])
+            images = self.trim(replace(images, spoilt=kept), kept)
+        tensor = self.b.named(images.tensor, f"images_{len(self.entries)}")
+        images = self.volume(tensor, images.cell, images.trimmed, images.spoilt)
+        self.entries.append((images, 2 * shed))
         x = self.conv(images, entry, INPUT_GAIN, INPUT_CENTRE)
         if coarser is not None:
             total = self.b.add_alike(x.tensor, self.viewed(coarser, "planes").tensor)
@@ -199,8 +202,8 @@ class Writer:
         return b.model(output)
 
 
-def to_onnx(network: LevelNet) -> tuple[onnx.ModelProto, tuple[int, ...]]:
-    """The model and its (z, y, x) halo."""
+def to_onnx(network: LevelNet) -> tuple[onnx.ModelProto, tuple[int, ...], list[Window]]:
+    """The model, its (z, y, x) halo, and what each level reads as the tensor `images_0`, `images_1` and so on."""
     writer = Writer()
     images = writer.images(network)
     x = writer.level(writer.pooled(images), network.surroundings, None) if network.surroundings else None
@@ -208,4 +211,5 @@ def to_onnx(network: LevelNet) -> tuple[onnx.ModelProto, tuple[int, ...]]:
         x = writer.level(images, layers, x)
     assert x is not None
     halo = -(-x.spoilt // network.alignment) * network.alignment
-    return writer.finished(network, images, x.tensor, x.trimmed), tuple(halo.tolist())
+    windows = [Window(tuple((halo - e.trimmed).tolist()), shed, e.cell) for e, shed in writer.entries]
+    return writer.finished(network, images, x.tensor, x.trimmed), tuple(halo.tolist()), windows

@@ -8,6 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+from numpy.typing import DTypeLike
+
+from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.free_memory import available_bytes, return_freed_memory
 
@@ -114,6 +118,10 @@ class MemoryPlan:
         tracing = footprint.tracing + _PER_SKELETON_VOXEL * footprint.skeleton_voxels
         peak = max(self._largest_file, footprint.segmenting, tracing)
         self._require(self._held() + footprint.workspace + peak, footprint.what, self._allowed)
+
+    def zeros(self, shape: Sequence[int], dtype: DTypeLike, depths: int | None = None) -> Array:
+        """A volume of which at most `depths` slices will be written."""
+        return np.zeros(shape, dtype)
 
     def workspace(self) -> float:
         """What is left for the networks' tiles."""

@@ -81,10 +81,9 @@ class Engine:
             raise InputError(f"The model {path} does not load: {error}") from None
         shapes = [tensor.shape for tensor in session.get_inputs()]
         channels = len(network.inputs)
-        if (
-            len(shapes) != 1
-            or len(shapes[0]) != 5
-            or (isinstance(shapes[0][1], int) and shapes[0][1] != channels)
+        images = shapes[: len(file.windows)] or shapes
+        if len(images) != (len(file.windows) or 1) or any(
+            len(shape) != 5 or (isinstance(shape[1], int) and shape[1] != channels) for shape in images
         ):
             raise InputError(
                 f"The model {path} takes {shapes}, but its manifest says (N, {channels}, Z, Y, X)."

@@ -8,6 +8,7 @@ from contextlib import suppress
 from octa_rt.core.arrays import Box
 from octa_rt.core.errors import DeviceError
 from octa_rt.core.job import Job
+from octa_rt.core.zone import Zone
 from octa_rt.inference import cuda
 from octa_rt.inference.blocks import Block
 from octa_rt.inference.gpu_runner import MAX_WORKSPACE, GpuRunner
@@ -68,13 +69,15 @@ class RetryOnOutOfMemory:
     def __init__(self, gpu: Gpu, steps: list[Runner], job: Job) -> None:
         self._gpu, self._steps, self._job = gpu, steps, job
 
-    def apply(self, name: str, channels: Sequence[Block], box: Box, above: float | None = None) -> Block:
+    def apply(
+        self, name: str, channels: Sequence[Block], box: Box, above: float | None = None, zone: Zone | None = None
+    ) -> Block:
         while not self._gpu.lock.acquire(timeout=0.05):
             self._job.check()
         try:
             while self._steps:
                 try:
-                    return self._steps[0].apply(name, channels, box, above)
+                    return self._steps[0].apply(name, channels, box, above, zone)
                 except Exception as error:  # ONNX Runtime's errors share no base class.
                     if not cuda.is_out_of_memory(error):
                         raise

@@ -1,5 +1,6 @@
 """Run networks in tiles over volumes that stay on the GPU. Small ONNX graphs cut and join the tiles there."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from octa_rt.core.arrays import Array, Box
 from octa_rt.core.boxes import corner, extent, within
 from octa_rt.core.devices import split_device
 from octa_rt.core.job import Job
+from octa_rt.core.zone import Zone
 from octa_rt.inference import tiling
 from octa_rt.inference.blocks import Block
 from octa_rt.inference.host_runner import LoadedNetwork
@@ -44,14 +46,16 @@ class GpuRunner:
             for name in ("cut", "join", "above", "from_bool", "from_uint16", "from_float32")
         }
 
-    def apply(self, name: str, channels: Sequence[Block], box: Box, above: float | None = None) -> Block:
+    def apply(
+        self, name: str, channels: Sequence[Block], box: Box, above: float | None = None, zone: Zone | None = None
+    ) -> Block:
         loaded = self._networks[name]
         network = loaded.network
         voxels = self._workspace / loaded.file.bytes_per_voxel
         z_ranges, y_ranges, x_ranges = ranges = tiling.plan(box, network, loaded.tile, voxels)
         done: dict[tuple[int, ...], Tensor] = {}
         with cancellable(self._job) as options:
-            for tiles in tiling.batches(ranges, network, voxels):
+            for tiles in tiling.batches(itertools.product(*ranges), network, voxels):
                 batch = self._join([self._tile(tile, network, channels) for tile in tiles], 0)
                 result = self._run(loaded.session, batch, options=options)
                 core = loaded.core(result.shape(), extent(tiles[0]))

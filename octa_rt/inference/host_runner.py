@@ -1,24 +1,28 @@
 """Run networks in tiles over volumes in the host's memory."""
 
+import itertools
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from queue import PriorityQueue
+from typing import Any, Protocol
 
 import numpy as np
 
 from octa_rt.core.arrays import Array, Box, read_only
-from octa_rt.core.boxes import extent, overlap, within
+from octa_rt.core.boxes import extent, overlap, whole, within
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
+from octa_rt.core.zone import Zone
 from octa_rt.inference import tiling
 from octa_rt.inference.blocks import Block
-from octa_rt.inference.model_set import ModelFile, NetworkSpec
+from octa_rt.inference.model_set import ModelFile, NetworkSpec, Window
 from octa_rt.inference.sessions import Session, cancellable
 
 # Below this size the halo takes over, and fewer threads with larger tiles are faster.
 _WORTHWHILE_TILE = (64, 64, 64)
+_TYPES = {"tensor(float)": np.float32, "tensor(uint8)": np.uint8, "tensor(int8)": np.int8}
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,12 @@ class LoadedNetwork:
     @property
     def input_name(self) -> str:
         return str(self.session.get_inputs()[0].name)
+
+    @property
+    def slab(self) -> int:
+        """The depth of a tile, or of a step of a rolling form."""
+        step = self.network.alignment[0]
+        return max(min(self.tile[0], self.file.tile[0]) // step, 1) * step if self.file.windows else self.tile[0]
 
     def least_input(self) -> Array:
         """The input of the smallest tile. ONNX Runtime returns its working memory only at the end of a run."""
@@ -51,8 +61,13 @@ class LoadedNetwork:
 class Runner(Protocol):
     """One job's access to the networks."""
 
-    def apply(self, name: str, channels: Sequence[Block], box: Box, above: float | None = None) -> Block:
-        """A network's output within `box`, or where it exceeds `above`. The channels reach as far as it sees."""
+    def apply(
+        self, name: str, channels: Sequence[Block], box: Box, above: float | None = None, zone: Zone | None = None
+    ) -> Block:
+        """A network's output within `box`, or where it exceeds `above`. The channels reach as far as it sees.
+
+        The block may be larger than `box`. What it holds outside `box` or `zone` is arbitrary.
+        """
 
 
 class HostRunner:
@@ -70,34 +85,110 @@ class HostRunner:
         self._networks, self._workspace, self._threads = networks, workspace, threads
         self._job, self._batched = job, batched
 
-    def apply(self, name: str, channels: Sequence[Block], box: Box, above: float | None = None) -> Block:
-        loaded = self._networks[name]
-        network = loaded.network
+    def apply(
+        self, name: str, channels: Sequence[Block], box: Box, above: float | None = None, zone: Zone | None = None
+    ) -> Block:
+        loaded, shape = self._networks[name], channels[0].shape
+        network, rolls = loaded.network, bool(loaded.file.windows)
         voxels = self._workspace / loaded.file.bytes_per_voxel
         workers = int(np.clip(voxels // tiling.working_voxels(_WORTHWHILE_TILE, network), 1, self._threads))
-        ranges = tiling.plan(box, network, loaded.tile, voxels / workers, workers)
-        out, scratch = np.empty(extent(box), np.float32 if above is None else bool), threading.local()
+        ranges = tiling.plan(box, network, (loaded.slab, *loaded.tile[1:]), voxels / workers, workers, rolls)
+        tiles: Iterable[Box] = itertools.product(*ranges)
+        if zone is not None:
+            tiles = tiling.within_zone(tiles, zone, network, workers)
+        # Of the volume's full size, so that it need not be copied. Slices that are never written take no memory.
+        out = self._job.memory.zeros(shape, np.float32 if above is None else bool, extent(box)[0])
 
-        def run(tiles: list[Box]) -> None:
-            padded = [n + 2 * halo for n, halo in zip(extent(tiles[0]), network.halo, strict=True)]
-            size = (len(tiles), len(channels), *padded)
-            # Kept from tile to tile, since the system would hand a large block out afresh and clear it each time.
-            if len(getattr(scratch, "input", ())) < math.prod(size):
-                scratch.input = np.empty(math.prod(size), np.float32)
-            batch = scratch.input[: math.prod(size)].reshape(size)
-            for n, c in np.ndindex(batch.shape[:2]):
-                z, y, x = tiling.source_indices(tiles[n], network, channels[c])
-                tiling.cut(read_only(channels[c].values), channels[c].unit, z, y, x, batch[n, c])
-            result = loaded.session.run(None, {loaded.input_name: batch}, options)[0]
-            core = loaded.core(result.shape, extent(tiles[0]))
-            for tile, values in zip(tiles, result, strict=True):
-                kept = overlap(tile, box)
-                inside = values[0][core][within(kept, tile)]
-                out[within(kept, box)] = inside if above is None else inside > np.float32(above)
+        def store(tile: Box, values: Array) -> None:
+            if min(extent(kept := overlap(tile, box))) > 0:
+                inside = values[within(kept, tile)]
+                if above is None:
+                    out[kept] = inside
+                else:
+                    np.greater(inside, np.float32(above), out=out[kept])
 
         with cancellable(self._job) as options:
-            groups = tiling.batches(ranges, network, voxels if self._batched else 0)
-            self._job.map(run, groups, threads=workers, report=True)
+            run = _TileRun(loaded, channels, options, store)
+            groups = tiling.batches(tiles, network, voxels if self._batched and not rolls else 0)
+            if rolls:
+                columns = [(run.column(tile), -(-extent(tile)[0] // loaded.slab)) for (tile,) in groups]
+                _advance(columns, workers, self._job)
+            else:
+                self._job.map(run.tiles, groups, threads=workers, report=True)
+            # ONNX Runtime returns its working memory only at the end of a run.
             options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-            loaded.session.run(None, {loaded.input_name: loaded.least_input()}, options)
-        return Block(out, box, channels[0].shape)
+            voxel = [Block.whole(np.zeros((1, 1, 1), np.float32))] * len(channels)
+            least, tile = _TileRun(loaded, voxel, options, lambda *_: None), whole(network.alignment)
+            next(least.column(tile)) if rolls else least.tiles([tile])
+        return Block.whole(out)
+
+
+class _TileRun:
+    """One network on the tiles of some channels. `store` gets each part of the output with its box."""
+
+    def __init__(
+        self, loaded: LoadedNetwork, channels: Sequence[Block], options: Any, store: Callable[[Box, Array], None]
+    ) -> None:
+        self._loaded, self._channels, self._options, self._store = loaded, channels, options, store
+        self._scratch = threading.local()
+
+    def tiles(self, tiles: list[Box]) -> None:
+        """Tiles of one shape."""
+        loaded = self._loaded
+        batch = self._input(loaded.input_name, tiles, Window(loaded.network.halo, 0))
+        result = loaded.session.run(None, {loaded.input_name: batch}, self._options)[0]
+        core = loaded.core(result.shape, extent(tiles[0]))
+        for tile, values in zip(tiles, result, strict=True):
+            self._store(tile, values[0][core])
+
+    def column(self, column: Box) -> Iterator[None]:
+        """A rolling form, one slab at each step. The first gets the whole halo, and the others only what is new."""
+        loaded, (depths, *lateral) = self._loaded, column
+        windows, slots = loaded.file.windows, loaded.session.get_inputs()
+        kept = [np.empty(0, _TYPES[slot.type]) for slot in slots[len(windows) :]]
+        for z in range(depths.start, depths.stop, loaded.slab):
+            stop, images = min(z + loaded.slab, depths.stop), []
+            for slot, window in zip(slots, windows, strict=False):
+                start = z if z == depths.start else z + 2 * window.halo[0] - window.overlap
+                images.append(self._input(slot.name, [(slice(start, stop), *lateral)], window))
+            feeds = {slot.name: values for slot, values in zip(slots, [*images, *kept], strict=True)}
+            result, *kept = loaded.session.run(None, feeds, self._options)
+            if z == depths.start:
+                ahead, y, x = loaded.core(result.shape, extent((slice(z, stop), *lateral)))
+            done = slice(max(stop + ahead.start - result.shape[2], depths.start), min(stop + ahead.start, depths.stop))
+            self._store((done, *lateral), result[0, 0, ahead.start * (z == depths.start) :, y, x])
+            if stop == depths.stop:
+                del result, kept, feeds, images  # A finished column must not hold on to them.
+            yield
+
+    def _input(self, name: str, tiles: list[Box], window: Window) -> Array:
+        sides = zip(extent(tiles[0]), window.halo, strict=True)
+        size = (len(tiles), len(self._channels), *((n + 2 * halo) // window.pool for n, halo in sides))
+        # Kept from tile to tile, since the system would hand a large block out afresh and clear it each time.
+        buffers = vars(self._scratch)
+        if len(buffers.get(name, ())) < math.prod(size):
+            buffers[name] = np.empty(math.prod(size), np.float32)
+        batch: Array = buffers[name][: math.prod(size)].reshape(size)
+        cut = tiling.cut if window.pool == 1 else tiling.cut_pooled
+        for n, c in np.ndindex(batch.shape[:2]):
+            channel = self._channels[c]
+            z, y, x = tiling.source_indices(tiles[n], self._loaded.network, channel, window.halo)
+            cut(read_only(channel.values), channel.unit, z, y, x, batch[n, c])
+        return batch
+
+
+def _advance(tasks: Sequence[tuple[Iterator[None], int]], workers: int, job: Job) -> None:
+    """Take each task through its number of steps, which drive the progress. No more than `workers` are begun at once."""
+    idle: PriorityQueue[tuple[int, int]] = PriorityQueue()
+    for number, (_, steps) in enumerate(tasks):
+        idle.put((number, steps))
+
+    def step(_: int) -> None:
+        number, left = idle.get()
+        try:
+            next(tasks[number][0], None)
+        finally:
+            if left > 1:
+                idle.put((number, left - 1))
+
+    job.map(step, range(sum(steps for _, steps in tasks)), threads=workers, report=True)

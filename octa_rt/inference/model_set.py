@@ -75,6 +75,16 @@ class RemoveNoise(_MaskStep, frozen=True, tag="remove_noise"):
 MaskStep = KeepInput | Close | Smooth | RemoveSmall | RemoveNoise
 
 
+class Window(Struct, frozen=True):
+    """What one input of a rolling form is given around a slab. Lengths count voxels."""
+
+    halo: Annotated[tuple[_Margin, ...], Meta(min_length=3, max_length=3)]
+    overlap: _Margin
+    """A slab that follows another gets only so many of the slices that the other had."""
+    pool: _Size = 1
+    """It takes the means of cubes with this edge."""
+
+
 class ModelFile(Struct, frozen=True):
     """One form of a network."""
 
@@ -84,6 +94,8 @@ class ModelFile(Struct, frozen=True):
     """The largest tile, without its halo, that is worth running at once."""
     bytes_per_voxel: _Positive
     """Working memory for each voxel of a tile, and at `NetworkSpec.halo_cost` of its halo."""
+    windows: tuple[Window, ...] = ()
+    """A form that has these rolls: it goes down a column in slabs as thick as `tile`, and keeps what they share."""
 
     def __post_init__(self) -> None:
         if Path(self.file).name != self.file:
@@ -98,7 +110,7 @@ class NetworkSpec(Struct, frozen=True):
     halo: tuple[_Margin, _Margin, _Margin]
     alignment: tuple[_Size, _Size, _Size]
     files: dict[str, ModelFile]
-    """By device: cpu, and perhaps cuda, cpu-fast and cuda-fast."""
+    """By device: cpu, and perhaps cpu-rolling, cuda, cpu-fast and cuda-fast."""
     threshold: float | None = None
     mask_steps: tuple[MaskStep, ...] = ()
     whole_slices: bool = False
@@ -113,9 +125,8 @@ class NetworkSpec(Struct, frozen=True):
     output_layout: Literal["NCZYX"] = "NCZYX"
 
     def file_for(self, device: str, fast: bool) -> ModelFile:
-        return next(
-            self.files[key] for key in (f"{device}-fast", device, "cpu")[not fast :] if key in self.files
-        )
+        keys = f"{device}-fast", f"{device}-rolling", device, "cpu"
+        return next(self.files[key] for key in keys[not fast :] if key in self.files)
 
 
 class StageSpec(Struct, frozen=True):

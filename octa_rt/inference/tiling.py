@@ -6,18 +6,21 @@ mirrored or repeated. So every voxel sees the same neighbours whatever the tile 
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from octa_rt.core.arrays import Array, Box
 from octa_rt.core.boxes import extent
-from octa_rt.core.jit import kernel
+from octa_rt.core.jit import inline, kernel
+from octa_rt.core.zone import Zone
 from octa_rt.inference.blocks import Block
 from octa_rt.inference.model_set import NetworkSpec
 
 _LEAST_GAIN = 0.05
 """A further split must save this share of the time, since the estimate leaves out each tile's overhead."""
+_MOST_LOSS = 1.25
+"""A tile is halved for an idle thread only if its halves are less than this many times the work."""
 
 
 def aligned(box: Box, network: NetworkSpec) -> Box:
@@ -35,16 +38,24 @@ def working_voxels(size: Sequence[int], network: NetworkSpec) -> float:
 
 
 def plan(
-    region: Box, network: NetworkSpec, largest: Sequence[int], max_voxels: float, workers: int = 1
+    region: Box,
+    network: NetworkSpec,
+    largest: Sequence[int],
+    max_voxels: float,
+    workers: int = 1,
+    rolls: bool = False,
 ) -> list[list[slice]]:
     """The tiles that cover `region`, as their ranges along each axis.
 
     A tile is no larger than `largest`, has at most `max_voxels` working voxels unless it cannot shrink any
-    further, and is split again where that lets `workers` finish sooner.
+    further, and is split again where that lets `workers` finish sooner. If the network `rolls`, a tile is a column,
+    and both limits apply to one slab of it.
     """
     region, free_axes = aligned(region, network), range(3)
     if network.whole_slices:
         largest, free_axes = (largest[0], *extent(region)[1:]), range(1)
+    slab = largest[0] if rolls else math.inf
+    largest = (extent(region)[0], *largest[1:]) if rolls else largest
     units = [length // step for length, step in zip(extent(region), network.alignment, strict=True)]
 
     def size(counts: Sequence[int]) -> list[int]:
@@ -67,8 +78,10 @@ def plan(
     counts = [
         -(-n // max(most // step, 1)) for n, most, step in zip(units, largest, network.alignment, strict=True)
     ]
-    while working_voxels(size(counts), network) > max_voxels and splits(counts):
-        counts = splits(counts)[0]
+    while working_voxels(np.minimum(size(counts), (slab, math.inf, math.inf)).tolist(), network) > max_voxels:
+        if not (smaller := [more for more in splits(counts) if not rolls or more[0] == counts[0]]):
+            break
+        counts = smaller[0]
     while splits(counts) and min(map(duration, splits(counts))) < (1 - _LEAST_GAIN) * duration(counts):
         counts = min(splits(counts), key=duration)
     return [
@@ -77,11 +90,39 @@ def plan(
     ]
 
 
-def batches(ranges: list[list[slice]], network: NetworkSpec, max_voxels: float) -> list[list[Box]]:
+def within_zone(tiles: Iterable[Box], zone: Zone, network: NetworkSpec, workers: int) -> list[Box]:
+    """The parts of the tiles that cover `zone`. They are halved where that saves work, or keeps `workers` busy."""
+
+    def cost(*parts: Box) -> float:
+        return sum(working_voxels(extent(part), network) for part in parts)
+
+    def shrunk(parts: Iterable[Box]) -> list[Box]:
+        return [aligned(box, network) for box in map(zone.around, parts) if box]
+
+    def halves(tile: Box) -> list[Box]:
+        ways = []
+        for axis in (1, 2):
+            side, step = tile[axis], network.alignment[axis]
+            if (middle := side.start + (side.stop - side.start) // (2 * step) * step) > side.start:
+                ends = slice(side.start, middle), slice(middle, side.stop)
+                ways.append(shrunk((*tile[:axis], end, *tile[axis + 1 :]) for end in ends))
+        return min(ways, key=lambda parts: cost(*parts), default=[tile])
+
+    waiting, done = shrunk(tiles), []
+    fair_share = (1 + 2 * _LEAST_GAIN) * cost(*waiting) / workers
+    while waiting:
+        parts = halves(tile := waiting.pop())
+        too_long = cost(tile) > fair_share and cost(*parts) < _MOST_LOSS * cost(tile)
+        if len(parts) > 1 and (too_long or cost(*parts) < (1 - _LEAST_GAIN) * cost(tile)):
+            waiting += parts
+        else:
+            done.append(tile)
+    return done
+
+
+def batches(tiles: Iterable[Box], network: NetworkSpec, max_voxels: float) -> list[list[Box]]:
     """The tiles in groups of one shape, each of one tile or at most `max_voxels`. The largest come first."""
-    tiles = sorted(
-        itertools.product(*ranges), key=lambda tile: (math.prod(extent(tile)), extent(tile)), reverse=True
-    )
+    tiles = sorted(tiles, key=lambda tile: (math.prod(extent(tile)), extent(tile)), reverse=True)
     groups: list[list[Box]] = []
     for size, same in itertools.groupby(tiles, extent):
         alike: list[Box] = list(same)
@@ -95,10 +136,12 @@ def mirrored(places: Array, length: int) -> Array:
     return np.asarray(np.minimum(places % (2 * length), (-1 - places) % (2 * length)))
 
 
-def source_indices(tile: Box, network: NetworkSpec, block: Block) -> list[Array]:
-    """Along each axis, the voxels of the block that make up the tile and its halo."""
+def source_indices(
+    tile: Box, network: NetworkSpec, block: Block, halos: Sequence[int] | None = None
+) -> list[Array]:
+    """Along each axis, the voxels of the block that make up the tile and its halo, by default the network's."""
     indices = []
-    for side, halo, length, held in zip(tile, network.halo, block.shape, block.box, strict=True):
+    for side, halo, length, held in zip(tile, halos or network.halo, block.shape, block.box, strict=True):
         places = np.arange(side.start - halo, side.stop + halo, dtype=np.int64)
         indices.append(
             (mirrored(places, length) if network.mirror else places.clip(0, length - 1)) - held.start
@@ -113,14 +156,48 @@ def cut(
 ) -> None:
     """Fill the float32 (z, y, x) `out` with `step` times the voxels of `volume` at these indices."""
     columns = x_indices.astype(np.uint32)  # Unsigned indices need no check for wrapping around.
-    straight = x_indices[-1] - x_indices[0] == len(x_indices) - 1
+    first, stop = _straight_run(x_indices)
     for z in range(len(z_indices)):
         for y in range(len(y_indices)):
             source, target = volume[z_indices[z], y_indices[y]], out[z, y]
-            if straight:
-                source = source[x_indices[0] :]
-                for x in range(len(columns)):
-                    target[x] = step * np.float32(source[x])
-            else:
-                for x in range(len(columns)):
-                    target[x] = step * np.float32(source[columns[x]])
+            straight, middle = source[x_indices[first] :], target[first:stop]
+            for x in range(len(middle)):
+                middle[x] = step * np.float32(straight[x])
+            for x in range(first):
+                target[x] = step * np.float32(source[columns[x]])
+            for x in range(stop, len(columns)):
+                target[x] = step * np.float32(source[columns[x]])
+
+
+@inline
+def _straight_run(indices: Array) -> tuple[int, int]:
+    """The part around the middle of the (n,) `indices` in which they count up, and so can be read as vectors."""
+    first, stop = len(indices) // 2, len(indices) // 2 + 1
+    while first > 0 and indices[first - 1] == indices[first] - 1:
+        first -= 1
+    while stop < len(indices) and indices[stop] == indices[stop - 1] + 1:
+        stop += 1
+    return first, stop
+
+
+@kernel
+def cut_pooled(
+    volume: Array, step: np.float32, z_indices: Array, y_indices: Array, x_indices: Array, out: Array
+) -> None:
+    """Like `cut`, for an `out` that is smaller by a whole factor and gets the means of cubes."""
+    pool, first = len(x_indices) // out.shape[2], x_indices.min()
+    line, weight = np.empty(x_indices.max() + 1 - first, np.float32), step / np.float32(pool**3)
+    columns = (x_indices - first).astype(np.uint32).reshape(-1, pool)
+    for z in range(out.shape[0]):
+        for y in range(out.shape[1]):
+            line[:] = 0
+            for k in range(z * pool, (z + 1) * pool):
+                for j in range(y * pool, (y + 1) * pool):
+                    source = volume[z_indices[k], y_indices[j], first:]
+                    for x in range(len(line)):
+                        line[x] += np.float32(source[x])
+            for x in range(len(columns)):
+                total = np.float32(0)
+                for i in range(pool):
+                    total += line[columns[x, i]]
+                out[z, y, x] = weight * total
