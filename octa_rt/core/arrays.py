@@ -1,6 +1,6 @@
 """Array types shared by the whole package. Every triple is (z, y, x)."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,15 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Spacing = tuple[float, float, float]
 Box = tuple[slice, ...]
+
+
+class Voxels(Protocol):
+    """A (z, y, x) volume that is only indexed: an array, or something that works out the values asked for."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, key: Any, /) -> Any: ...
 
 
 def read_only(array: Array) -> Array:

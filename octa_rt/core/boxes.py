@@ -1,13 +1,21 @@
 """Boxes of voxels: one slice an axis, each with its start and stop."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from octa_rt.core.arrays import Array, Box
 from octa_rt.core.errors import InputError
 from octa_rt.core.settings import Roi
+
+Zeros = Callable[[Sequence[int], DTypeLike, int], Array]
+"""Makes a volume from its shape, its type and the number of slices that will be written."""
+
+
+def _in_memory(shape: Sequence[int], dtype: DTypeLike, _: int) -> Array:
+    return np.zeros(shape, dtype)
 
 
 def whole(shape: Sequence[int]) -> Box:
@@ -39,24 +47,24 @@ def within(box: Box, outer: Box) -> Box:
     return tuple(slice(s.start - o.start, s.stop - o.start) for s, o in zip(box, outer, strict=True))
 
 
-def pasted(part: Array, box: Box, outer: Box) -> Array:
+def pasted(part: Array, box: Box, outer: Box, zeros: Zeros = _in_memory) -> Array:
     """An array for `outer` that holds `part` at `box`, and zeros elsewhere."""
     if box == outer:
         return part
-    array = np.zeros(extent(outer), part.dtype)
+    array = zeros(extent(outer), part.dtype, len(part))
     array[within(box, outer)] = part
     return array
 
 
-def between(bounds: Array | None, shape: Sequence[int]) -> Array:
+def between(bounds: Array | None, shape: Sequence[int], zeros: Zeros = _in_memory) -> Array:
     """(z, y, x) True from each A-line's first depth in the (2, y, x) `bounds` up to its second. None is everywhere.
 
     Where that is every voxel, the array is read-only and takes no memory.
     """
     if bounds is None or (bounds[0].max() <= 0 and bounds[1].min() >= shape[0]):
         return np.broadcast_to(True, shape)
-    inside = np.zeros(shape, bool)
     first, stop = bounds.clip(0, shape[0]).astype(np.min_scalar_type(shape[0]))
+    inside = zeros(shape, bool, max(int(stop.max()) - int(first.min()), 0))
     for z in range(first.min(), stop.max()):
         np.logical_and(first <= z, z < stop, out=inside[z])
     return inside

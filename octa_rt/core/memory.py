@@ -4,6 +4,7 @@ Every figure is in bytes, and is a measured peak of resident memory (`python -m 
 """
 
 import math
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from numpy.typing import DTypeLike
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.free_memory import available_bytes, return_freed_memory
+from octa_rt.core.paging import RESIDENT_BYTES, zeros_on_disk
 
 GIB, MIB = 2**30, 2**20
 
@@ -29,6 +31,10 @@ _PER_FACE = 24
 """For each voxel face of a mask's surface, while it is thinned."""
 _PER_SKELETON_VOXEL = 1100
 """While the centrelines are traced, centred and measured, and again while they are saved."""
+_MOST_KEPT = 0.95 * GIB
+"""A cortex run's volumes beyond this go to temporary files. A usual scan of 350×512×512 stays under it."""
+_PAGES_IN_USE = 3 * RESIDENT_BYTES
+"""What is resident of those files."""
 _READ_AHEAD_MARGIN = 3
 """A batch then holds one scan that is read, one that is analysed and one that is saved."""
 
@@ -47,20 +53,31 @@ class Footprint:
     companions: float = 0
     """The further inputs, until they have been opened."""
     workspace: float = _LEAST_WORKSPACE
+    unpaged: float = math.inf
+    """What stays of `segmenting` and `tracing` when the volumes are in files. Infinite if they cannot be."""
 
 
 def cortex_footprint(
-    shape: Sequence[int], working: Sequence[int], scan_bytes: float = 0, with_oct: bool = False
+    shape: Sequence[int],
+    working: Sequence[int],
+    scan_bytes: float = 0,
+    with_oct: bool = False,
+    *,
+    with_drawing: bool = False,
+    in_slabs: bool = True,
 ) -> Footprint:
-    """The networks run on a grid of the shape `working`. The scan is freed before, and its room used again."""
+    """The networks run on a grid of the shape `working`. The scan is freed before, and its room used again.
+
+    A drawing is the user's region or what is excluded. `in_slabs` says that the preprocessing needs no whole volume.
+    """
     voxels, fine, what = math.prod(shape), math.prod(working), f"A scan of {_text(shape)} voxels"
     segmenting = tracing = 13 * voxels
     if tuple(shape) != tuple(working):
         what += f", resampled to {_text(working)},"
         segmenting = max(13 * fine + 2 * voxels, 6 * fine + 12 * voxels)
-    return Footprint(
-        what, segmenting - scan_bytes, tracing - scan_bytes, max(voxels, fine) / 500, 4 * voxels * with_oct
-    )
+    unpaged = (1.4 + 3 * with_drawing) * max(voxels, fine) - scan_bytes if in_slabs else math.inf
+    skeleton, companions = max(voxels, fine) / 600, 4 * voxels * with_oct
+    return Footprint(what, segmenting - scan_bytes, tracing - scan_bytes, skeleton, companions, unpaged=unpaged)
 
 
 def retina_footprint(shape: Sequence[int], companions: float) -> Footprint:
@@ -97,14 +114,22 @@ class MemoryPlan:
         self._allowed = math.inf if limit_gib is None else limit_gib * GIB
         self._fixed = _CODE + threads * _PER_THREAD
         self._footprint = Footprint("", 0, 0)
-        self._largest_file = 0.0
+        self._largest_file = self._largest_unpaged_file = 0.0
+        self._kept: list[tuple[weakref.ref[Array], int]] = []
         self.inputs: list[float] = []
+        self.pages = False
+        """Whether the pipeline can keep its volumes in files. It says so before anything is read."""
 
-    def check_file(self, stored: float, what: str) -> None:
-        """Before an array of `stored` bytes is read. The limit waits until the whole need is known."""
+    def check_file(self, stored: float, what: str, in_slabs: bool = False) -> None:
+        """Before an array of `stored` bytes is read. The limit waits until the whole need is known.
+
+        `in_slabs` says that its reader fills one array from `zeros`, piece by piece.
+        """
         reading = 2 * stored  # Decoders hold it twice for a moment.
         self._largest_file = max(self._largest_file, reading)
-        self._require(reading, what, allowed=math.inf)
+        if not (in_slabs and self.pages):
+            self._largest_unpaged_file = max(self._largest_unpaged_file, reading)
+            self._require(reading, what, allowed=math.inf)
         self._check_again()
 
     def add_input(self, kept: float) -> None:
@@ -115,30 +140,61 @@ class MemoryPlan:
     def check_memory(self, footprint: Footprint) -> None:
         """Once the main input's shape is known."""
         self._footprint = footprint
-        tracing = footprint.tracing + _PER_SKELETON_VOXEL * footprint.skeleton_voxels
-        peak = max(self._largest_file, footprint.segmenting, tracing)
-        self._require(self._held() + footprint.workspace + peak, footprint.what, self._allowed)
+        self._require(min(self._needs()), footprint.what, self._allowed)
+
+    def has_room_for(self, size: int) -> bool:
+        """Whether a further volume of `size` bytes stays in memory."""
+        return sum(size for array, size in self._kept if array() is not None) + size <= self._most_kept()
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike, depths: int | None = None) -> Array:
-        """A volume of which at most `depths` slices will be written."""
-        return np.zeros(shape, dtype)
+        """A volume, in memory or else in a file. If only so many `depths` will be written, the others take no room."""
+        size = (shape[0] if depths is None else depths) * math.prod(shape[1:]) * np.dtype(dtype).itemsize
+        if size > _PER_THREAD and not self.has_room_for(size):
+            return zeros_on_disk(shape, dtype)
+        array = np.zeros(shape, dtype)
+        if size > _PER_THREAD:
+            self._kept.append((weakref.ref(array), size))
+        return array
 
     def workspace(self) -> float:
         """What is left for the networks' tiles."""
-        return min(self._free, self._allowed) - self._held() - self._footprint.segmenting
+        return self._limit - self._held() - min(self._footprint.segmenting, self._paged_volumes())
 
     def check_graph(self, *, faces: int = 0, skeleton_voxels: int = 0) -> None:
         """Before a mask with so many `faces` is thinned, and before so many `skeleton_voxels` are traced."""
         if self._allowed < math.inf:
             return_freed_memory()
         graph = _PER_FACE * faces + _PER_SKELETON_VOXEL * skeleton_voxels
-        needed = self._held() + self._footprint.tracing + self._footprint.workspace + graph
+        needed = self._held() + self._footprint.workspace + graph
+        needed += min(self._footprint.tracing, self._paged_volumes())
         size = f"a surface of {faces:,} voxel faces" if faces else f"{skeleton_voxels:,} voxels of centreline"
         self._require(needed, f"The vessels have {size}, so that their graph", self._allowed)
 
     @cached_property
     def _free(self) -> int:
         return available_bytes()
+
+    @property
+    def _limit(self) -> float:
+        return min(self._free, self._allowed)
+
+    def _needs(self) -> tuple[float, float]:
+        """With all volumes in memory, and with all in files."""
+        footprint, graph = self._footprint, _PER_SKELETON_VOXEL * self._footprint.skeleton_voxels
+        in_memory = max(self._largest_file, footprint.segmenting, footprint.tracing + graph)
+        paged = max(self._largest_unpaged_file, footprint.unpaged + graph) + _PAGES_IN_USE
+        return self._held() + footprint.workspace + in_memory, self._held() + footprint.workspace + paged
+
+    def _most_kept(self) -> float:
+        """The bytes of the volumes that stay in memory."""
+        if self._footprint.unpaged == math.inf:
+            return math.inf
+        in_memory, paged = self._needs()
+        graph = _PER_SKELETON_VOXEL * self._footprint.skeleton_voxels  # In case it proves twice as large.
+        return _MOST_KEPT if in_memory <= paged or min(in_memory, paged + _MOST_KEPT) + graph <= self._limit else 0
+
+    def _paged_volumes(self) -> float:
+        return self._footprint.unpaged + _PAGES_IN_USE + self._most_kept()
 
     def _check_again(self) -> None:
         if self._footprint.what:

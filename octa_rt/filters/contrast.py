@@ -5,11 +5,12 @@ of the brightest 1% of the tissue. A gain or an offset therefore changes nothing
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.arrays import Array, Spacing, Voxels
 from octa_rt.core.jit import vector_kernel
 from octa_rt.core.job import Job
 from octa_rt.filters.levels import pedestal
@@ -42,20 +43,29 @@ _TINY = np.finfo(np.float32).tiny
 def tissue_contrast(
     volume: Array, tissue: Array, spacing_um: Spacing, scale: str, job: Job
 ) -> tuple[Array, dict[str, Any]]:
-    """Overwrite a canonical scan: 0 for missing data, about 0.25 for the background and 1 for vessels, at most 3.
+    """Overwrite a canonical scan with its `contrast_by_slice`."""
+    convert, facts = contrast_by_slice(volume, tissue, spacing_um, scale)
+    job.map(lambda z: convert(volume[z], z), range(len(volume)))
+    return volume, facts
 
-    `tissue` is the `bounds` of the volume's `Region`.
+
+def contrast_by_slice(
+    volume: Voxels, tissue: Array, spacing_um: Spacing, scale: str
+) -> tuple[Callable[[Array, int], object], dict[str, Any]]:
+    """What overwrites a C-ordered part of the slice at a depth of a canonical scan, and the summary's facts.
+
+    It gives 0 for missing data, about 0.25 for the background and 1 for vessels, at most 3. `tissue` is the `bounds`
+    of the volume's `Region`.
     """
     counts = min(_LINES, volume.shape[1]), min(_LINES, volume.shape[2])
     first, last = sample_lines(tissue, counts).reshape(2, -1)
-    depths = np.arange(len(volume))[:, None]
+    depths = np.arange(volume.shape[0])[:, None]
     in_tissue = (depths >= first) & (depths < last)
-    sample = sample_lines(volume, counts).reshape(len(volume), -1).astype(np.float32)
+    sample = sample_lines(volume, counts).reshape(len(depths), -1).astype(np.float32)
     present = sample > 0
     facts: dict[str, Any] = {"contrast": 0.0}
     if not (present & in_tissue).any():
-        volume[:] = 0
-        return volume, facts
+        return lambda plane, _: plane.fill(0), facts
 
     linear = scale == "linear"
     zero_is_missing = not linear or bool(present[in_tissue].mean() > _LEAST_PRESENT)
@@ -73,22 +83,17 @@ def tissue_contrast(
     if contrast < 1e-3 * excess.max() and np.quantile(excess, 0.9) - np.quantile(excess, 0.1) < _NO_CONTRAST:
         contrast = float(excess.max())  # A flat background, with vessels in under 1% of it.
     if contrast < _NO_CONTRAST:
-        volume[:] = 0
-        return volume, facts
+        return lambda plane, _: plane.fill(0), facts
     gains = 1 / np.clip((brightest - background) / _FADED, contrast / _MOST_LIFT, contrast).astype(np.float32)
 
-    def convert(z0: int, z1: int) -> None:
-        logs = np.empty(volume[0].size, np.float32)
-        for z in range(z0, z1):
-            plane = volume[z].reshape(-1)
-            if linear:
-                np.log(np.maximum(np.add(plane, added, out=logs), _TINY, out=logs), out=logs)
-            else:
-                logs[:] = plane
-            _soften(plane, logs, zero_is_missing, background[z], gains[z])
+    def convert(plane: Array, z: int) -> None:
+        values = plane.reshape(-1)
+        logs = values + added
+        if linear:
+            np.log(np.maximum(logs, _TINY, out=logs), out=logs)
+        _soften(values, logs, zero_is_missing, background[z], gains[z])
 
-    job.map_slabs(convert, volume.shape)
-    return volume, facts | {"contrast": contrast}
+    return convert, facts | {"contrast": contrast}
 
 
 def _levels_by_depth(sample: Array, in_tissue: Array, step_um: float) -> Array:

@@ -4,14 +4,15 @@ Everything here is read from the order and the differences of the values. An off
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from octa_rt.core.arrays import Array, read_only
+from octa_rt.core.arrays import Array, Box
 from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
-from octa_rt.filters.padding import end_runs, padding_value
+from octa_rt.filters.padding import between_runs, end_runs, padding_value
 from octa_rt.filters.scale import looks_logarithmic, spread_evenly
 
 _LINES = 768
@@ -23,6 +24,8 @@ _TAIL_SPAN = 1.5
 _TAIL_SHORTENING = 0.55
 """Vessels have a brightest level, so the tail ends sooner than its slope at the clipping suggests."""
 _NEIGHBOURHOOD = 27
+_PADDING = _NEIGHBOURHOOD + 1
+"""The mark of padding. A clipped voxel's is the number of clipped voxels in the 3×3×3 around it."""
 _SPIKE = 4
 """A value that is this many times as common as those beside it is a marker and not a measurement."""
 _DARK_QUANTILES = (0.001, 0.1)
@@ -38,14 +41,42 @@ _LOST_BACKGROUND = 0.3
 class Canonical:
     """A scan with 0 for missing data and for its darkest level, and positive values elsewhere."""
 
-    values: Array
-    """(z, y, x) float32. It is a copy, which the next stage may overwrite."""
+    stored: Array
+    """The scan as it was read. Indexing gives its canonical values, as a float32 copy."""
+    floor: float
+    marks_zero: bool
+    """Whether a stored 0 stands for missing data."""
+    marks: Array | None
+    """(z, y, x) uint8. Where it is not 0, it picks the voxel's value among the `levels`."""
+    levels: Array
     scale: str
     """"linear" or "log"."""
     ceiling: float
     """Values from here on were clipped when the scan was stored, and are estimates. Infinite if none were."""
     facts: dict[str, object]
     """What the summary says of the storage."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stored.shape
+
+    def __getitem__(self, key: Any) -> Array:
+        stored = self.stored[key]
+        values: Array = np.subtract(stored, np.float32(self.floor), dtype=np.float32, order="C")
+        np.maximum(values, 0, out=values)
+        if self.marks_zero and self.floor < 0:
+            values[stored == 0] = 0
+        if self.marks is not None and (at := np.flatnonzero((marks := self.marks[key].ravel()) != 0)).size:
+            values.ravel()[at] = self.levels[marks[at]]
+        return values
+
+    @property
+    def values(self) -> Array:
+        """All of them at once."""
+        return self[:]
+
+    def within(self, box: Box) -> "Canonical":
+        return replace(self, stored=self.stored[box], marks=None if self.marks is None else self.marks[box])
 
 
 def canonical(volume: Array, scale: str | None, job: Job) -> Canonical:
@@ -55,36 +86,27 @@ def canonical(volume: Array, scale: str | None, job: Job) -> Canonical:
     measured = lines.ravel() if padding is None else lines[~end_runs(lines, padding)]
     measured, marks_zero = _without_markers(np.sort(measured))
     floor, top = float(measured[0]), float(measured[-1])
-    padded = None if padding is None or padding <= floor else end_runs(volume, padding)
-    values = np.empty(volume.shape, np.float32)
+    marks = None
+    if padding is not None and padding > floor:
+        marks = _marked(between_runs(volume, padding), volume.shape, job)
+    found = Canonical(volume, floor, marks_zero, marks, np.zeros(_PADDING + 1, np.float32), "", math.inf, {})
+    found = replace(found, scale=scale or ("log" if looks_logarithmic(found) else "linear"))
 
-    def shift(z0: int, z1: int) -> None:
-        for z in range(z0, z1):
-            plane = np.subtract(volume[z], np.float32(floor), out=values[z])
-            np.maximum(plane, 0, out=plane)
-            if marks_zero and floor < 0:
-                plane[volume[z] == 0] = 0
-            if padded is not None:
-                plane[padded[z]] = 0
-
-    job.map_slabs(shift, volume.shape)
-    found = scale or ("log" if looks_logarithmic(values) else "linear")
-
-    ceiling, clipped = math.inf, float(np.mean(measured == top))
+    clipped = float(np.mean(measured == top))
     tail = top - float(measured[int(max(1 - _TAIL_SPAN * clipped, 0) * (len(measured) - 1))])
     # The highest level of a drawn scan is flat too, but so is its background.
     is_drawn = max(np.median(lines), measured[len(measured) // 10]) - floor <= _BLACK * (top - floor)
     if clipped >= _LEAST_CLIPPED and not is_drawn:
-        ceiling = float(np.float32(top) - np.float32(floor))
-        _restore_clipped(values, ceiling, _TAIL_SHORTENING * tail / math.log(_TAIL_SPAN), job)
+        found = replace(found, ceiling=float(np.float32(top) - np.float32(floor)))
+        found = _restored(found, _TAIL_SHORTENING * tail / math.log(_TAIL_SPAN), job)
     facts: dict[str, object] = {
-        "scale": found,
+        "scale": found.scale,
         "scale_source": "given" if scale else "detected",
         "darkest_value": floor,
         "padding_value": padding,
-        "clipped_at": top if ceiling < math.inf else None,
+        "clipped_at": top if found.ceiling < math.inf else None,
     }
-    return Canonical(values, found, ceiling, facts)
+    return replace(found, facts=facts)
 
 
 def pedestal(sample: Array, zero_below: float = _ZERO_BELOW) -> float:
@@ -100,7 +122,8 @@ def _sample(volume: Array) -> Array:
     _, ny, nx = volume.shape
     chosen = np.zeros((ny, nx), bool)
     chosen[spread_evenly(_LINES, ny, nx)] = True
-    return volume[:, chosen | chosen[::-1] | chosen[:, ::-1] | chosen[::-1, ::-1]].astype(np.float32)
+    y, x = np.nonzero(chosen | chosen[::-1] | chosen[:, ::-1] | chosen[::-1, ::-1])
+    return np.stack([plane[y, x] for plane in volume]).astype(np.float32)
 
 
 def _without_markers(ordered: Array) -> tuple[Array, bool]:
@@ -129,41 +152,51 @@ def _without_markers(ordered: Array) -> tuple[Array, bool]:
     return ordered, bool(marks_zero)
 
 
-def _restore_clipped(values: Array, ceiling: float, decay: float, job: Job) -> None:
-    """Continue the histogram past `ceiling` with an exponential tail, which falls by 1/e over `decay`.
+def _marked(bounds: Array, shape: tuple[int, ...], job: Job) -> Array:
+    """Marks for the padding outside the (2, y, x) `bounds`."""
+    marks = job.memory.zeros(shape, np.uint8)
+    job.map(lambda z: np.copyto(marks[z], _PADDING, where=(z < bounds[0]) | (z >= bounds[1])), range(shape[0]))
+    return marks
+
+
+def _restored(scan: Canonical, decay: float, job: Job) -> Canonical:
+    """Continue the histogram past the ceiling with an exponential tail, which falls by 1/e over `decay`.
 
     A clipped voxel's place in the tail is told by how many of its neighbours are clipped too.
     """
-    from_slabs = job.map_slabs(lambda z0, z1: _clipped(values, ceiling, z0, z1), values.shape)
-    counts = sum(np.bincount(crowding, minlength=_NEIGHBOURHOOD + 1) for _, crowding in from_slabs)
+    marks = job.memory.zeros(scan.shape, np.uint8) if scan.marks is None else scan.marks
+
+    def count(z0: int, z1: int) -> Array:
+        depths = np.arange(z0 - 1, z1 + 1).clip(0, len(marks) - 1)
+        clipped = np.stack([replace(scan, marks=None)[z] == np.float32(scan.ceiling) for z in depths])
+        if scan.marks is not None:
+            clipped &= marks[depths] != _PADDING
+        return _count_neighbours(clipped, marks[z0:z1])
+
+    counts = np.sum(job.map_slabs(count, scan.shape), axis=0)
     brighter = 1 - (np.cumsum(counts) - counts / 2) / np.sum(counts)
-    levels = (ceiling - decay * np.log(brighter.clip(1e-3))).astype(np.float32)
-    for slab, crowding in from_slabs:
-        slab[slab == ceiling] = levels[crowding]
-
-
-def _clipped(values: Array, ceiling: float, z0: int, z1: int) -> tuple[Array, Array]:
-    """A slab, and for each of its clipped voxels in turn the number of clipped voxels in the 3×3×3 around it."""
-    slab = values[z0:z1]
-    crowding = np.empty(np.count_nonzero(slab == ceiling), np.uint8)
-    _count_neighbours(read_only(values), np.float32(ceiling), z0, z1, crowding)
-    return slab, crowding
+    levels = np.append(scan.ceiling - decay * np.log(brighter.clip(1e-3)), 0).astype(np.float32)
+    return replace(scan, marks=marks, levels=levels)
 
 
 @kernel
-def _count_neighbours(values: Array, ceiling: np.float32, z0: int, z1: int, crowding: Array) -> None:
-    """Fill the (n,) `crowding` for the depths z0:z1 of the (z, y, x) `values`. The faces repeat outwards."""
-    nz, ny, nx = values.shape
-    found = 0
-    for z in range(z0, z1):
+def _count_neighbours(clipped: Array, marks: Array) -> Array:
+    """Mark each clipped voxel of a (z, y, x) slab with the number of those in the 3×3×3 around it.
+
+    The bool `clipped` has one more slice at either end, and the other faces repeat. Returns how common each number is.
+    """
+    nz, ny, nx = marks.shape
+    counts = np.zeros(_NEIGHBOURHOOD + 1, np.int64)
+    for z in range(nz):
         for y in range(ny):
             for x in range(nx):
-                if values[z, y, x] != ceiling:
+                if not clipped[z + 1, y, x]:
                     continue
                 count = 0
-                for k in (max(z - 1, 0), z, min(z + 1, nz - 1)):
+                for k in range(z, z + 3):
                     for j in (max(y - 1, 0), y, min(y + 1, ny - 1)):
                         for i in (max(x - 1, 0), x, min(x + 1, nx - 1)):
-                            count += values[k, j, i] == ceiling
-                crowding[found] = count
-                found += 1
+                            count += clipped[k, j, i]
+                marks[z, y, x] = count
+                counts[count] += 1
+    return counts

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from octa_rt.core.arrays import Array, Box
+from octa_rt.core.arrays import Array, Box, Voxels
 from octa_rt.core.boxes import whole
 
 _FLAT_VOXELS = 3
@@ -55,17 +55,27 @@ def unpadded_box(volume: Array) -> Box:
     )
 
 
-def end_runs(lines: Array, value: float) -> Array:
-    """Where the (z, ...) A-lines hold nothing but `value` from their top or from their bottom on."""
-    runs = np.zeros(lines.shape, bool)
-    for depths in (range(len(lines)), reversed(range(len(lines)))):
-        running = ~runs[-1]
+def between_runs(lines: Voxels, value: float) -> Array:
+    """(2, ...) the depths between the runs of `value` at the top and the bottom of the (z, ...) A-lines.
+
+    Both are 0 in one that holds nothing else.
+    """
+    depth = lines.shape[0]
+    runs = np.zeros((2, *lines.shape[1:]), np.int32)
+    for run, depths in zip(runs, (range(depth), reversed(range(depth))), strict=True):
+        running = runs[0] < depth
         for z in depths:
             running &= lines[z] == value
             if not running.any():
                 break
-            runs[z] |= running
-    return runs
+            run += running
+    return np.asarray(np.stack([runs[0], depth - runs[1]]) * (runs[0] < depth), np.int32)
+
+
+def end_runs(lines: Array, value: float) -> Array:
+    """Where the (z, line) A-lines hold nothing but `value` from their top or from their bottom on."""
+    (first, stop), depths = between_runs(lines, value), np.arange(len(lines))[:, None]
+    return np.asarray((depths < first) | (depths >= stop))
 
 
 def padding_value(lines: Array) -> float | None:

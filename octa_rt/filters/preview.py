@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from octa_rt.core.arrays import Array, Box
+from octa_rt.core.arrays import Array, Box, Voxels
 from octa_rt.core.job import Job
 
 _BLOCK_VOXELS = 2**17  # Small enough to stay in the processor's cache from one pass to the next.
 
 
-def grey_range(volume: Array) -> tuple[float, float]:
+def grey_range(volume: Voxels) -> tuple[float, float]:
     """The values to show as black and as white. Zeros are padding or missing data, and set neither."""
     sample = volume[tuple(slice(None, None, max(n // 40, 1)) for n in volume.shape)].ravel()
     sample = np.sort(sample[sample != 0])
@@ -31,10 +31,10 @@ def to_grey(values: Array, low: float, high: float, *, root: bool = False) -> Ar
     return (np.sqrt(scaled, out=scaled) if root else scaled).astype(np.uint8)
 
 
-def make_preview(scan: Array, scale: str, job: Job) -> Array:
+def make_preview(scan: Voxels, scale: str, job: Job) -> Array:
     """A (z, y, x) scan as uint8. `scale` is "linear" or "log", as in `Settings`."""
     low, high = grey_range(scan)
-    preview = np.empty(scan.shape, np.uint8)
+    preview = job.memory.zeros(scan.shape, np.uint8)
     rows = max(_BLOCK_VOXELS // scan.shape[2], 1)
 
     def convert(z0: int, z1: int) -> None:
@@ -62,7 +62,7 @@ class GreyScan:
     """The voxels of this grey or more were clipped, when the scan was stored or at white."""
 
     @classmethod
-    def of(cls, scan: Array, scale: str, job: Job, clipped_at: float = math.inf) -> Self:
+    def of(cls, scan: Voxels, scale: str, job: Job, clipped_at: float = math.inf) -> Self:
         black, white = grey_range(scan)
         ceiling = to_grey(np.array([clipped_at]), black, white, root=scale == "linear")
         return cls(make_preview(scan, scale, job), scale, white - black, int(ceiling[0]))

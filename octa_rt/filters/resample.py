@@ -64,6 +64,11 @@ def _resample_slab(
                     for x in range(len(line)):
                         line[x] += weight * np.float32(source[x])
             target = out[z, y]
+            if xs.shape[1] == 1:  # The same grid along x, so that this loop vectorises.
+                kept = line[xs[0, 0] :]
+                for x in range(len(xs)):
+                    target[x] = kept[x]
+                continue
             target[:] = 0
             for k in range(xs.shape[1]):
                 for x in range(len(xs)):

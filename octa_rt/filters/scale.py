@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from octa_rt.core.arrays import Array
+from octa_rt.core.arrays import Array, Voxels
 
 _SAMPLE_VOXELS = 2**17
 _LEAST_VOXELS = 100
@@ -32,16 +32,16 @@ def spread_evenly(count: int, rows: int, columns: int) -> tuple[Array, Array]:
     return steps * rows // count, (steps * golden % 1 * columns).astype(int)
 
 
-def sample_rows(volume: Array, voxels: int = 2**19) -> Array:
+def sample_rows(volume: Voxels, voxels: int = 2**19) -> Array:
     """About `voxels` values as float32 (row, x), from rows spread evenly over depth and B-scans."""
     nz, ny, nx = volume.shape
     count = max(voxels // nx, 1)
     if nz * ny <= count:
-        return volume.reshape(-1, nx).astype(np.float32)
+        return np.array(volume[:], np.float32).reshape(-1, nx)
     return np.asarray(volume[spread_evenly(count, nz, ny)], np.float32)
 
 
-def looks_logarithmic(volume: Array) -> bool:
+def looks_logarithmic(volume: Voxels) -> bool:
     """Speckle multiplies: its size grows with the brightness in a linear scan, but not in a logarithmic one.
 
     Zeros are missing data. Only differences of the other values count, so gain and offset change nothing.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from octa_rt.core import boxes
 from octa_rt.core.arrays import Array, Box, read_only
@@ -11,18 +12,28 @@ from octa_rt.core.jit import vector_kernel
 from octa_rt.core.job import Job
 
 _PACKED_UNIT = np.float32(2**-14)
-"""The step of a `packed` scan, whose 16 bits then reach 4."""
+"""The step of a packed scan, whose 16 bits then reach 4."""
 
 
 @dataclass
 class Block:
-    """The voxels within `box` of a (z, y, x) volume of `shape`: float32, bool or `packed`."""
+    """The voxels within `box` of a (z, y, x) volume of `shape`: float32, bool or packed."""
 
     values: Array
     box: Box
     shape: tuple[int, ...]
     on_gpu: Any = None
     """The same values, once a GPU has had them."""
+    in_volume: Array | None = None
+    """The whole volume, if `values` are some of its slices and the others are 0."""
+
+    @classmethod
+    def zeros(cls, box: Box, shape: tuple[int, ...], dtype: DTypeLike, job: Job) -> "Block":
+        """Whole slices are made within a whole volume, which spares a copy. Its other slices take no memory."""
+        if box[1:] != boxes.whole(shape)[1:]:
+            return cls(job.memory.zeros(boxes.extent(box), dtype), box, shape)
+        volume = job.memory.zeros(shape, dtype, boxes.extent(box)[0])
+        return cls(volume[box[0]], box, shape, in_volume=volume)
 
     @classmethod
     def whole(cls, volume: Array) -> "Block":
@@ -36,12 +47,19 @@ class Block:
     def within(self, box: Box) -> Array:
         return self.values[boxes.within(box, self.box)]
 
+    def volume(self, job: Job) -> Array:
+        """With zeros around the block."""
+        if self.in_volume is None:
+            return boxes.pasted(self.values, self.box, boxes.whole(self.shape), job.memory.zeros)
+        return self.in_volume
 
-def packed(volume: Array, job: Job) -> Array:
-    """A preprocessed scan, from 0 to 4, in half the memory. Its rounding is far below any scanner's noise."""
-    out = np.empty(volume.shape, np.uint16)
-    job.map_slabs(lambda z0, z1: _pack(read_only(volume[z0:z1]).ravel(), out[z0:z1].ravel()), volume.shape)
-    return out
+
+def pack(values: Array, out: Array) -> None:
+    """Store preprocessed float32 `values`, from 0 to 4, in the uint16 `out`. Both are in C order.
+
+    The rounding is far below any scanner's noise.
+    """
+    _pack(read_only(values).ravel(), out.ravel())
 
 
 @vector_kernel

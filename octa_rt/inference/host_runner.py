@@ -66,7 +66,7 @@ class Runner(Protocol):
     ) -> Block:
         """A network's output within `box`, or where it exceeds `above`. The channels reach as far as it sees.
 
-        The block may be larger than `box`. What it holds outside `box` or `zone` is arbitrary.
+        What it gives outside a `zone` is arbitrary.
         """
 
 
@@ -96,16 +96,15 @@ class HostRunner:
         tiles: Iterable[Box] = itertools.product(*ranges)
         if zone is not None:
             tiles = tiling.within_zone(tiles, zone, network, workers)
-        # Of the volume's full size, so that it need not be copied. Slices that are never written take no memory.
-        out = self._job.memory.zeros(shape, np.float32 if above is None else bool, extent(box)[0])
+        out = Block.zeros(box, shape, np.float32 if above is None else bool, self._job)
 
         def store(tile: Box, values: Array) -> None:
             if min(extent(kept := overlap(tile, box))) > 0:
                 inside = values[within(kept, tile)]
                 if above is None:
-                    out[kept] = inside
+                    out.within(kept)[:] = inside
                 else:
-                    np.greater(inside, np.float32(above), out=out[kept])
+                    np.greater(inside, np.float32(above), out=out.within(kept))
 
         with cancellable(self._job) as options:
             run = _TileRun(loaded, channels, options, store)
@@ -120,7 +119,7 @@ class HostRunner:
             voxel = [Block.whole(np.zeros((1, 1, 1), np.float32))] * len(channels)
             least, tile = _TileRun(loaded, voxel, options, lambda *_: None), whole(network.alignment)
             next(least.column(tile)) if rolls else least.tiles([tile])
-        return Block.whole(out)
+        return out
 
 
 class _TileRun:

@@ -128,7 +128,7 @@ def contiguous(data: Array, dtype: DTypeLike, job: Job, gain: float = 1.0) -> Ar
     """The 3D `data` times `gain` as a C-ordered array of `dtype`; `data` itself if it is one."""
     if data.dtype == dtype and data.flags.c_contiguous and data.flags.aligned and gain == 1:
         return data
-    out = np.empty(data.shape, dtype)
+    out = job.memory.zeros(data.shape, dtype)
     # A transposition is several times faster in pieces that fit the cache, so cut along an axis
     # that is the fastest of neither array.
     axis = int(abs(data.strides[1]) > abs(data.strides[0]))

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
+from octa_rt.core.paging import followed
 from octa_rt.io.formats.opening import check_size, format_of, opened
 from octa_rt.io.formats.stored import Stored
 from octa_rt.io.layout import axis_order, contiguous, find_layout, find_repeats, shape_text
@@ -80,7 +81,7 @@ def view_array(
 ) -> Volume:
     """The caller's array as a (z, y, x) view."""
     try:
-        data = np.asarray(np.ma.filled(array, 0))
+        data = followed(np.asarray(np.ma.filled(array, 0)))
     except (TypeError, ValueError) as error:
         raise InputError(f"Expected a path or a 3D array: {error}") from error
     stored = Stored(data.shape, data.dtype, lambda: data)

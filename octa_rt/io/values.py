@@ -31,7 +31,9 @@ def scan_values(data: Array, name: str, job: Job) -> tuple[Array, int]:
     lowest, highest = _range_of_data(out, low, high, job)
     if (lowest, highest) == (low, high):
         return out, 0
-    out = out.copy() if np.may_share_memory(out, data) else out
+    if np.may_share_memory(out, data):
+        out = job.memory.zeros(data.shape, np.float32)
+        out[:] = data
 
     def clear(z0: int, z1: int) -> tuple[int, int]:
         slab = out[z0:z1]

@@ -8,6 +8,7 @@ import numpy as np
 
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.job import Event, Job
+from octa_rt.core.paging import paging_out
 from octa_rt.io.stacks import write_overlay, write_picture, write_stack
 from octa_rt.output.exports import write_exports
 from octa_rt.output.report.page import write_report
@@ -29,7 +30,7 @@ def save_result(
     only_missing: bool = False,
 ) -> None:
     job = Job(result.provenance.threads, cancel=cancel)
-    with folders.writing(target, overwrite, result.inputs, only_missing) as folder:
+    with paging_out(), folders.writing(target, overwrite, result.inputs, only_missing) as folder:
         files = _files(result, job)
         for name in files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from octa_rt.core.arrays import Array, Box, Spacing
+from octa_rt.core.arrays import Array, Box, Spacing, Voxels
 from octa_rt.core.job import Job
 from octa_rt.filters.region import windows
 from octa_rt.filters.region.blocks import reduce_to_blocks
@@ -38,7 +38,7 @@ class Region:
         return replace(self, bounds=self.bounds[:, y, x] - z.start, surface=self.surface[y, x] - z.start)
 
 
-def find_region(volume: Array, spacing_um: Spacing, job: Job, structure: Array | None = None) -> Region:
+def find_region(volume: Voxels, spacing_um: Spacing, job: Job, structure: Voxels | None = None) -> Region:
     """The region of a (z, y, x) angiogram, whose zeros are missing data. `structure` is its structural OCT."""
     depth, ny, nx = volume.shape
     whole = np.zeros((2, ny, nx), np.int32)
@@ -51,7 +51,7 @@ def find_region(volume: Array, spacing_um: Spacing, job: Job, structure: Array |
         bounds[:] = np.maximum(bounds[0], first), np.minimum(bounds[1], last)
         bounds[:, bounds[1] <= bounds[0]] = 0
         if lost := before - np.diff(bounds, axis=0).sum(dtype=np.int64):
-            left_out[reason] = left_out.get(reason, 0.0) + float(lost / volume.size)
+            left_out[reason] = left_out.get(reason, 0.0) + float(lost / (depth * ny * nx))
 
     surface = None
     if (np.multiply(volume.shape, spacing_um) >= _SMALLEST_UM).all():
@@ -88,7 +88,7 @@ def find_region(volume: Array, spacing_um: Spacing, job: Job, structure: Array |
                 lambda axis: blank_rows(volume, bounds, blocks.scale, spacing_um, axis), (1, 2)
             )
             narrow("blank_bscans", 0, depth * ~(rows[:, None] | columns))
-    narrow("padding", *without_zeros(volume, bounds, job))
+    narrow("padding", *without_zeros(volume, bounds))
     if not bounds.any():
         return Region(whole, whole[0])
     return Region(bounds, bounds[0].copy() if surface is None else surface, surface is not None, left_out)

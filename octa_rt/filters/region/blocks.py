@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from octa_rt.core.arrays import Array, Spacing, read_only
+from octa_rt.core.arrays import Array, Spacing, Voxels, read_only
 from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
 from octa_rt.filters.region import windows
@@ -34,10 +34,11 @@ def spread(size: int, count: int) -> Array:
     return places
 
 
-def sample_lines(volume: Array, counts: tuple[int, int]) -> Array:
+def sample_lines(volume: Voxels, counts: tuple[int, int]) -> Array:
     """`counts` evenly spread A-lines along y and x. A flipped volume gives the same lines."""
     y, x = (spread(size, count) for size, count in zip(volume.shape[1:], counts, strict=True))
-    return volume[:, y[:, None], x]
+    # A few slices at a time, since NumPy would otherwise go down each A-line, with a cache miss at every step.
+    return np.concatenate([volume[z : z + 8, y[:, None], x] for z in range(0, volume.shape[0], 8)])
 
 
 class NoiseScale:
@@ -48,14 +49,14 @@ class NoiseScale:
     logarithm leaves it as it is.
     """
 
-    def __init__(self, volume: Array, step_um: float, present: Array) -> None:
+    def __init__(self, volume: Voxels, step_um: float, present: Array) -> None:
         sample, kept = (sample_lines(a, (_SAMPLED_LINES, _SAMPLED_LINES)) for a in (volume, present[None]))
         sample = (sample[:, kept[0]] if kept.any() else sample).astype(np.float32)
         # Without a noise floor, a reflection's faintest skirt would count as many steps of noise.
         lowest = sample.min()
         lit = sample[sample > lowest] - lowest
         sample = np.maximum(sample, lowest + _BLACK * windows.quantile(lit, 0.9) if lit.size else lowest)
-        lag = int(np.clip(round(_NOISE_LAG_UM / step_um), 1, len(volume) - 1))
+        lag = int(np.clip(round(_NOISE_LAG_UM / step_um), 1, volume.shape[0] - 1))
         pairs = np.minimum(sample[lag:], sample[:-lag]), np.maximum(sample[lag:], sample[:-lag])
         lower, upper, ordered = (np.sort(values, axis=None) for values in (*pairs, sample))
         shares = 1 / (1 + np.exp(-np.linspace(-7, 7, _KNOTS)))  # Closer together among the rare values.
@@ -88,7 +89,7 @@ class Blocks:
     """The (z, y, x) distances between them."""
 
 
-def reduce_to_blocks(volume: Array, spacing_um: Spacing, present: Array, job: Job) -> Blocks:
+def reduce_to_blocks(volume: Voxels, spacing_um: Spacing, present: Array, job: Job) -> Blocks:
     """The volume must be at least two voxels deep. Only the A-lines that are (y, x) `present` count.
 
     Blocks without any mirror the others, since the edge of a black area would outweigh every other sign.
@@ -105,13 +106,14 @@ def reduce_to_blocks(volume: Array, spacing_um: Spacing, present: Array, job: Jo
         for n, width, count in zip(volume.shape[1:], size[1:], counts, strict=True)
     )
     scale = NoiseScale(volume, spacing_um[0], present)
-    volume, present = read_only(volume), read_only(np.ascontiguousarray(present))
-    sums = np.zeros((len(volume) // size[0], *counts), np.int32)
-    job.map_range(
-        lambda z0, z1: _add_blocks(volume, present, scale.lowest, scale.table, y, x, size, z0, z1, sums),
-        len(sums),
-        16,
-    )
+    rows, sums = (y[:, None] + np.arange(size[1])).ravel(), np.zeros((volume.shape[0] // size[0], *counts), np.int32)
+    counted = read_only(present[rows])
+
+    def add(k: int) -> None:
+        layer = read_only(np.asarray(volume[k * size[0] : (k + 1) * size[0], rows], np.float32))
+        _add_blocks(layer, counted, scale.lowest, scale.table, x, size[2], sums[k])
+
+    job.map_range(lambda first, stop: [*map(add, range(first, stop))], len(sums), 16)
     pitch = np.multiply(spacing_um, [size[0], *np.divide(volume.shape[1:], counts)])
     centres = y + (size[1] - 1) / 2, x + (size[2] - 1) / 2
     lines = sum(present[np.ix_(y + j, x + i)] for j, i in np.ndindex(*size[1:])) + np.zeros(counts, int)
@@ -123,32 +125,22 @@ def reduce_to_blocks(volume: Array, spacing_um: Spacing, present: Array, job: Jo
 
 @kernel
 def _add_blocks(
-    volume: Array,
-    present: Array,
-    lowest: np.float32,
-    table: Array,
-    ys: Array,
-    xs: Array,
-    size: Array,
-    z0: int,
-    z1: int,
-    sums: Array,
+    layer: Array, present: Array, lowest: np.float32, table: Array, xs: Array, width: int, sums: Array
 ) -> None:
-    """Fill the planes `z0:z1` of `sums` with the table's values, summed over blocks of (z, y, x) `size` voxels.
+    """Fill the (y, x) `sums` with the table's values, summed over the blocks of one (z, row, x) `layer`.
 
-    `ys` and `xs` are the blocks' first voxels. Only the (y, x) `present` A-lines count.
+    It holds only the blocks' rows. They begin at `xs` and are `width` wide. Only the (row, x) `present` A-lines count.
     """
-    above = np.empty(volume.shape[2], np.float32)
-    keys, lines = above.view(np.int32), np.empty(volume.shape[2], np.int32)
-    for k in range(z0, z1):
-        for j in range(len(ys)):
-            lines[:] = 0
-            for z in range(k * size[0], (k + 1) * size[0]):
-                for y in range(ys[j], ys[j] + size[1]):
-                    row, counted = volume[z, y], present[y]
-                    for x in range(len(row)):
-                        above[x] = max(np.float32(row[x]) - lowest, np.float32(0)) * np.float32(counted[x])
-                    for x in range(len(row)):
-                        lines[x] += table[np.uint16(keys[x] >> _KEY_SHIFT)]
-            for i in range(len(xs)):
-                sums[k, j, i] = lines[xs[i] : xs[i] + size[2]].sum()
+    above, height = np.empty(layer.shape[2], np.float32), layer.shape[1] // len(sums)
+    keys, lines = above.view(np.int32), np.empty(layer.shape[2], np.int32)
+    for j in range(len(sums)):
+        lines[:] = 0
+        for z in range(len(layer)):
+            for y in range(j * height, (j + 1) * height):
+                row, counted = layer[z, y], present[y]
+                for x in range(len(row)):
+                    above[x] = max(row[x] - lowest, np.float32(0)) * np.float32(counted[x])
+                for x in range(len(row)):
+                    lines[x] += table[np.uint16(keys[x] >> _KEY_SHIFT)]
+        for i in range(len(xs)):
+            sums[j, i] = lines[xs[i] : xs[i] + width].sum()

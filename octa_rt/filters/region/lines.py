@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from octa_rt.core.arrays import Array, Spacing, read_only
-from octa_rt.core.jit import kernel
-from octa_rt.core.job import Job
+from octa_rt.core.arrays import Array, Spacing, Voxels
+from octa_rt.filters.padding import between_runs
 from octa_rt.filters.region import windows
 from octa_rt.filters.region.blocks import NoiseScale, sample_lines, spread
 
@@ -26,9 +25,9 @@ _BLANK_UM = 40.0
 """A wider band of blank rows is found as a shadow is."""
 
 
-def present_lines(volume: Array) -> Array:
+def present_lines(volume: Voxels) -> Array:
     """A (y, x) mask without black B-scans and the black outside of a window, unless zeros are dark tissue."""
-    sample = volume[spread(len(volume), _DEPTHS // 2)]
+    sample = volume[spread(volume.shape[0], _DEPTHS // 2)]
     present, everywhere = np.asarray(sample.any(0)), np.ones(volume.shape[1:], bool)
     if present.all() or not present.any():
         return everywhere
@@ -52,32 +51,30 @@ def _spanned(mask: Array) -> Array:
     return np.asarray(np.maximum.accumulate(mask) & np.maximum.accumulate(mask[::-1])[::-1])
 
 
-def without_zeros(volume: Array, bounds: Array, job: Job) -> Array:
+def without_zeros(volume: Voxels, bounds: Array) -> Array:
     """`bounds` without the zeros at the ends of each A-line, unless zeros are dark tissue."""
     first, last = sample_lines(bounds, (_LINES, _LINES))
-    depths = np.arange(len(volume))[:, None, None]
+    depths = np.arange(volume.shape[0])[:, None, None]
     inside = (depths >= first) & (depths < last)
     present = (sample_lines(volume, (_LINES, _LINES)) != 0) & inside
     zeros = 1 - present.sum() / max(_spanned(present).sum(), 1)
     if zeros > _MOST_ZEROS or present.sum() < _LEAST_PRESENT * inside.sum():
         return bounds
-    extent = np.zeros_like(bounds)
-    extent[1] = len(volume)
-    job.map_range(lambda y0, y1: _trim_zeros(read_only(volume), y0, y1, extent), bounds.shape[1], 64)
+    extent = between_runs(volume, 0)
     shortest = _SHORTEST_RUN * (1 if zeros < 1e-4 else 3)
     extent[0, extent[0] < shortest] = 0
-    extent[1, (extent[1] > len(volume) - shortest) & (extent[1] > 0)] = len(volume)
+    extent[1, (extent[1] > volume.shape[0] - shortest) & (extent[1] > 0)] = volume.shape[0]
     return np.stack([np.maximum(bounds[0], extent[0]), np.minimum(bounds[1], extent[1])])
 
 
-def blank_rows(volume: Array, bounds: Array, scale: NoiseScale, spacing_um: Spacing, axis: int) -> Array:
+def blank_rows(volume: Voxels, bounds: Array, scale: NoiseScale, spacing_um: Spacing, axis: int) -> Array:
     """Along `axis`, the rows in which nearly all A-lines are darker than most of those in the rows beside it."""
-    volume, bounds = volume.swapaxes(1, axis), bounds.swapaxes(1, axis)
-    y, x = np.arange(volume.shape[1])[:, None], spread(volume.shape[2], _LINES)
+    bounds = bounds.swapaxes(1, axis)
+    y, x = np.arange(bounds.shape[1])[:, None], spread(bounds.shape[2], _LINES)
     first, last = bounds[:, :, x]
     thickness = np.minimum(last - first, round(_UPPER_UM / spacing_um[0]))
     depths = first + (thickness * (np.arange(_DEPTHS)[:, None, None] + 0.5) / _DEPTHS).astype(int)
-    lines = scale(volume[depths.clip(0, len(volume) - 1), y, x]).mean(0)
+    lines = scale(volume[depths.clip(0, volume.shape[0] - 1), *((y, x) if axis == 1 else (x, y))]).mean(0)
     usable = thickness >= _DEPTHS / 2
     lines, counts = np.sort(np.where(usable, lines, np.nan)), usable.sum(1)
     blank, known = np.zeros(len(y), bool), np.flatnonzero(counts >= _LINES / 4)
@@ -90,30 +87,3 @@ def blank_rows(volume: Array, bounds: Array, scale: NoiseScale, spacing_um: Spac
         flicker = windows.quantile(np.abs(np.diff(dark)), 0.5)
         blank[known] = bright < usual - max(2 * flicker, 0.05)
     return blank
-
-
-@kernel
-def _trim_zeros(volume: Array, y0: int, y1: int, extent: Array) -> None:
-    """Move the (2, y, x) `extent` of the rows `y0:y1` inwards past the zeros of a (z, y, x) volume."""
-    depth, _, nx = volume.shape
-    for y in range(y0, y1):
-        first, last = extent[0, y], extent[1, y]
-        for z in range(depth):
-            moved = 0
-            for x in range(nx):
-                step = (first[x] == z) & (volume[z, y, x] == 0)
-                first[x] += step
-                moved += step
-            if not moved:
-                break
-        for z in range(depth, 0, -1):
-            moved = 0
-            for x in range(nx):
-                step = (last[x] == z) & (first[x] < z) & (volume[z - 1, y, x] == 0)
-                last[x] -= step
-                moved += step
-            if not moved:
-                break
-        for x in range(nx):
-            if first[x] == depth:
-                first[x] = last[x] = 0

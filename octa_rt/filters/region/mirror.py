@@ -12,7 +12,7 @@ from octa_rt.core.job import Job
 
 
 def mirror_outside(volume: Array, bounds: Array | None, job: Job) -> None:
-    """Overwrite a (z, y, x) float32 volume outside its region's `bounds`, if it has any."""
+    """Overwrite a (z, y, x) volume outside its region's `bounds`, if it has any."""
     if bounds is None or (not bounds[0].any() and (bounds[1] == len(volume)).all()):
         return
     job.map_range(lambda y0, y1: _mirror_depths(volume, bounds, y0, y1), volume.shape[1], 32)

@@ -125,7 +125,7 @@ def opened(path: Path, options: ReadOptions, job: Job, as_slice: bool = False) -
     with blamed_on(path, kind), reader(path, options, job) as stored:
         check_size(stored, path.name)
         size = math.prod(stored.shape) * np.dtype(stored.dtype).itemsize
-        job.memory.check_file(size, f"Reading {path.name} ({shape_text(stored.shape)})")
+        job.memory.check_file(size, f"Reading {path.name} ({shape_text(stored.shape)})", stored.in_slabs)
         yield stored
 
 

@@ -29,7 +29,7 @@ def _npy_stream(stream: IO[bytes], job: Job, variable: str | None = None) -> Sto
             else read_stream(stream, shape, dtype, job)
         )
 
-    return Stored(shape, dtype, read, variable=variable)
+    return Stored(shape, dtype, read, variable=variable, in_slabs=True)
 
 
 @contextmanager
@@ -78,4 +78,4 @@ def open_raw(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
         )
     with path.open("rb") as stream:
         stream.seek(offset)
-        yield Stored(shape, dtype, lambda: read_stream(stream, shape, dtype, job))
+        yield Stored(shape, dtype, lambda: read_stream(stream, shape, dtype, job), in_slabs=True)

@@ -42,6 +42,9 @@ class Stored:
     channel_picked: bool = False
     """Whether the reader has followed the option `channel` itself."""
 
+    in_slabs: bool = False
+    """Whether `read` needs next to no memory besides one array of the job's, which may be in a file."""
+
     facts: Mapping[str, Any] = field(default_factory=dict)
     """What else the header says that belongs in the summary."""
 
@@ -117,7 +120,7 @@ def read_in_slabs(
     read_slab: Callable[[slice], Array], shape: tuple[int, ...], dtype: DTypeLike, job: Job, align: int = 1
 ) -> Array:
     """An array read in order along its first axis, so that the job can be cancelled on the way."""
-    out = np.empty(shape, dtype)
+    out = job.memory.zeros(shape, dtype)
     step = max(1, 2**24 // (out[0].nbytes * align)) * align
     for start in range(0, len(out), step):
         job.check()
@@ -127,7 +130,7 @@ def read_in_slabs(
 
 def read_stream(stream: Any, shape: Sequence[int], dtype: DTypeLike, job: Job) -> Array:
     """The next bytes of a binary `stream` as an array."""
-    return fill_from_stream(np.empty(shape, dtype), stream, job)
+    return fill_from_stream(job.memory.zeros(shape, dtype), stream, job)
 
 
 def fill_from_stream(out: Array, stream: Any, job: Job) -> Array:

@@ -13,6 +13,7 @@ import tifffile
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
+from octa_rt.core.paging import followed
 from octa_rt.io.formats.stored import Stored, choose_variable, read_stream, upright
 from octa_rt.io.options import ReadOptions
 from octa_rt.io.shading import Shading, inverted_bits, read_palette
@@ -51,6 +52,7 @@ def open_tiff(path: Path, options: ReadOptions, job: Job, **flags: Any) -> Itera
             variable=variable if len(stacks) > 1 else None,
             shading=shading,
             has_alpha=any(page.extrasamples),
+            in_slabs=greys is None and not parts[0].is_multifile,
         )
         rows = len(shape) - 2 - (page.axes[-1] == "S") if "YX" not in axes else axes.index("YX")
         yield upright(stored, page.tags.valueof("Orientation"), rows)
@@ -157,8 +159,11 @@ def _read(file: tifffile.TiffFile, parts: Sequence[Any], job: Job) -> Array:
         and parts[0].parent is file
         and not parts[0].is_multifile
     ):
+        shape, dtype = parts[0].shape, parts[0].dtype.newbyteorder(file.byteorder)
+        if not job.memory.has_room_for(parts[0].nbytes):
+            return followed(np.memmap(file.filehandle.path, dtype, "r", parts[0].dataoffset, shape))
         file.filehandle.seek(parts[0].dataoffset)
-        return read_stream(file.filehandle, parts[0].shape, parts[0].dtype.newbyteorder(file.byteorder), job)
+        return read_stream(file.filehandle, shape, dtype, job)
     pages = _pages(parts)
     for page in pages:  # Some decoders fill in a strip that breaks off.
         if (
@@ -166,7 +171,7 @@ def _read(file: tifffile.TiffFile, parts: Sequence[Any], job: Job) -> Array:
             > page.parent.filehandle.size
         ):
             raise ValueError("it ends before its last voxels")
-    out = np.empty((len(pages), *parts[0].keyframe.shape), parts[0].dtype)
+    out = job.memory.zeros((len(pages), *parts[0].keyframe.shape), parts[0].dtype)
     file.filehandle.set_lock(True)
 
     def decode(number: int) -> None:
