@@ -13,11 +13,14 @@ from export_tools.model_set import Export, Form, write_model_set
 from export_tools.training.examples import SPACING_RANGE_UM
 from export_tools.training.networks import LevelNet, Networks, balanced
 from export_tools.training.onnx_export import to_onnx
+from export_tools.training.rolling import rolling
 from octa_rt.inference.model_set import ModelSet
 
 WEIGHTS = "weights.npz"
 _SEGVESS_THRESHOLD, _CONVESS_THRESHOLD = 0.55, 0.4
 """SegVess's errs towards leaving out, and ConVess's, which only ever adds across gaps, towards joining."""
+_ROLLING_TILE = (16, 256, 256)
+"""A slab's depth and a column's sides. Wider columns have less halo, but fall out of the cache."""
 _CLEANUP = (
     {"step": "remove_small", "voxels": 50},
     {"step": "remove_noise", "above": 0.75, "voxels": 70, "fraction": 0.01},
@@ -31,7 +34,7 @@ def _export(
     threshold: float | None = None,
     mask_steps: Sequence[Mapping[str, Any]] = (),
 ) -> Export:
-    model, halo = to_onnx(network)
+    model, halo, windows = to_onnx(network)
     # Most of a halo as wide as the surroundings' is only read and pooled.
     memory, halo_cost = (64, 0.125) if network.surroundings else (48, 1.0)
     crops = torch.cat([samples[name] for name in network.inputs], 1).numpy()
@@ -45,6 +48,9 @@ def _export(
         "cpu-fast": Form(integers, tile, memory),
         "cuda": Form(model, (512,) * 3, 2 * memory),
     }
+    if network.surroundings:
+        forms["cpu-rolling"] = Form(rolling(model, windows), _ROLLING_TILE, memory, windows)
+        forms["cpu-fast"] = Form(rolling(forms["cpu-fast"].model, windows), _ROLLING_TILE, memory, windows)
     return Export(
         forms,
         network.inputs,

@@ -56,6 +56,8 @@ def rolling(whole: onnx.ModelProto, windows: Sequence[Window]) -> onnx.ModelProt
     summed = {name for node in kept if node.op_type == "Add" for name in node.input}
     shapes = [info for info in whole.graph.value_info if info.name in summed]
     weights = [tensor for name, tensor in constants.items() if name in needed]
-    model.graph.CopyFrom(helper.make_graph(kept[::-1], "rolling", inputs, outputs, weights, value_info=shapes))
+    model.graph.CopyFrom(
+        helper.make_graph(kept[::-1], "rolling", inputs, outputs, weights, value_info=shapes)
+    )
     onnx.checker.check_model(model)
     return model

@@ -65,6 +65,7 @@ def cortex_footprint(
     *,
     with_drawing: bool = False,
     in_slabs: bool = True,
+    pushed: bool = False,
 ) -> Footprint:
     """The networks run on a grid of the shape `working`. The scan is freed before, and its room used again.
 
@@ -75,9 +76,13 @@ def cortex_footprint(
     if tuple(shape) != tuple(working):
         what += f", resampled to {_text(working)},"
         segmenting = max(13 * fine + 2 * voxels, 6 * fine + 12 * voxels)
-    unpaged = (1.4 + 3 * with_drawing) * max(voxels, fine) - scan_bytes if in_slabs else math.inf
+    # The pushed B-scans stay, and are copied for each round. That may be in any type, since none has come yet.
+    segmenting, tracing = (size + 8 * voxels * pushed for size in (segmenting, tracing))
+    unpaged = (1.4 + 3 * with_drawing + 4 * pushed) * max(voxels, fine) - scan_bytes if in_slabs else math.inf
     skeleton, companions = max(voxels, fine) / 600, 4 * voxels * with_oct
-    return Footprint(what, segmenting - scan_bytes, tracing - scan_bytes, skeleton, companions, unpaged=unpaged)
+    return Footprint(
+        what, segmenting - scan_bytes, tracing - scan_bytes, skeleton, companions, unpaged=unpaged
+    )
 
 
 def retina_footprint(shape: Sequence[int], companions: float) -> Footprint:
@@ -191,7 +196,11 @@ class MemoryPlan:
             return math.inf
         in_memory, paged = self._needs()
         graph = _PER_SKELETON_VOXEL * self._footprint.skeleton_voxels  # In case it proves twice as large.
-        return _MOST_KEPT if in_memory <= paged or min(in_memory, paged + _MOST_KEPT) + graph <= self._limit else 0
+        return (
+            _MOST_KEPT
+            if in_memory <= paged or min(in_memory, paged + _MOST_KEPT) + graph <= self._limit
+            else 0
+        )
 
     def _paged_volumes(self) -> float:
         return self._footprint.unpaged + _PAGES_IN_USE + self._most_kept()

@@ -39,7 +39,9 @@ class Zone:
         wider = self.grown(np.ceil(1 / ratio).astype(int).tolist())
         lines = np.ix_(*(((np.arange(new_shape[k]) + 0.5) / ratio[k]).astype(int) for k in (1, 2)))
         bounds = np.stack([wider.first[lines], wider.stop[lines]]).clip(0, shape[0]) * ratio[0]
-        return Zone.of(np.stack([np.floor(bounds[0]), np.ceil(bounds[1]) * (bounds[1] > bounds[0])]).astype(np.int32))
+        return Zone.of(
+            np.stack([np.floor(bounds[0]), np.ceil(bounds[1]) * (bounds[1] > bounds[0])]).astype(np.int32)
+        )
 
     def around(self, box: Box) -> Box | None:
         """The smallest part of `box` that holds all of the zone in it, if there is any."""
@@ -50,12 +52,15 @@ class Zone:
             return None
         rows, columns = np.flatnonzero(lines.any(1)), np.flatnonzero(lines.any(0))
         return (
-            slice(int(first.min(where=lines, initial=z.stop).clip(z.start)), int(stop.max(where=lines, initial=0).clip(0, z.stop))),
+            slice(
+                int(first.min(where=lines, initial=z.stop).clip(z.start)),
+                int(stop.max(where=lines, initial=0).clip(0, z.stop)),
+            ),
             slice(y.start + int(rows[0]), y.start + int(rows[-1]) + 1),
             slice(x.start + int(columns[0]), x.start + int(columns[-1]) + 1),
         )
 
-    def planes(self, box: Box) -> "list[int]":
+    def unfilled(self, box: Box) -> list[int]:
         """The depths of `box` that the zone does not fill."""
         z, y, x = box
         filled = range(self.first[y, x].max(), self.stop[y, x].min())

@@ -155,7 +155,9 @@ def _without_markers(ordered: Array) -> tuple[Array, bool]:
 def _marked(bounds: Array, shape: tuple[int, ...], job: Job) -> Array:
     """Marks for the padding outside the (2, y, x) `bounds`."""
     marks = job.memory.zeros(shape, np.uint8)
-    job.map(lambda z: np.copyto(marks[z], _PADDING, where=(z < bounds[0]) | (z >= bounds[1])), range(shape[0]))
+    job.map(
+        lambda z: np.copyto(marks[z], _PADDING, where=(z < bounds[0]) | (z >= bounds[1])), range(shape[0])
+    )
     return marks
 
 

@@ -10,6 +10,7 @@ from octa_rt.core import boxes
 from octa_rt.core.arrays import Array, Box, read_only
 from octa_rt.core.jit import vector_kernel
 from octa_rt.core.job import Job
+from octa_rt.core.zone import Zone
 
 _PACKED_UNIT = np.float32(2**-14)
 """The step of a packed scan, whose 16 bits then reach 4."""
@@ -46,6 +47,14 @@ class Block:
 
     def within(self, box: Box) -> Array:
         return self.values[boxes.within(box, self.box)]
+
+    def clear_outside(self, zone: Zone, job: Job) -> None:
+        def clear(z: int) -> None:
+            # Slices that were never written must not be, since they would then take memory.
+            if (plane := self.values[z - self.box[0].start]).any():
+                plane *= zone.plane(z, self.box)
+
+        job.map(clear, zone.unfilled(self.box))
 
     def volume(self, job: Job) -> Array:
         """With zeros around the block."""

@@ -70,7 +70,12 @@ class RetryOnOutOfMemory:
         self._gpu, self._steps, self._job = gpu, steps, job
 
     def apply(
-        self, name: str, channels: Sequence[Block], box: Box, above: float | None = None, zone: Zone | None = None
+        self,
+        name: str,
+        channels: Sequence[Block],
+        box: Box,
+        above: float | None = None,
+        zone: Zone | None = None,
     ) -> Block:
         while not self._gpu.lock.acquire(timeout=0.05):
             self._job.check()

@@ -47,7 +47,12 @@ class GpuRunner:
         }
 
     def apply(
-        self, name: str, channels: Sequence[Block], box: Box, above: float | None = None, zone: Zone | None = None
+        self,
+        name: str,
+        channels: Sequence[Block],
+        box: Box,
+        above: float | None = None,
+        zone: Zone | None = None,
     ) -> Block:
         loaded = self._networks[name]
         network = loaded.network

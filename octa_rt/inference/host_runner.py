@@ -40,7 +40,9 @@ class LoadedNetwork:
     def slab(self) -> int:
         """The depth of a tile, or of a step of a rolling form."""
         step = self.network.alignment[0]
-        return max(min(self.tile[0], self.file.tile[0]) // step, 1) * step if self.file.windows else self.tile[0]
+        return (
+            max(min(self.tile[0], self.file.tile[0]) // step, 1) * step if self.file.windows else self.tile[0]
+        )
 
     def least_input(self) -> Array:
         """The input of the smallest tile. ONNX Runtime returns its working memory only at the end of a run."""
@@ -62,7 +64,12 @@ class Runner(Protocol):
     """One job's access to the networks."""
 
     def apply(
-        self, name: str, channels: Sequence[Block], box: Box, above: float | None = None, zone: Zone | None = None
+        self,
+        name: str,
+        channels: Sequence[Block],
+        box: Box,
+        above: float | None = None,
+        zone: Zone | None = None,
     ) -> Block:
         """A network's output within `box`, or where it exceeds `above`. The channels reach as far as it sees.
 
@@ -86,7 +93,12 @@ class HostRunner:
         self._job, self._batched = job, batched
 
     def apply(
-        self, name: str, channels: Sequence[Block], box: Box, above: float | None = None, zone: Zone | None = None
+        self,
+        name: str,
+        channels: Sequence[Block],
+        box: Box,
+        above: float | None = None,
+        zone: Zone | None = None,
     ) -> Block:
         loaded, shape = self._networks[name], channels[0].shape
         network, rolls = loaded.network, bool(loaded.file.windows)
@@ -126,7 +138,11 @@ class _TileRun:
     """One network on the tiles of some channels. `store` gets each part of the output with its box."""
 
     def __init__(
-        self, loaded: LoadedNetwork, channels: Sequence[Block], options: Any, store: Callable[[Box, Array], None]
+        self,
+        loaded: LoadedNetwork,
+        channels: Sequence[Block],
+        options: Any,
+        store: Callable[[Box, Array], None],
     ) -> None:
         self._loaded, self._channels, self._options, self._store = loaded, channels, options, store
         self._scratch = threading.local()
@@ -154,7 +170,9 @@ class _TileRun:
             result, *kept = loaded.session.run(None, feeds, self._options)
             if z == depths.start:
                 ahead, y, x = loaded.core(result.shape, extent((slice(z, stop), *lateral)))
-            done = slice(max(stop + ahead.start - result.shape[2], depths.start), min(stop + ahead.start, depths.stop))
+            done = slice(
+                max(stop + ahead.start - result.shape[2], depths.start), min(stop + ahead.start, depths.stop)
+            )
             self._store((done, *lateral), result[0, 0, ahead.start * (z == depths.start) :, y, x])
             if stop == depths.stop:
                 del result, kept, feeds, images  # A finished column must not hold on to them.

@@ -87,11 +87,11 @@ def _motion(quality: Quality, first_b_scan: int) -> Iterator[str]:
 
 
 def region_caveats(
-    tissue: Tissue, mask: Array, enhanced: Array, *, has_surface: bool, needs_surface: bool
+    tissue: Tissue, mask: Array, enhanced: Array, scan_voxels: int, *, has_surface: bool, needs_surface: bool
 ) -> Iterator[Caveat]:
     """Of a cortex scan. `needs_surface` says that the user gave a depth below the surface."""
     voxels = np.count_nonzero(tissue.region)
-    volume_mm3, share = voxels * tissue.voxel_mm3, voxels / mask.size
+    volume_mm3, share = voxels * tissue.voxel_mm3, voxels / scan_voxels
     if volume_mm3 < _SMALL_MM3 or (share < _SMALL_SHARE and volume_mm3 < _AMPLE_MM3):
         yield Caveat(
             "small_region",

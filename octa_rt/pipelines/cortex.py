@@ -4,19 +4,23 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from octa_rt.core import boxes
-from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.arrays import Array, Box, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Event, Job, Progress
 from octa_rt.core.kind import Kind
 from octa_rt.core.memory import cortex_footprint, network_footprint
+from octa_rt.core.paging import paging_out
 from octa_rt.core.settings import Settings
+from octa_rt.core.zone import Zone
 from octa_rt.filters.resample import source_box
-from octa_rt.inference.model_set import ModelSet
+from octa_rt.inference.blocks import Block
+from octa_rt.inference.model_set import ModelSet, TissueContrast
 from octa_rt.io.orientation import CONTRADICTED, NOT_CHECKED, check_cortex_orientation
 from octa_rt.io.regions import Drawing
 from octa_rt.io.retina import load_oct
@@ -25,13 +29,15 @@ from octa_rt.measure.diameters import blur_quality
 from octa_rt.measure.quality import Quality
 from octa_rt.measure.scan_checks import OTHER_AXIS, region_caveats, scan_caveats
 from octa_rt.measure.tissue import Tissue
+from octa_rt.pipelines.acquisition import Acquisition
 from octa_rt.pipelines.graph_stages import build_graph
 from octa_rt.pipelines.networks import NetworkPipeline
 from octa_rt.pipelines.regions import RegionChoice
 from octa_rt.results.assembly import measured_fields, origin_fields
 from octa_rt.results.result import Result
 from octa_rt.segment import cortex as segmentation
-from octa_rt.segment.preparation import prepare
+from octa_rt.segment.head_start import HeadStart
+from octa_rt.segment.preparation import Prepared, prepare
 
 
 class Pipeline(NetworkPipeline):
@@ -73,21 +79,75 @@ class Pipeline(NetworkPipeline):
         exclude       such a mask of what to leave out
         options       the fields of `Settings` and the keywords of `read_volume`
         """
-        engine, job = self._open_engine(), Job(self.threads, progress, cancel, self.memory_gib)
-        reading, settings = self._split(options, Settings)
+        job = Job(self.threads, progress, cancel, self.memory_gib)
+        with paging_out():
+            return self._run(
+                source,
+                spacing_um,
+                job,
+                None,
+                axes=axes,
+                oct=oct,
+                oct_variable=oct_variable,
+                region=region,
+                exclude=exclude,
+                **options,
+            )
 
-        def check_memory(shape: tuple[int, ...], spacing: Spacing) -> None:
-            boxes.roi_box(settings.roi, shape)
-            working = segmentation.working_shape(shape, spacing, self.models)
-            job.memory.check_memory(cortex_footprint(shape, working, job.memory.inputs[0], oct is not None))
+    def start(
+        self,
+        shape: Sequence[int],
+        spacing_um: Sequence[float],
+        *,
+        axes: str = "yzx",
+        progress: Progress | None = None,
+        cancel: Event | None = None,
+        **options: Any,
+    ) -> Acquisition:
+        """Begin a scan whose B-scans will be pushed as they are acquired.
 
+        shape    the whole scan's, in the order of `axes`, which begin with y
+        options  the other keywords of `run`
+        """
+        return Acquisition(self, shape, spacing_um, axes, progress, cancel, options)
+
+    @property
+    def _in_slabs(self) -> bool:
+        return isinstance(self.models.preprocessing, TissueContrast)
+
+    def _check_memory(
+        self, job: Job, settings: Settings, shape: tuple[int, ...], spacing: Spacing, **parts: bool
+    ) -> None:
+        boxes.roi_box(settings.roi, shape)
+        working = segmentation.working_shape(shape, spacing, self.models)
+        job.memory.check_memory(
+            cortex_footprint(shape, working, sum(job.memory.inputs[:1]), in_slabs=self._in_slabs, **parts)
+        )
+
+    def _run(
+        self,
+        source: Source,
+        spacing_um: Sequence[float] | None,
+        job: Job,
+        head_start: HeadStart | None,
+        *,
+        axes: str | None,
+        oct: Source | None = None,
+        oct_variable: str | None = None,
+        region: Drawing | None = None,
+        exclude: Drawing | None = None,
+        **options: Any,
+    ) -> Result:
+        engine, (reading, settings) = self._open_engine(), self._split(options, Settings)
+        job.memory.pages = self._in_slabs
+        parts = {"with_oct": oct is not None, "with_drawing": region is not None or exclude is not None}
         volume = load_scan(
             source,
             spacing_um=spacing_um,
             axes=axes,
             settings=settings,
             job=job,
-            check_memory=check_memory,
+            check_memory=partial(self._check_memory, job, settings, **parts),
             **reading,
         )
         spacing = volume.spacing_um
@@ -103,27 +163,31 @@ class Pipeline(NetworkPipeline):
         structure = structure and replace(structure, data=np.empty(0))
 
         part, roi, found, shape = prepared.part, prepared.roi, prepared.found, boxes.extent(prepared.content)
+        pasted = partial(boxes.pasted, zeros=job.memory.zeros)
         with job.stage("region"):
-            measured = choice.apply(boxes.between(found.bounds, boxes.extent(part)), part)
+            measured = choice.apply(boxes.between(found.bounds, boxes.extent(part), job.memory.zeros), part)
             if not measured.any():
                 raise InputError(
                     "The ROI holds no tissue in which a capillary would be seen. "
                     "Move it, or give --region to measure it anyway."
                 )
-            # The networks compute only the box around the region.
-            offered = boxes.within(part, prepared.content)
-            wanted = boxes.around(measured, boxes.corner(offered))
+            wanted = boxes.around(measured, boxes.corner(boxes.within(part, prepared.content)))
+            zone = Zone.of(prepared.bounds).resampled(shape, scan.shape)
+            compute = head_start.resumed(scan, zone) if head_start else segmentation.Stage.compute
         runner = engine.runner(scan.shape, job.memory.workspace(), job)
         needed = source_box(wanted, shape, scan.shape)
-        enhanced, mask = segmentation.segment(scan, needed, self.models, runner, job)
-        del scan
-        enhanced, mask = segmentation.map_back(enhanced, mask, wanted, shape, job)
-        for array in enhanced, mask:  # Outside the region, they show the mirror image that the networks saw.
-            array *= measured[boxes.within(wanted, offered)]
-        enhanced, mask = (boxes.pasted(array, wanted, offered) for array in (enhanced, mask))
+        blocks = segmentation.segment(scan, needed, zone, self.models, runner, job, compute)
+        del scan, compute
+        blocks = segmentation.map_back(*blocks, wanted, shape, job)
+        # All the ROI's slices, so that `part` is a view of them and the result needs no copy.
+        frame = (roi[0], *part[1:])
+        with job.stage("region"):
+            volumes = [_measured_only(block, wanted, measured, prepared, frame, job) for block in blocks]
+        del blocks
+        enhanced, mask = (volume[boxes.within(part, frame)] for volume in volumes)
 
         tissue = Tissue.of(part, spacing, np.stack([found.surface, found.bounds[1]]), measured)
-        grey = prepared.preview
+        grey = prepared.preview.within(boxes.within(part, prepared.shown))
         skeleton, vessels = build_graph(mask, tissue, enhanced, settings, job, cut_by_region=True, scan=grey)
         with job.stage("quality"):
             voxels, needs_surface = math.prod(boxes.extent(roi)), settings.surface_depth_um is not None
@@ -132,13 +196,19 @@ class Pipeline(NetworkPipeline):
                 *[OTHER_AXIS] * (orientation == CONTRADICTED),
                 *scan_caveats(Kind.CORTEX, volume, quality, part[1].start),
                 *region_caveats(
-                    tissue, mask, enhanced, has_surface=found.surface_found, needs_surface=needs_surface
+                    tissue,
+                    mask,
+                    enhanced,
+                    math.prod(boxes.extent(prepared.shown)),
+                    has_surface=found.surface_found,
+                    needs_surface=needs_surface,
                 ),
             ]
-        enhanced = boxes.pasted(enhanced, part, roi)  # The largest first, while the least else is in memory.
+        del enhanced, mask
+        enhanced, mask = (pasted(volumes.pop(0), frame, roi) for _ in range(2))  # The largest first.
         with job.stage("preview"):
-            preview = boxes.pasted(grey.grey, part, roi)
-        mask, skeleton = (boxes.pasted(array, part, roi) for array in (mask, skeleton))
+            preview = pasted(prepared.preview.grey, prepared.shown, roi)
+        skeleton = pasted(skeleton, part, roi)
         facts: dict[str, Any] = {
             "measured_box": boxes.ranges(boxes.within(part, roi)),
             "region": choice.record("found")
@@ -147,14 +217,16 @@ class Pipeline(NetworkPipeline):
                 "left_out": found.left_out,
                 "oct": structure is not None,
             },
-            "preprocessing": prepared.facts | {"orientation": orientation},
+            "preprocessing": prepared.facts
+            | {"orientation": orientation}
+            | (head_start.facts if head_start else {}),
             "diameters": vessels.diameter_fit,
         }
         inputs = (*choice.paths, *([structure.path] if structure and structure.path else ()))
         return Result(
             mask=mask,
             skeleton=skeleton,
-            region=boxes.pasted(measured, part, roi),
+            region=pasted(measured, part, roi),
             enhanced=enhanced,
             preview=preview,
             tissue=tissue.bounds,
@@ -179,6 +251,25 @@ class Pipeline(NetworkPipeline):
             )
         job.memory.check_memory(network_footprint(name, channels.shape[1:]))
         return engine.apply(name, channels, job.memory.workspace(), job)
+
+
+def _measured_only(
+    block: Block, wanted: Box, measured: Array, prepared: Prepared, frame: Box, job: Job
+) -> Array:
+    """A network's output as an array for the scan's box `frame`, with 0 where `prepared.part` is not `measured`."""
+    inner, part = boxes.within(frame, prepared.content), boxes.within(prepared.part, prepared.content)
+    if block.in_volume is not None and frame == prepared.content:
+        volume, written = block.in_volume, block.box[0]
+    else:
+        volume, written = boxes.pasted(block.within(wanted), wanted, inner, job.memory.zeros), wanted[0]
+
+    def clear(z: int) -> None:
+        inside = measured[z - part[0].start] if part[0].start <= z < part[0].stop else np.False_
+        if not inside.all() and (plane := volume[z - inner[0].start]).any():
+            plane *= inside
+
+    job.map(clear, range(written.start, written.stop))
+    return volume
 
 
 def analyze(

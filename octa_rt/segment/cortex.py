@@ -1,6 +1,6 @@
 """From an angiogram to its enhanced volume and mask, by the stages in a model set's manifest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,6 +11,7 @@ from octa_rt.core.arrays import Array, Box, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.core.words import times
+from octa_rt.core.zone import Zone
 from octa_rt.filters.components import remove_small
 from octa_rt.filters.morphology import close, gaussian_radius, smooth
 from octa_rt.filters.resample import resample
@@ -48,35 +49,55 @@ class Stage:
             *(read_by[type(s)] for s in self.network.mask_steps if type(s) in read_by),
         }
 
-    def reach(self, box: Box, shape: Sequence[int]) -> Box:
+    def reach(self, box: Box, shape: Sequence[int], zone: Zone | None = None) -> Box:
         """The part of its inputs that `box` depends on, in a volume of `shape`."""
         # Past the volume's end, the last aligned tile reads mirrored voxels from up to one alignment further in.
         margin = np.add(self.network.halo, self.network.alignment).tolist()
         if self.network.at_free_ends:
             margin = free_ends.reach(self.network)
-        return boxes.grown(aligned(self._before_cleanup(box, shape), self.network), margin, shape)
+        return boxes.grown(aligned(self._before_cleanup(box, shape, zone), self.network), margin, shape)
 
-    def compute(self, blocks: Mapping[str, Block], box: Box, runner: Runner, job: Job) -> Block:
-        """The output within `box`, from `blocks` that hold its `reach` of each input."""
+    def needs(self, zone: Zone) -> Zone:
+        """Where its inputs must be right for its output to be right in `zone`."""
+        return self._computed(zone).grown(self.network.halo, self.network.alignment)
+
+    def compute(
+        self, blocks: Mapping[str, Block], box: Box, runner: Runner, job: Job, zone: Zone | None = None
+    ) -> Block:
+        """The output within `box`, from `blocks` that hold its `reach` of each input. It is 0 outside a `zone`."""
         channels = [blocks[name] for name in self.network.inputs]
-        wider = self._before_cleanup(box, channels[0].shape)
+        wider, computed = self._before_cleanup(box, channels[0].shape, zone), zone and self._computed(zone)
         run = partial(runner.apply, self.name, above=self.network.threshold)
         with job.stage(self.name):
             if self.network.at_free_ends:
                 block = free_ends.joined_ends(channels, wider, self.network, run, job)
             else:
-                block = run(channels, wider)
+                block = run(channels, wider, zone=computed)
+            if computed:  # What the tiles happen to cover must not show.
+                block.clear_outside(computed, job)
         if self.network.threshold is None:
             return block
         with job.stage(f"{self.name}_cleanup"):
             for step in self.network.mask_steps:
-                block.values = _cleaned(
-                    block.values, step, {k: blocks[k].within(wider) for k in self.inputs}, job
-                )
-            return Block(np.ascontiguousarray(block.within(box)), box, block.shape)
+                cleaned = _cleaned(block.values, step, {k: blocks[k].within(wider) for k in self.inputs}, job)
+                block = block if cleaned is block.values else Block(cleaned, wider, block.shape)
+            return block if wider == box else Block(np.ascontiguousarray(block.within(box)), box, block.shape)
 
-    def _before_cleanup(self, box: Box, shape: Sequence[int]) -> Box:
-        return boxes.grown(box, [sum(map(_step_reach, self.network.mask_steps))] * 3, shape)
+    def _computed(self, zone: Zone) -> Zone:
+        """The zone's edge cuts a component as a face does, so small ones are judged without looking beyond it."""
+        steps = [step for step in self.network.mask_steps if not isinstance(step, manifest.RemoveSmall)]
+        return zone.grown([sum(map(_step_reach, steps))] * 3) if any(map(_step_reach, steps)) else zone
+
+    def _before_cleanup(self, box: Box, shape: Sequence[int], zone: Zone | None) -> Box:
+        wider = boxes.grown(box, [sum(map(_step_reach, self.network.mask_steps))] * 3, shape)
+        inside = self._computed(zone).around(wider) or box if zone else wider
+        return tuple(
+            slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(box, inside, strict=True)
+        )
+
+
+Compute = Callable[[Stage, Mapping[str, Block], Box, Runner, Job, Zone], Block]
+"""`Stage.compute`, or what stands in for it."""
 
 
 def stages_of(models: ModelSet) -> list[Stage]:
@@ -128,37 +149,59 @@ def working_shape(shape: Sequence[int], spacing_um: Spacing, models: ModelSet) -
     )
 
 
-def map_back(
-    enhanced: Array, mask: Array, region: Box, shape: Sequence[int], job: Job
-) -> tuple[Array, Array]:
-    """The part `region` of both volumes on the input's grid, whose size is `shape`."""
-    if mask.shape == tuple(shape):
-        is_whole = region == boxes.whole(shape)
-        return (enhanced, mask) if is_whole else (enhanced[region].copy(), mask[region].copy())
-    with job.stage("resample"):
-        enhanced = resample(enhanced, shape, job, box=region)
-        mapped = np.empty(enhanced.shape, bool)
-
-        def threshold(z0: int, z1: int) -> None:
-            slab = (slice(region[0].start + z0, region[0].start + z1), *region[1:])
-            lean = _TIE_BREAK * (enhanced[z0:z1].clip(0, 1) - 0.5)
-            mapped[z0:z1] = resample(mask, shape, Job(1), box=slab) + lean > 0.5
-
-        job.map_slabs(threshold, mapped.shape)
-    return enhanced, mapped
+def depth_seen(models: ModelSet) -> int:
+    """From how many slices above and below it the scan can change the result in a zone."""
+    zone = Zone.of(np.array([[[0]], [[1]]], np.int32))
+    for stage in reversed(stages_of(models)):
+        zone = stage.needs(zone).grown(stage.network.alignment)
+    return int(zone.stop.max())
 
 
-def segment(scan: Array, region: Box, models: ModelSet, runner: Runner, job: Job) -> tuple[Array, Array]:
-    """The enhanced volume and the mask of a preprocessed scan: of full size, and right within `region`."""
-    stages, wanted = stages_of(models), [region]
+def stage_zones(stages: Sequence[Stage], zone: Zone) -> list[Zone]:
+    """Where each stage's output must be right, for the last one's to be right in `zone`."""
+    zones = [zone]
     for stage in reversed(stages[1:]):
-        wanted.insert(0, stage.reach(wanted[0], scan.shape))
-    blocks = {"scan": Block.whole(scan)}
-    for stage, box in zip(stages, wanted, strict=True):
-        blocks[stage.output] = stage.compute(blocks, box, runner, job)
-    enhanced, mask = (blocks[name] for name in ("enhanced", "mask"))
-    whole = boxes.whole(scan.shape)
-    return boxes.pasted(enhanced.values, enhanced.box, whole), boxes.pasted(mask.values, mask.box, whole)
+        zones.insert(0, stage.needs(zones[0]))
+    return zones
+
+
+def segment(
+    scan: Block,
+    wanted: Box,
+    zone: Zone,
+    models: ModelSet,
+    runner: Runner,
+    job: Job,
+    compute: Compute = Stage.compute,
+) -> tuple[Block, Block]:
+    """The enhanced volume and the mask of a preprocessed scan, right where the box `wanted` meets `zone`."""
+    stages, reaches = stages_of(models), [wanted]
+    zones = stage_zones(stages, zone)
+    for stage, own in zip(stages[:0:-1], zones[:0:-1], strict=True):
+        reaches.insert(0, stage.reach(reaches[0], scan.shape, own))
+    blocks = {"scan": scan}
+    for stage, box, own in zip(stages, reaches, zones, strict=True):
+        blocks[stage.output] = compute(stage, blocks, box, runner, job, own)
+    return blocks["enhanced"], blocks["mask"]
+
+
+def map_back(enhanced: Block, mask: Block, box: Box, shape: tuple[int, ...], job: Job) -> tuple[Block, Block]:
+    """At least `box` of both volumes on the input's grid, whose size is `shape`."""
+    if mask.shape == shape:
+        return enhanced, mask
+    with job.stage("resample"):
+        greys, vessels = enhanced.volume(job), mask.volume(job)
+        enhanced, mask = (Block.zeros(box, shape, dtype, job) for dtype in (np.float32, bool))
+
+        def fill(z0: int, z1: int) -> None:
+            for z in range(z0, z1):
+                plane = (slice(box[0].start + z, box[0].start + z + 1), *box[1:])
+                enhanced.values[z] = grey = resample(greys, shape, Job(1), box=plane)
+                lean = _TIE_BREAK * (grey.clip(0, 1) - 0.5)
+                mask.values[z] = resample(vessels, shape, Job(1), box=plane) + lean > 0.5
+
+        job.map_slabs(fill, mask.values.shape)
+    return enhanced, mask
 
 
 def _cleaned(mask: Array, step: MaskStep, inputs: Mapping[str, Array], job: Job) -> Array:

@@ -48,7 +48,8 @@ def joined_ends(
 ) -> Block:
     """The mask within `box` with its gaps closed. `run` gives the network's mask in a box of other `channels`."""
     mask = channels[network.inputs.index("mask")]
-    joined, patches = mask.within(box).copy(), []
+    joined, patches = Block.zeros(box, mask.shape, bool, job), []
+    joined.values[:] = mask.within(box)
     for place, centre in zip(*free_ends(mask, job), strict=True):
         patch = tuple(slice(at - PATCH // 2, at + PATCH // 2) for at in centre.tolist())
         if min(boxes.extent(boxes.overlap(patch, box))) > 0:
@@ -67,8 +68,8 @@ def joined_ends(
             for side in (own, others):
                 _spread(side, side | added)
             kept = boxes.overlap(part, box)
-            joined[boxes.within(kept, box)] |= (own & others)[boxes.within(kept, part)]
-    return Block(joined, box, mask.shape)
+            joined.within(kept)[:] |= (own & others)[boxes.within(kept, part)]
+    return joined
 
 
 def _on_patches(

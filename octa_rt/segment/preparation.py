@@ -127,7 +127,9 @@ def network_input(
     convert, facts = contrast_by_slice(stored, bounds, spacing_um, stored.scale)
     whole = boxes.whole(stored.shape)
     tissue = (mirrored and Zone.of(bounds).around(whole)) or whole
-    seen = boxes.grown(tissue, [math.ceil(depth_seen(models) * steps[0] / spacing_um[0]) + 2] * 3, stored.shape)[0]
+    seen = boxes.grown(
+        tissue, [math.ceil(depth_seen(models) * steps[0] / spacing_um[0]) + 2] * 3, stored.shape
+    )[0]
     scan = job.memory.zeros(stored.shape, np.uint16, seen.stop - seen.start)
 
     def fill(z0: int, z1: int) -> None:

@@ -106,7 +106,10 @@ def reduce_to_blocks(volume: Voxels, spacing_um: Spacing, present: Array, job: J
         for n, width, count in zip(volume.shape[1:], size[1:], counts, strict=True)
     )
     scale = NoiseScale(volume, spacing_um[0], present)
-    rows, sums = (y[:, None] + np.arange(size[1])).ravel(), np.zeros((volume.shape[0] // size[0], *counts), np.int32)
+    rows, sums = (
+        (y[:, None] + np.arange(size[1])).ravel(),
+        np.zeros((volume.shape[0] // size[0], *counts), np.int32),
+    )
     counted = read_only(present[rows])
 
     def add(k: int) -> None:

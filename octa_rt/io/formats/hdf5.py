@@ -47,7 +47,9 @@ def open_hdf5(path: Path, options: ReadOptions, job: Job) -> Iterator[Stored]:
             data = read_in_slabs(read_slab, dataset.shape, dtype, job, chunk)
             return data.T if _is_matlab(dataset, path) else data
 
-        yield Stored(shapes[variable], dtype, read, steps_um=_steps_um(dataset), variable=variable, in_slabs=True)
+        yield Stored(
+            shapes[variable], dtype, read, steps_um=_steps_um(dataset), variable=variable, in_slabs=True
+        )
 
 
 def _steps_um(dataset: Any) -> list[float | None]:
