@@ -195,7 +195,7 @@ class _TileRun:
 
 
 def _advance(tasks: Sequence[tuple[Iterator[None], int]], workers: int, job: Job) -> None:
-    """Take each task through its number of steps, which drive the progress. No more than `workers` are begun at once."""
+    """Take each task through its number of steps, which drive the progress. At most `workers` are begun at once."""
     idle: PriorityQueue[tuple[int, int]] = PriorityQueue()
     for number, (_, steps) in enumerate(tasks):
         idle.put((number, steps))

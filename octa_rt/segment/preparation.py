@@ -28,7 +28,6 @@ from octa_rt.inference.model_set import ModelSet
 from octa_rt.io.volume import Volume
 from octa_rt.segment.cortex import depth_seen, working_shape
 
-
 _TRACED_MARGIN_UM = 60.0
 """Above and below the region. The graph and the diameters look no further beyond a vessel."""
 

@@ -11,7 +11,7 @@ from export_tools.glue import glue_models
 from octa_rt.core.boxes import extent, whole
 from octa_rt.core.job import Job
 from octa_rt.inference import tiling
-from octa_rt.inference.blocks import Block, packed
+from octa_rt.inference.blocks import Block
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.gpu_runner import GpuRunner
 from octa_rt.inference.model_set import NetworkSpec, load_model_set
@@ -40,7 +40,7 @@ def test_tiles_cover_each_voxel_once_and_fit(shape, halo, alignment, largest, vo
     network = NetworkSpec(("scan",), halo, alignment, {}, None, ())
     ranges = tiling.plan(whole(shape), network, largest, voxels, workers)
     visits = np.zeros(shape, int)
-    for tile in itertools.chain(*tiling.batches(ranges, network, voxels)):
+    for tile in itertools.chain(*tiling.batches(itertools.product(*ranges), network, voxels)):
         visits[tile] += 1
         assert all(
             side.start % step == side.stop % step == 0 for side, step in zip(tile, alignment, strict=True)
@@ -94,7 +94,7 @@ def test_tensors_on_the_device_give_the_hosts_result(tiny_models, workspace, reg
     scan, enhanced, mask = blobs(3, (21, 30, 33))
     results = []
     for runner in (card, engine.runner(scan.shape, workspace, Job())):
-        blocks = [Block.whole(volume) for volume in (packed(scan, Job()), enhanced, mask > 0.3)]
+        blocks = [Block.whole(volume) for volume in ((scan * 2**14).astype(np.uint16), enhanced, mask > 0.3)]
         outputs = runner.apply("enhvess", blocks[:1], region), runner.apply("convess", blocks, region, 0.5)
         results.append([output.values for output in outputs])
     np.testing.assert_allclose(results[0][0], results[1][0], atol=1e-6)
