@@ -33,6 +33,8 @@ _PER_SKELETON_VOXEL = 1100
 """While the centrelines are traced, centred and measured, and again while they are saved."""
 _MOST_KEPT = 0.95 * GIB
 """A cortex run's volumes beyond this go to temporary files. A usual scan of 350×512×512 stays under it."""
+_SMALL_VOLUME = 4 * MIB
+"""Up to this size, one is not worth a file."""
 _PAGES_IN_USE = 3 * RESIDENT_BYTES
 """What is resident of those files."""
 _READ_AHEAD_MARGIN = 3
@@ -154,10 +156,10 @@ class MemoryPlan:
     def zeros(self, shape: Sequence[int], dtype: DTypeLike, depths: int | None = None) -> Array:
         """A volume, in memory or else in a file. If only so many `depths` will be written, the others take no room."""
         size = (shape[0] if depths is None else depths) * math.prod(shape[1:]) * np.dtype(dtype).itemsize
-        if size > _PER_THREAD and not self.has_room_for(size):
+        if size > _SMALL_VOLUME and not self.has_room_for(size):
             return zeros_on_disk(shape, dtype)
         array = np.zeros(shape, dtype)
-        if size > _PER_THREAD:
+        if size > _SMALL_VOLUME:
             self._kept.append((weakref.ref(array), size))
         return array
 
