@@ -19,11 +19,11 @@ def rolling(whole: onnx.ModelProto, windows: Sequence[Window]) -> onnx.ModelProt
     """From a model of `to_onnx`, or its 8-bit form, with its `windows`. docs/model-sets.md gives the tensors."""
     images = [f"images_{level}" for level in range(len(windows))]
     inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, *[None] * 4]) for name in images]
-    outputs, nodes = [*whole.graph.output], []
+    outputs, nodes = [*whole.graph.output], list[onnx.NodeProto]()
     constants = {tensor.name: tensor for tensor in whole.graph.initializer}
 
     def op(kind: str, *operands: str | list[int], **attributes: int) -> str:
-        name, names = f"rolling_{len(nodes)}", []
+        name, names = f"rolling_{len(nodes)}", list[str]()
         for operand in operands:
             names.append(operand if isinstance(operand, str) else f"{name}_{len(names)}")
             if not isinstance(operand, str):
@@ -51,7 +51,7 @@ def rolling(whole: onnx.ModelProto, windows: Sequence[Window]) -> onnx.ModelProt
         if needed.intersection(node.output):
             needed.update(node.input)
             kept.append(node)
-    model = onnx.ModelProto.FromString(whole.SerializeToString())
+    model: onnx.ModelProto = onnx.ModelProto.FromString(whole.SerializeToString())
     # Only the sums' shapes are kept. Those that the quantiser inferred hold for one tall tile alone.
     summed = {name for node in kept if node.op_type == "Add" for name in node.input}
     shapes = [info for info in whole.graph.value_info if info.name in summed]

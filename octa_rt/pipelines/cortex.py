@@ -147,7 +147,7 @@ class Pipeline(NetworkPipeline):
             axes=axes,
             settings=settings,
             job=job,
-            check_memory=partial(self._check_memory, job, settings, **parts),
+            check_memory=lambda shape, spacing: self._check_memory(job, settings, shape, spacing, **parts),
             **reading,
         )
         spacing = volume.spacing_um

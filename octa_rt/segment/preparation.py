@@ -90,11 +90,11 @@ def prepare(
 
 
 def preprocess(
-    stored: Canonical, spacing_um: Spacing, models: ModelSet, job: Job
+    stored: Canonical, spacing_um: Spacing, models: ModelSet, job: Job, bounds: Array | None = None
 ) -> tuple[Array, dict[str, Any]]:
-    """As `network_input`, but in float32 and with every voxel kept, as training needs."""
-    bounds = find_region(stored, spacing_um, job).bounds
-    scan, facts = network_input(stored, spacing_um, models, job, bounds, mirrored=False)
+    """As `network_input`, but in float32, as training needs. Without `bounds`, every voxel stays."""
+    tissue = find_region(stored, spacing_um, job).bounds if bounds is None else bounds
+    scan, facts = network_input(stored, spacing_um, models, job, tissue, mirrored=bounds is not None)
     return scan.values * scan.unit, facts
 
 

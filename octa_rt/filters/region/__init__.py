@@ -71,7 +71,7 @@ def find_region(volume: Voxels, spacing_um: Spacing, job: Job, structure: Voxels
             voxels = np.where(depths > len(cues.level) - 0.5, depth, depths * blocks.depth)
             return np.asarray(np.rint(windows.interpolate(voxels, blocks.centres, (ny, nx))), np.int32)
 
-        narrow("blank_bscans", 0, depth * (present.any(1, keepdims=True) & present.any(0)))
+        narrow("blank_bscans", 0, depth * np.outer(present.any(1), present.any(0)))
         narrow("outside_window", 0, depth * present)
         narrow("above_surface", in_voxels(sheet.top), depth)
         surface = in_voxels(sheet.smooth) if found else None
