@@ -162,6 +162,12 @@ def test_a_cube_of_tissue_is_all_region(optics, size):
     assert not found.surface_found
 
 
+@pytest.mark.parametrize("seed", [5, 6, 9, 10])
+def test_tissue_beside_a_wide_vessel_is_not_outside_a_window(seed):
+    scan = simulate_scan((64, 80, 80), (2, 2, 2), seed, network=grow_network((150, 160, 160), seed)).scan
+    assert region_of(scan, spacing=(2, 2, 2)).mean() > 0.9
+
+
 def test_the_best_lit_layer_of_a_fading_scan_is_not_bright_air():
     scan = scene(shape=(80, 88, 96), attenuation_length_um=60, noise_floor=0.0005, repeats=30).scan
     assert not find_region(scan, SPACING, Job(2)).surface_found

@@ -84,8 +84,9 @@ class _Columns:
         at_air = self.air is not None and abs(own - self.air) < 0.4 * abs(beside - self.air)
         if sign < 0 and self.air is not None and own > self.air and not at_air:
             return False  # Dim tissue.
-        inner = shrunk(core, 2) if shrunk(core, 2).any() else shrunk(core, 1)  # The rim itself is a streak.
-        streaks, corners = average(self.streaks[inner]), average(core[self.corners])
+        # The core was picked for being even, so capillaries show only once the gaps in it are filled.
+        streaks = max(average(self.streaks[_inside(core)]), average(self.streaks[_inside(whole)]))
+        corners = average(core[self.corners])
         if sign < 0 and step > _CLEAR_STEP:
             return streaks < max(_NOISE_STREAKS, 0.25 * self.clear) and (
                 at_air or bool(self.bed) or corners > 0.2
@@ -117,6 +118,11 @@ class _Columns:
         for _ in range(3):
             whole = whole | (windows.mean(whole, (1, 1)) > 0.2) & (distance < edge)
         return core, whole
+
+
+def _inside(mask: Array) -> Array:
+    """A (y, x) mask without its rim, which is itself a streak."""
+    return shrunk(mask, 2) if shrunk(mask, 2).any() else shrunk(mask, 1)
 
 
 def _column_means(values: Array) -> Array:
