@@ -1,0 +1,1 @@
+"""Following the vessels of one place through several results."""
