@@ -6,10 +6,11 @@ compared in all rotations at once. Most of the best pairs are wrong, but only th
 
 import numpy as np
 from scipy.sparse import coo_array
-from scipy.spatial import KDTree
+
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
+from octa_rt.core.neighbours import kd_tree
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.study.track.transform import Transform
 
@@ -32,7 +33,7 @@ _LEAST_PAIRS = 3
 def neighbourhood_um(lines: Centrelines) -> float:
     """The scale of a network's meshes."""
     middles = lines.points[lines.quartiles[:, 1]]
-    return float(np.median(KDTree(middles).query(spread(middles, 500), [min(_NEIGHBOURS + 1, len(middles))])[0]))
+    return float(np.median(kd_tree(middles).query(spread(middles, 500), [min(_NEIGHBOURS + 1, len(middles))])[0]))
 
 
 def spread(rows: Array, most: int) -> Array:
@@ -96,7 +97,7 @@ def _anchors(lines: Centrelines, most: int, filled: float) -> Array:
 
 def _fingerprints(anchors: Array, lines: Centrelines, reach_um: float, width_power: float) -> Array:
     """(harmonics, anchors, cells) the vessels in rings and layers round each anchor, scaled to length 1."""
-    near = KDTree(anchors).sparse_distance_matrix(KDTree(lines.points), reach_um, output_type="ndarray")
+    near = kd_tree(anchors).sparse_distance_matrix(kd_tree(lines.points), reach_um, output_type="ndarray")
     anchor, point = near["i"], near["j"]
     offsets = ((lines.points[point] - anchors[anchor]) / reach_um).astype(np.float32)
     aside = _level(offsets)

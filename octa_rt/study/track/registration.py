@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import KDTree
+
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
+from octa_rt.core.neighbours import kd_tree
 from octa_rt.graph.centrelines import Centrelines, norms, unit
 from octa_rt.study.track.pose import find_pose, neighbourhood_um, spread, turned_onto
 from octa_rt.study.track.transform import Transform
@@ -33,7 +34,7 @@ _DAMPING = 0.03
 """Where the matched vessels are under this share of the usual amount, the displacement stays as it is."""
 _ALIGNED = 0.8
 """The cosine of the angle within which two centrelines run the same way."""
-_LEAST_MATCHED, _LEAST_LENGTH = 0.45, 8.0
+_LEAST_MATCHED, _LEAST_LENGTH = 0.35, 8.0
 """Of one place, this share of the centrelines lies on the other scan's where the two overlap, and this many
 neighbourhoods of length."""
 
@@ -65,7 +66,7 @@ def register(moving: Centrelines, fixed: Centrelines, voxel_um: float, job: Job)
 class _Target:
     def __init__(self, lines: Centrelines, voxel_um: float) -> None:
         self.lines, self.voxel_um = lines, voxel_um
-        self.tree = KDTree(lines.points, balanced_tree=False)
+        self.tree = kd_tree(lines.points)
 
     def offsets(self, points: Array, tangents: Array, reach_um: float) -> tuple[Array, Array, Array]:
         """The (n, 3) ways from points to the nearest centreline, its directions, and the (n,) cosines to those.

@@ -1,0 +1,82 @@
+"""The tracks' paths in the first scan's coordinates, and the centrelines that run along them in each scan."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from octa_rt.core.arrays import Array
+from octa_rt.core.neighbours import kd_tree
+from octa_rt.graph.centrelines import Centrelines, norms
+
+_SAME_WAY = 0.6
+"""The cosine of the largest angle between two centrelines of one vessel. A branch mostly leaves at a larger one."""
+_SLACK_VOXELS = 2.0
+"""Two centrelines of one vessel are at most this far apart, or else the vessel's radius and half of this."""
+_KNOWN = 0.5
+"""A segment with this share of its length along earlier tracks starts no track of its own."""
+
+
+def beside(lines: Centrelines, others: Centrelines, voxel_um: float) -> Array:
+    """(points,) for each point of `lines`, the point of `others` at the same place in the same vessel, or -1."""
+    slack = _SLACK_VOXELS * voxel_um
+    radius = lines.values["mask_radius_um"]
+    reach = np.maximum(slack, radius + slack / 2)
+    distance, nearest = kd_tree(others.points).query(lines.points, distance_upper_bound=reach.max())
+    nearest = np.minimum(nearest, len(others.points) - 1)
+    # A closed branch begins within its parent's reach, and so does a capillary that passes a wide vessel.
+    reach = np.maximum(slack, np.minimum(radius, others.values["mask_radius_um"][nearest]) + slack / 2)
+    along = others.tangents[nearest]
+    past_its_end = np.abs(np.einsum("nk,nk->n", others.points[nearest] - lines.points, along)) > slack
+    same_way = np.abs(np.einsum("nk,nk->n", lines.tangents, along)) > _SAME_WAY
+    return np.where((distance < reach) & same_way & ~past_its_end, nearest, -1)
+
+
+def own_lengths(lines: Centrelines) -> Array:
+    """(points,) the length that each point stands for. Within a junction, it could be any branch's and hardly counts."""
+    return np.asarray((lines.shares + 1e-9) * np.where(lines.values["measured"], 1, 1e-3))
+
+
+def first_paths(lines: Centrelines, scan: int) -> Centrelines:
+    """Every line as a track. Its points know their `scan`, their `row` in its segments, and if they are `new`."""
+    return lines.with_values(scan=np.full(len(lines.line), scan), row=lines.line, new=np.ones(len(lines.line), bool))
+
+
+def with_new_paths(paths: Centrelines, lines: Centrelines, scan: int, voxel_um: float) -> Centrelines:
+    """With a track for each of a scan's registered `lines` that the earlier scans lack."""
+    known = beside(lines, paths, voxel_um) >= 0
+    added = first_paths(replace(lines, ends=lines.ends + paths.ends.max() + 1), scan).with_values(new=~known)
+    # A short link between two junctions is traced this way or that, but lies in the same vessels.
+    distance, nearest = kd_tree(paths.points).query(lines.points[~known])
+    known[~known] = distance < paths.values["mask_radius_um"][nearest]
+    return paths.plus(added.select(lines.mean(known.astype(float), own_lengths(lines)) < _KNOWN))
+
+
+@dataclass(frozen=True)
+class Match:
+    """The tracks in one scan's graph."""
+
+    partner: Array
+    """(points,) what `beside` gives for the tracks' points."""
+    row: Array
+    """(tracks,) the segment that holds most of the track, or -1."""
+    length_um: Array
+    """(tracks,) of the scan's own centreline along the track. Where it has none, the track's length stands in."""
+
+
+def match(paths: Centrelines, lines: Centrelines, voxel_um: float) -> Match:
+    """`paths` are in the coordinates of the scan whose `lines` these are."""
+    partner = beside(paths, lines, voxel_um)
+    found = partner >= 0
+    pairs, pair = np.unique(paths.line[found] * len(lines) + lines.line[partner[found]], return_inverse=True)
+    rising = pairs[np.argsort(np.bincount(pair, own_lengths(paths)[found]), kind="stable")][::-1]
+    tracks, best = np.unique(rising // len(lines), return_index=True)
+    row = np.full(len(paths), -1)
+    row[tracks] = rising[best] % len(lines)
+
+    way, along = lines.points[partner] - paths.points, lines.tangents[partner]
+    way -= along * np.einsum("nk,nk->n", way, along)[:, None]
+    steps = norms(np.diff(paths.points + way, axis=0, prepend=paths.points[:1]))
+    is_own = found & np.roll(found, 1) & (paths.place > 0)
+    is_own &= lines.line[partner] == np.roll(lines.line[partner], 1)
+    stretch = paths.sum(steps * is_own) - paths.sum(paths.steps * is_own)
+    return Match(partner, row, stretch)
