@@ -172,7 +172,7 @@ def _measures() -> Iterator[str]:
             row[2] for row in listed.values()
         )
         if not (is_repeat or (plexus == "etdrs" and not rest.startswith("SECTOR"))):
-            kinds = ", ".join(word for kind, word in _KINDS.items() if kind in measure.kinds)
+            kinds = ", ".join(word for kind, word in _KINDS.items() if kind in measure.kinds) or "tracking"
             listed[name] = (f"`{name}`", measure.unit, measure.definition, kinds, "total" * measure.is_total)
     yield _table(("Name", "Unit", "Definition", "Results that have it", ""), listed.values())
 

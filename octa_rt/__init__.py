@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from octa_rt.review.editor import Review
     from octa_rt.skeleton.thinning import skeletonize
     from octa_rt.study.compare.study import compare_groups
+    from octa_rt.study.track.tracking import Tracking, track
 
 # Imported on first use, so that a host program pays for numba and ONNX Runtime only when it needs them.
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
     "Result": "results.result",
     "RetinaPipeline": "pipelines.retina",
     "Review": "review.editor",
+    "Tracking": "study.track.tracking",
     "analyze": "pipelines.cortex",
     "analyze_retina": "pipelines.retina",
     "compare_groups": "study.compare.study",
@@ -33,6 +35,7 @@ _HOMES = {
     "load_result": "results.loading",
     "read_volume": "io.read",
     "skeletonize": "skeleton.thinning",
+    "track": "study.track.tracking",
 }
 __all__ = [
     "Cancelled",
@@ -42,6 +45,7 @@ __all__ = [
     "Result",
     "RetinaPipeline",
     "Review",
+    "Tracking",
     "__version__",
     "analyze",
     "analyze_retina",
@@ -50,6 +54,7 @@ __all__ = [
     "load_result",
     "read_volume",
     "skeletonize",
+    "track",
 ]
 
 

@@ -9,7 +9,19 @@ from importlib import import_module
 from octa_rt.core.errors import InputError
 from octa_rt.version import __version__
 
-COMMANDS = ("demo", "analyze", "graph", "retina", "review", "compare", "watch", "worker", "bench", "doctor")
+COMMANDS = (
+    "demo",
+    "analyze",
+    "graph",
+    "retina",
+    "review",
+    "track",
+    "compare",
+    "watch",
+    "worker",
+    "bench",
+    "doctor",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

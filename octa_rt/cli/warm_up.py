@@ -17,6 +17,7 @@ from octa_rt.review import bright_path
 from octa_rt.simulate import simulate_scan
 from octa_rt.simulate.retina import simulate_eye
 from octa_rt.skeleton.thinning import skeletonize
+from octa_rt.study.track.tracking import track
 
 # What `load_scan` can return.
 _TYPES = (np.float32, np.uint16, np.uint8)
@@ -44,6 +45,7 @@ def _cortex() -> None:
         pipeline.run_network("enhvess", simulated.scan[:4, :4, :4])
     smooth(simulated.mask, 1.0, 0.3, job)
     skeletonize(simulated.mask)
+    track([extract_graph(simulate_scan((48, 48, 48), (3.0, 3.0, 3.0)).mask, (3.0, 3.0, 3.0))] * 2)
     for kind in float, complex:
         angiogram(np.ones((4, 4, 4, 2), kind), job)
 

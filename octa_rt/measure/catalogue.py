@@ -11,6 +11,7 @@ from octa_rt.core.kind import Kind
 from octa_rt.measure.classes import CLASSES
 from octa_rt.measure.definition import GRAPHS, VOLUMES, Measure, total
 from octa_rt.measure.retina.catalogue import OF_THE_EYE
+from octa_rt.measure.tracked import OF_TRACKS
 from octa_rt.measure.vasculature import Vasculature, ratio
 
 _BRAINS = (Kind.CORTEX, Kind.MASK)
@@ -102,7 +103,7 @@ def _of_class(name: str) -> Iterator[Measure]:
 
 
 _OF_CLASSES = [measure for name in CLASSES for measure in _of_class(name)]
-MEASURES = {measure.name: measure for measure in (*_OF_ANY_NETWORK, *_OF_CLASSES, *OF_THE_EYE)}
+MEASURES = {measure.name: measure for measure in (*_OF_ANY_NETWORK, *_OF_CLASSES, *OF_THE_EYE, *OF_TRACKS)}
 
 
 def measure_all(kind: Kind, vessels: Vasculature) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Measures of the vessels that `octa-rt track` has followed. They are of the same vessels in every scan."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
@@ -34,22 +36,29 @@ class TrackedVessels:
         return np.asarray(np.exp(ratio(lengths @ np.nan_to_num(np.log(self.diameter_um)), lengths.sum())))
 
 
+def _tracked(
+    name: str, title: str, unit: str, text: str, function: Callable[[TrackedVessels], Any], of: str
+) -> Measure:
+    """No scan has it by itself. It applies, and is withheld, where the measure that it is `of` is."""
+    return Measure(f"tracked_{name}", title, unit, text, cast(Any, function), kinds=(), part_of=of)
+
+
 # fmt: off
 OF_TRACKS = (
-    Measure("tracked_length_density_mm_per_mm3", "Tracked length density", "mm/mm³",
+    _tracked("length_density_mm_per_mm3", "Tracked length density", "mm/mm³",
             "The length of the tracks that are present, over the shared volume. An unseen track counts as last seen.",
-            TrackedVessels.density, (), part_of="length_density_mm_per_mm3"),
-    Measure("tracked_capillary_length_density_mm_per_mm3", "Tracked capillaries: length density", "mm/mm³",
+            TrackedVessels.density, "length_density_mm_per_mm3"),
+    _tracked("capillary_length_density_mm_per_mm3", "Tracked capillaries: length density", "mm/mm³",
             f"The same for the tracks under {CAPILLARY_UM:g} µm.",
-            lambda v: v.density(CAPILLARY_UM), (), part_of="capillary_length_density_mm_per_mm3"),
-    Measure("tracked_absent_fraction", "Tracked vessels: share absent", "",
+            lambda v: v.density(CAPILLARY_UM), "capillary_length_density_mm_per_mm3"),
+    _tracked("absent_fraction", "Tracked vessels: share absent", "",
             "Of the length of all tracks in the shared region, the share that is absent.",
-            lambda v: ratio(v.length_um @ ~v.is_present, v.length_um.sum()), (), part_of="total_length_um"),
-    Measure("tracked_mean_diameter_um", "Tracked mean diameter", "µm",
+            lambda v: ratio(v.length_um @ ~v.is_present, v.length_um.sum()), "total_length_um"),
+    _tracked("mean_diameter_um", "Tracked mean diameter", "µm",
             "The geometric mean, weighted by length, of the tracks that have a diameter in every scan.",
-            TrackedVessels.diameter, (), part_of="mean_diameter_um"),
-    Measure("tracked_capillary_mean_diameter_um", "Tracked capillaries: mean diameter", "µm",
+            TrackedVessels.diameter, "mean_diameter_um"),
+    _tracked("capillary_mean_diameter_um", "Tracked capillaries: mean diameter", "µm",
             f"The same for the tracks under {CAPILLARY_UM:g} µm.",
-            lambda v: v.diameter(CAPILLARY_UM), (), part_of="capillary_mean_diameter_um"),
+            lambda v: v.diameter(CAPILLARY_UM), "capillary_mean_diameter_um"),
 )
 # fmt: on

@@ -54,7 +54,20 @@ def load_result(directory: str | os.PathLike[str]) -> Result:
     return folders.read_whole(folder, partial(_load, folder))
 
 
-def _load(folder: Path) -> Result:
+def load_vessels(folder: Path) -> Result:
+    """A saved result to measure in, without its skeleton, grey volumes and further files, which are most of it."""
+    return folders.read_whole(folder, partial(_load, folder, ("mask", "region", "tissue")))
+
+
+def load_preview(folder: Path, shape: tuple[int, ...]) -> Array | None:
+    path = folder / ARRAY_FILES["preview"]
+    try:
+        return _read_array(path, shape, "preview") if path.exists() else None
+    except (OSError, ValueError) as error:
+        raise InputError(f"The result in {folder} is damaged or incomplete: {error}") from error
+
+
+def _load(folder: Path, only: tuple[str, ...] = ()) -> Result:
     summary = read_summary(folder)
     # A copy of a result may lack its list of contents.
     names = folders.our_files(folder) or [name for name in ARRAY_FILES.values() if (folder / name).exists()]
@@ -62,10 +75,12 @@ def _load(folder: Path) -> Result:
     try:
         fields = _fields_of(summary)
         for field, name in ARRAY_FILES.items():
-            if name in (*names, *folders.ALWAYS_WRITTEN):
+            if name in (*names, *folders.ALWAYS_WRITTEN) and (field in only or not only):
                 fields[field] = _read_array(folder / name, fields["provenance"].shape, field)
         if "region" not in fields:
             fields["region"] = _region_between(fields.get("tissue"), fields["provenance"])
+        if only:
+            return Result(graph=read_graph(folder), skeleton=np.empty(0, bool), **fields)
         # Read now, since the folder may be gone or replaced when the result is saved again.
         carried = {
             name: (folder / name).read_bytes() for name in sorted(further) if (folder / name).is_file()

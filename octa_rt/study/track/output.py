@@ -22,11 +22,13 @@ _FILES = ("tracks.csv", "changes.csv", "measures.csv", "transforms.json", "trans
 
 def check_folder(directory: Path, overwrite: bool, results: Iterable[Path]) -> None:
     """Refuse a folder that the tracking of these `results` must not be saved in."""
-    if folders.our_files(directory) and (directory / folders.SUMMARY).exists():
-        if read_summary(directory).get("kind") != _KIND:
-            raise InputError(f"{directory} holds another kind of result. Save the tracking in another folder.")
+    has_result = folders.our_files(directory) and (directory / folders.SUMMARY).exists()
+    if has_result and read_summary(directory).get("kind") != _KIND:
+        raise InputError(f"{directory} holds another kind of result. Save the tracking in another folder.")
     if directory.resolve() in {path.resolve().parent for path in results}:
-        raise InputError(f"{directory} holds the results that are tracked. Name another folder, or one inside it.")
+        raise InputError(
+            f"{directory} holds the results that are tracked. Name another folder, or one inside it."
+        )
     folders.check_target(directory, overwrite, names=(folders.SUMMARY, *_FILES))
 
 
@@ -39,12 +41,18 @@ def write_tracking(tracking: Tracking, directory: Path, overwrite: bool) -> None
         if any(name in summary for summary in summaries)
     }
     with folders.writing(directory, overwrite) as folder:
-        for name, table in (("tracks", tracking.tracks), ("changes", tracking.changes), ("measures", measures)):
+        for name, table in (
+            ("tracks", tracking.tracks),
+            ("changes", tracking.changes),
+            ("measures", measures),
+        ):
             write_csv(table, folder / f"{name}.csv")
         _write_transforms(tracking, folder)
         (folder / "report.html").write_bytes(page(tracking))
         record = {"format_version": FORMAT_VERSION, "kind": _KIND, "n_tracks": len(tracking.followed.paths)}
-        write_summary(record | {"notes": tracking.notes, "scans": tracking.summaries, "versions": versions()}, folder)
+        write_summary(
+            record | {"notes": tracking.notes, "scans": tracking.summaries, "versions": versions()}, folder
+        )
 
 
 def _write_transforms(tracking: Tracking, folder: Path) -> None:

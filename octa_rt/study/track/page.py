@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from octa_rt.output.report import document
 from octa_rt.output.report.content import Picture, Table
 from octa_rt.output.report.pictures import encoded
 from octa_rt.study.track.evidence import ABSENT, PRESENT, UNSEEN
+from octa_rt.study.track.paths import part_within
 from octa_rt.study.track.summaries import outcome
 from octa_rt.study.track.tracking import Tracking
 from octa_rt.study.track.tracks import CHANGES
@@ -27,6 +28,8 @@ _COLOURS = {UNSEEN: "#262c36", PRESENT: "#7d8794"} | dict(
 )
 """In the order of drawing."""
 _PIXELS = 800
+_DRAWN_RADII = 1.4
+"""A vessel is drawn a little thinner than it is, so that it hides fewer others."""
 _SLAB_UM, _MOST_SLABS = 160.0, 4
 """A thicker slab of cortex is a thicket from above."""
 
@@ -42,7 +45,11 @@ def page(tracking: Tracking) -> bytes:
         first=first,
         colours={("unchanged" if name == PRESENT else name): colour for name, colour in _COLOURS.items()},
         scans=[
-            {"name": name, "outcome": outcome(tracking.summaries[name]), "rows": list(_pictures(tracking, scan))}
+            {
+                "name": name,
+                "outcome": outcome(tracking.summaries[name]),
+                "rows": list(_pictures(tracking, scan)),
+            }
             for scan, name in enumerate(later, 1)
         ],
         tables=list(_tables(tracking)),
@@ -64,43 +71,43 @@ class _View:
         height, width = np.ceil(extent / pixel_um).astype(int) + 1
         return cls(low, (width, height), pixel_um)
 
-    def drawn(self, lines: Centrelines, points: Array, layers: Sequence[tuple[Array, str]], mode: str) -> Array:
-        """The lines at these `points`. Each layer is a choice of them and its colour."""
-        pen = ImageDraw.Draw(image := Image.new(mode, self.size))
-        pixels = ((points[:, 1:] - self.corner_um) / self.pixel_um)[:, ::-1].ravel().tolist()
-        widths = np.maximum(np.rint(1.4 * lines.mean(lines.values["radius_um"]) / self.pixel_um), 1).astype(int)
-        for chosen, colour in layers:
-            for line in np.flatnonzero(chosen):
-                pen.line(pixels[2 * lines.starts[line] : 2 * lines.starts[line + 1]], colour, int(widths[line]))
+    def drawn(self, lines: Centrelines, colours: Sequence[str], top_um: float, bottom_um: float) -> Array:
+        """The parts of `lines` between two depths. Their value `layer` picks the colour, and later ones lie on top."""
+        inside = (top_um <= lines.points[:, 0]) & (lines.points[:, 0] < bottom_um)
+        lines = part_within(lines, inside)
+        pen = ImageDraw.Draw(image := Image.new("RGB", self.size))
+        pixels = ((lines.points[:, 1:] - self.corner_um) / self.pixel_um)[:, ::-1]
+        widths = (
+            np.rint(_DRAWN_RADII * lines.mean(lines.values["radius_um"]) / self.pixel_um).astype(int).clip(1)
+        )
+        layers = lines.values["layer"][lines.starts[:-1]]
+        for line in np.argsort(layers):
+            own, width = pixels[lines.starts[line] : lines.starts[line + 1]], int(widths[line])
+            corners = [*own[: -1 : 1 + width // 4].ravel().tolist(), *own[-1].tolist()]
+            pen.line(corners, colours[layers[line]], width, "curve" if width > 10 else None)
         return np.asarray(image)
 
 
 def _pictures(tracking: Tracking, scan: int) -> Iterator[list[dict[str, object]]]:
     """For each slab of depth, the overlay and the changes."""
     tracks, paths = tracking.followed, tracking.followed.paths
-    view, depths = _View.around(paths.points), paths.mean(paths.points[:, 0])
-    change = tracks.changes_in(scan)["change"]
+    view, depths, change = _View.around(paths.points), paths.points[:, 0], tracks.changes_in(scan)["change"]
     state = np.where(change == "", tracks.status[scan], change)
-    visits = tracking.visits[0], tracking.visits[scan]
-    moved = [tracking.transforms[visit.name].forward(visit.lines.points) for visit in visits]
-    count = min(max(math.ceil(np.ptp(depths) / _SLAB_UM), 1), _MOST_SLABS)
-    for top, bottom in pairwise(np.linspace(depths.min() - 1e-3, depths.max() + 1e-3, count + 1)):
-
-        def in_slab(depth: Array, top: float = top, bottom: float = bottom) -> Array:
-            return (top <= depth) & (depth < bottom)
-
-        before, after = (
-            view.drawn(visit.lines, points, [(in_slab(visit.lines.mean(points[:, 0])), "white")], "L")
-            for visit, points in zip(visits, moved, strict=True)
+    layer = (state[:, None] == list(_COLOURS)).argmax(axis=1)
+    changes = paths.with_values(layer=layer[paths.line]).select(state != ABSENT)
+    own = [
+        replace(visit.lines, points=tracking.transforms[visit.name].forward(visit.lines.points)).with_values(
+            layer=0 * visit.lines.line
         )
-        layers = [(in_slab(depths) & (state == name), colour) for name, colour in _COLOURS.items()]
-        where = f"z from {round(top)} to {round(bottom)} µm" if count > 1 else ""
+        for visit in (tracking.visits[0], tracking.visits[scan])
+    ]
+    count = min(max(math.ceil(np.ptp(depths) / _SLAB_UM), 1), _MOST_SLABS)
+    for slab in pairwise(np.linspace(depths.min() - 1e-3, depths.max() + 1e-3, count + 1)):
+        overlay = view.drawn(own[0], ["#f0f"], *slab) | view.drawn(own[1], ["#0f0"], *slab)
+        pictures = {"Overlay": overlay, "Changes": view.drawn(changes, list(_COLOURS.values()), *slab)}
+        where = f"z from {round(slab[0])} to {round(slab[1])} µm" if count > 1 else ""
         yield [
-            encoded(Picture(title, pixels, (view.pixel_um,) * 2, where))
-            for title, pixels in (
-                ("Overlay", np.dstack([before, after, before])),
-                ("Changes", view.drawn(paths, paths.points, layers, "RGB")),
-            )
+            encoded(Picture(title, pixels, (view.pixel_um,) * 2, where)) for title, pixels in pictures.items()
         ]
 
 
@@ -128,7 +135,13 @@ def _tables(tracking: Tracking) -> Iterator[Table]:
         "matched_fraction": "Share of centrelines matched",
         "residual_um": "Their median distance (µm)",
     }
-    quality = {"snr": "Signal to noise", "blur_fwhm_um": "Blur, FWHM (µm)"}
-    shared: dict[str, list[object]] = {"Share in all scans": [shown(each["shared_fraction"], 2) for each in summaries]}
-    yield table("Registration and image quality", entries("registration", pose) | shared | entries("quality", quality))
-    yield table("Each scan's own graph in the shared region", measures([n for n in MEASURES if n not in tracked]))
+    quality = {"signal_to_noise": "Signal to noise", "blur_fwhm_um": "Blur, FWHM (µm)"}
+    shared: dict[str, list[object]] = {
+        "Share in all scans": [shown(each["shared_fraction"], 2) for each in summaries]
+    }
+    yield table(
+        "Registration and image quality", entries("registration", pose) | shared | entries("quality", quality)
+    )
+    yield table(
+        "Each scan's own graph in the shared region", measures([n for n in MEASURES if n not in tracked])
+    )

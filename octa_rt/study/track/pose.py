@@ -7,7 +7,6 @@ compared in all rotations at once. Most of the best pairs are wrong, but only th
 import numpy as np
 from scipy.sparse import coo_array
 
-
 from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
 from octa_rt.core.neighbours import kd_tree
@@ -33,7 +32,9 @@ _LEAST_PAIRS = 3
 def neighbourhood_um(lines: Centrelines) -> float:
     """The scale of a network's meshes."""
     middles = lines.points[lines.quartiles[:, 1]]
-    return float(np.median(kd_tree(middles).query(spread(middles, 500), [min(_NEIGHBOURS + 1, len(middles))])[0]))
+    return float(
+        np.median(kd_tree(middles).query(spread(middles, 500), [min(_NEIGHBOURS + 1, len(middles))])[0])
+    )
 
 
 def spread(rows: Array, most: int) -> Array:
@@ -91,7 +92,9 @@ def _anchors(lines: Centrelines, most: int, filled: float) -> Array:
     at_junction = lines.degrees > 2
     first = np.unique(lines.ends[at_junction], return_index=True)[1]
     junctions = spread(lines.points[lines.tips[at_junction][first]], most)
-    others = spread(np.delete(lines.points, lines.tips.ravel(), axis=0), max(int(filled * most) - len(junctions), 0))
+    others = spread(
+        np.delete(lines.points, lines.tips.ravel(), axis=0), max(int(filled * most) - len(junctions), 0)
+    )
     return np.concatenate([junctions, others])
 
 

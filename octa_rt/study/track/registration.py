@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-
 from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
 from octa_rt.core.neighbours import kd_tree
@@ -113,7 +112,9 @@ def _refined(
     return transform
 
 
-def _affine_step(transform: Transform, points: Array, way: Array, stiffness: Array, scale: float) -> Transform:
+def _affine_step(
+    transform: Transform, points: Array, way: Array, stiffness: Array, scale: float
+) -> Transform:
     """Move the (n, 3) points by `way` as well as an affine map can. `stiffness` is their (n, 3, 3) weight."""
     weights = np.einsum("nkk->n", stiffness) + 1e-12
     centre = np.average(points, axis=0, weights=weights)
@@ -125,7 +126,9 @@ def _affine_step(transform: Transform, points: Array, way: Array, stiffness: Arr
     change = np.linalg.solve(normal, (np.einsum("njk,nk->jn", stiffness, way) @ terms).ravel()).reshape(3, 4)
     linear = change[:, :3] / scale
     return replace(
-        transform, linear=transform.linear + linear, shift_um=transform.shift_um + change[:, 3] - linear @ centre
+        transform,
+        linear=transform.linear + linear,
+        shift_um=transform.shift_um + change[:, 3] - linear @ centre,
     )
 
 
@@ -134,7 +137,9 @@ def _deforming_step(
 ) -> Transform:
     """As `_affine_step`, but each node of the grid takes the shift that best suits the points around it."""
     shape = transform.displacement_um.shape[:3]
-    node = np.ravel_multi_index(np.rint((points - transform.corner_um) / transform.step_um).astype(int).T, shape)
+    node = np.ravel_multi_index(
+        np.rint((points - transform.corner_um) / transform.step_um).astype(int).T, shape
+    )
     upper = np.triu_indices(3)
     columns = (*stiffness[:, *upper].T, *np.einsum("njk,nk->jn", stiffness, way))
     sums = np.stack([np.bincount(node, each, np.prod(shape)) for each in columns]).reshape(-1, *shape)

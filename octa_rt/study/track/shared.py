@@ -11,11 +11,13 @@ from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
 from octa_rt.core.kind import Kind
 from octa_rt.core.settings import Settings
+from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.measure.catalogue import MEASURES
 from octa_rt.measure.network import centrelines_of, tabulate
 from octa_rt.measure.tissue import Tissue
 from octa_rt.measure.vasculature import MaskStatistics, Vasculature
 from octa_rt.results.assembly import measured_fields
+from octa_rt.study.track.paths import part_within
 from octa_rt.study.track.transform import Transform
 from octa_rt.study.track.visit import Visit
 
@@ -37,12 +39,16 @@ def shared_regions(visits: Sequence[Visit], transforms: Sequence[Transform], job
         yield shared
 
 
-def _restrict(region: Array, own: Visit, move: Callable[[Array], Array], other: Visit, bits: Array, job: Job) -> None:
+def _restrict(
+    region: Array, own: Visit, move: Callable[[Array], Array], other: Visit, bits: Array, job: Job
+) -> None:
     """Clear the voxels of `region` that `move` does not take into the `other` scan's packed region."""
     nodes = np.moveaxis(np.indices([(size - 1) // _STRIDE + 2 for size in region.shape]), 0, -1)
     places = nodes.reshape(-1, 3) * _STRIDE * np.array(own.made.spacing_um) + own.origin_um
     lattice = other.voxels(move(places)).reshape(nodes.shape)
-    job.map_slabs(lambda z0, z1: _keep_inside(region, z0, z1, read_only(lattice), read_only(bits)), region.shape)
+    job.map_slabs(
+        lambda z0, z1: _keep_inside(region, z0, z1, read_only(lattice), read_only(bits)), region.shape
+    )
 
 
 @kernel
@@ -62,11 +68,14 @@ def _keep_inside(region: Array, z0: int, z1: int, lattice: Array, bits: Array) -
                     row[c, k] = (1 - down) * upper + down * lower + 0.5
             for c in range(len(row) - 1):
                 p, q, r = row[c, 0], row[c, 1], row[c, 2]
-                dp, dq, dr = (row[c + 1, 0] - p) / _STRIDE, (row[c + 1, 1] - q) / _STRIDE, (row[c + 1, 2] - r) / _STRIDE
+                dp, dq, dr = (
+                    (row[c + 1, 0] - p) / _STRIDE,
+                    (row[c + 1, 1] - q) / _STRIDE,
+                    (row[c + 1, 2] - r) / _STRIDE,
+                )
                 for x in range(c * _STRIDE, min((c + 1) * _STRIDE, region.shape[2])):
-                    if not (0 <= p < nz and 0 <= q < ny and 0 <= r < 8 * nx):
-                        region[z, y, x] = False
-                    elif not bits[int(p), int(q), int(r) >> 3] & (128 >> (int(r) & 7)):
+                    is_inside = 0 <= p < nz and 0 <= q < ny and 0 <= r < 8 * nx
+                    if not (is_inside and bits[int(p), int(q), int(r) >> 3] & (128 >> (int(r) & 7))):
                         region[z, y, x] = False
                     p, q, r = p + dp, q + dq, r + dr
 
@@ -78,20 +87,20 @@ def measures_within(visit: Visit, region: Array, job: Job) -> dict[str, Any]:
     depth_bin_um = visit.made.settings.get("depth_bin_um", Settings.depth_bin_um)
     vessels = Vasculature.of(graph, tissue, MaskStatistics.of(mask, tissue, job), depth_bin_um, job)
     measures = measured_fields(Kind.MASK, vessels, visit.caveats)["measures"]
-    applies = {name: name not in MEASURES or visit.kind in MEASURES[name].kinds for name in measures}
-    return {name: value for name, value in measures.items() if applies[name | {} if False else name]}
+    if visit.kind is Kind.EN_FACE:
+        del measures["by_depth"]
+    return {
+        key: value
+        for key, value in measures.items()
+        if key not in MEASURES or visit.kind in MEASURES[key].kinds
+    }
 
 
-def _graph_within(visit: Visit, tissue: Tissue) -> Any:
+def _graph_within(visit: Visit, tissue: Tissue) -> VesselGraph:
     """A vessel that leaves the region ends at its edge, and keeps its class."""
     whole = centrelines_of(visit.graph, tissue)
-    inside = tissue.contains(whole.points)
-    leaves = np.flatnonzero((inside[1:] != inside[:-1]) & (whole.place[1:] > 0))
-    cuts = leaves + inside[leaves + 1]
-    at_face = whole.values["at_face"].copy()
-    at_face[cuts] = True
-    lines = whole.with_values(row=whole.line, inside=inside, at_face=at_face).split(cuts)[0]
-    lines = lines.select(lines.sum(~lines.values["inside"]) == 0)
+    lines = part_within(whole.with_values(row=whole.line), tissue.contains(whole.points))
+    lines = lines.with_values(at_face=lines.values["at_face"] | lines.values["cut"])
     rows, segments = lines.values["row"][lines.starts[:-1]], visit.graph.segments
     graph = tabulate(lines, tissue, Settings(), penetrating=segments["penetrating"][rows])
     if "vessel_class" in segments:

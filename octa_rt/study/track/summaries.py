@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,7 +23,8 @@ from octa_rt.study.track.visit import Visit
 
 _KEPT = ("format_version", "kind", "warnings", "withheld", "quality", *Provenance.__struct_fields__)
 """The entries of a result's summary that hold for any part of it."""
-_SMALL_SHARE, _MENTIONED_CHANGE, _MANY_UNDECIDED = 0.25, 0.01, 0.05
+_SMALL_SHARE, _MENTIONED_CHANGE = 0.25, 0.01
+"""A note tells of a shared region under the first share, and of a correction of the diameters over the second."""
 
 
 def summaries_of(
@@ -40,15 +41,12 @@ def summaries_of(
         measures = measures_within(visit, region, job) if share else {}
         withheld = visit.summary["withheld"]
         measures |= {
-            each.name: None if each.part_of in withheld else each.function(vessels[scan])
+            each.name: None if each.part_of in withheld else each.function(cast(Any, vessels[scan]))
             for each in OF_TRACKS
             if share and visit.kind in MEASURES[each.part_of or ""].kinds
         }
         changes, common = tracks.changes_in(scan)["change"], tracks.common[scan]
         rotation_deg, tilt_deg = registration.transform.angles_deg
-        middle = visit.origin_um + (np.array(visit.made.shape) - 1) * visit.made.spacing_um / 2
-        if not scan:
-            first_middle = middle
         summaries[visit.name] = plain(
             measures
             | {key: visit.summary[key] for key in _KEPT if key in visit.summary}
@@ -59,7 +57,8 @@ def summaries_of(
                 "registration": {
                     "rotation_deg": rotation_deg,
                     "tilt_deg": tilt_deg,
-                    "shift_um": registration.transform.forward(middle[None])[0] - first_middle,
+                    "shift_um": registration.transform.forward(visit.middle_um[None])[0]
+                    - visits[0].middle_um,
                     "deformation_um": registration.deformation_um,
                     "matched_fraction": registration.matched_fraction,
                     "residual_um": registration.residual_um,
@@ -109,9 +108,13 @@ def notes_on(visits: Sequence[Visit], summaries: Mapping[str, Mapping[str, Any]]
         for sentence in differences(list(zip(summaries, recipes, strict=True)))
     ]
     if not (share := summaries[visits[0].name]["shared_fraction"]):
-        notes.append("No region is in all the scans, so there are tracks but no measures. Track fewer scans at once.")
+        notes.append(
+            "No region is in all the scans, so there are tracks but no measures. Track fewer scans at once."
+        )
     elif share < _SMALL_SHARE:
-        notes.append(f"Only {share:.0%} of {visits[0].name} is in all the scans, and the measures are of that part.")
+        notes.append(
+            f"Only {share:.0%} of {visits[0].name} is in all the scans, and the measures are of that part."
+        )
     for name, summary in summaries.items():
         if "review" in summary:
             notes.append(f"{name} was taken with the corrections of its review.")
@@ -127,4 +130,6 @@ def notes_on(visits: Sequence[Visit], summaries: Mapping[str, Mapping[str, Any]]
 def outcome(summary: Mapping[str, Any]) -> str:
     """What became of the vessels in one scan, in words."""
     counts = summary["tracks"]
-    return f"{counted(counts[PRESENT], 'vessel')} present, " + ", ".join(f"{counts[key]:,} {key}" for key in CHANGES)
+    return f"{counted(counts[PRESENT], 'vessel')} present, " + ", ".join(
+        f"{counts[key]:,} {key}" for key in CHANGES
+    )

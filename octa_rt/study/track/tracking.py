@@ -1,7 +1,7 @@
 """From the results of one place to a track for each vessel."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -15,8 +15,8 @@ from octa_rt.core.errors import InputError
 from octa_rt.core.job import Event, Job, Progress
 from octa_rt.core.words import listed
 from octa_rt.graph.centrelines import Centrelines
-from octa_rt.study.track.registration import Registration, register
 from octa_rt.study.track.paths import first_paths, with_new_paths
+from octa_rt.study.track.registration import Registration, register
 from octa_rt.study.track.summaries import notes_on, summaries_of
 from octa_rt.study.track.tracks import Tracks, follow
 from octa_rt.study.track.transform import Transform
@@ -91,14 +91,14 @@ def track(
     transforms = [each.transform for each in registrations]
     with job.stage("matching"):
         followed = follow(paths, visits, lines, transforms, voxel_um, job)
-    summaries: Mapping[str, dict[str, Any]] = summaries_of(visits, registrations, followed, job)
+    summaries = summaries_of(visits, registrations, followed, job)
     names = list(sources)
     return Tracking(
         names,
         followed.table(names),
         followed.changes(names),
-        dict(summaries),
-        notes_on(visits, summaries, followed),
+        summaries,
+        notes_on(visits, summaries),
         dict(zip(names, transforms, strict=True)),
         visits,
         followed,
@@ -109,7 +109,9 @@ def _check_alike(visits: Sequence[Visit]) -> None:
     for visit in visits:
         if visit.is_flat != visits[0].is_flat:
             image, volume = (visit, visits[0]) if visit.is_flat else (visits[0], visit)
-            raise InputError(f"{image.name} is an image but {volume.name} is a volume. Track each kind by itself.")
+            raise InputError(
+                f"{image.name} is an image but {volume.name} is a volume. Track each kind by itself."
+            )
 
 
 def _registered(

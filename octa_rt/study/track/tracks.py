@@ -16,7 +16,7 @@ from octa_rt.study.track.visit import Visit
 
 CHANGES = ("lost", "new", "widened", "narrowed")
 
-_LEAST_CHANGE, _LEAST_ERRORS = 0.1, 3.0
+_LEAST_CHANGE, _LEAST_ERRORS = 0.1, 3.5
 """A vessel has widened or narrowed if its diameter has changed by this share, and by this many standard errors."""
 
 
@@ -47,7 +47,9 @@ class Tracks:
         """(tracks,) each one's `change`, which may be empty, `since` the first scan that saw its place."""
         tracks, since = np.arange(len(self.paths)), (self.status != UNSEEN).argmax(axis=0)
         before, now = self.status[since, tracks], self.status[scan]
-        change = np.where(since < scan, np.log(self.diameter_um[scan] / self.diameter_um[since, tracks]), np.nan)
+        change = np.where(
+            since < scan, np.log(self.diameter_um[scan] / self.diameter_um[since, tracks]), np.nan
+        )
         error = widths.errors(change, np.minimum(self.compared_um[scan], self.compared_um[since, tracks]))
         is_clear = (np.abs(np.expm1(change)) > _LEAST_CHANGE) & (np.abs(change) > _LEAST_ERRORS * error)
         rules = [
@@ -94,20 +96,29 @@ def follow(
         own_diameter[first == scan] = visit.graph.segments["diameter_um"][row[first == scan]]
         own_length[first == scan] = visit.graph.segments["length_um"][row[first == scan]]
     is_fitted = np.array([bool((visit.made.diameters or {}).get("correction_weight")) for visit in visits])
+    was_whole = np.array([each.is_whole for each in sights])[
+        paths.values["scan"], np.arange(len(paths.points))
+    ]
+    status = np.full((len(visits), len(paths)), PRESENT)
+    ids, diameter, in_mask, length, compared, left = np.full((6, *status.shape), np.nan)
 
-    def in_scan(scan: int) -> tuple[Array, ...]:
+    def fill(scan: int) -> None:
         found, is_first = matches[scan], first == scan
-        status, is_traced, left = decide(paths, sights, scan, found.partner)
+        status[scan], is_traced, left[scan] = decide(paths, sights, scan, found.partner)
+        is_whole = sights[scan].is_whole & was_whole
         both_fitted = is_fitted[scan] & is_fitted[paths.values["scan"]]
-        change, compared = widths.log_changes(paths, lines[scan], found.partner, both_fitted)
-        ids = visits[scan].graph.segments["segment_id"][np.where(is_first, row, found.row)]
-        measures = ids, own_diameter * np.exp(np.where(is_first, 0, change))
-        length = np.where(status == PRESENT, own_length + np.where(is_first, 0, found.length_um), np.nan)
-        return status, *(np.where(is_traced | is_first, each, np.nan) for each in measures), length, compared, left
+        change, compared[scan] = widths.log_changes(paths, lines[scan], found.partner, is_whole, both_fitted)
+        in_mask[scan] = widths.log_changes(paths, lines[scan], found.partner, is_whole, False)[0]
+        rows, traced = np.where(is_first, row, found.row), is_traced | is_first
+        ids[scan, traced] = visits[scan].graph.segments["segment_id"][rows[traced]]
+        diameter[scan, traced] = (own_diameter * np.exp(np.where(is_first, 0, change)))[traced]
+        length[scan] = np.where(status[scan] == PRESENT, own_length + found.longer_um * ~is_first, np.nan)
 
-    status, ids, diameter, length, compared, left = map(np.stack, zip(*job.map(in_scan, range(len(visits))), strict=True))
+    job.map(fill, range(len(visits)))
     common = [widths.CommonChange()]
-    for scan, visit in list(enumerate(visits))[1:]:
-        diameter[scan], change = widths.without_window(diameter[0], diameter[scan], compared[scan], visits[0], visit)
+    for scan in range(1, len(visits)):
+        diameter[scan], change = widths.without_window(
+            diameter[[0, scan]], in_mask[scan] - in_mask[0], compared[scan], visits[0], visits[scan]
+        )
         common.append(change)
     return Tracks(paths, status, ids, diameter, length, compared, left, common)

@@ -26,7 +26,9 @@ class Transform:
     """The grid's first node, and the distance between its nodes."""
 
     def displacement_at(self, points: Array) -> Array:
-        return interpolate(read_only(self.displacement_um), read_only((points - self.corner_um) / self.step_um))
+        return interpolate(
+            read_only(self.displacement_um), read_only((points - self.corner_um) / self.step_um)
+        )
 
     def forward(self, points: Array) -> Array:
         return np.asarray(points @ self.linear.T + self.shift_um + self.displacement_at(points))

@@ -22,7 +22,7 @@ from octa_rt.measure.definition import GRAPHS
 from octa_rt.measure.tissue import Tissue
 from octa_rt.results import folder as folders
 from octa_rt.results.journal import REVIEWED, corrected_summary, has_edits
-from octa_rt.results.loading import load_arrays, load_preview
+from octa_rt.results.loading import load_preview, load_vessels
 from octa_rt.results.provenance import Provenance
 from octa_rt.results.result import Result
 from octa_rt.results.summary import read_summary
@@ -61,14 +61,23 @@ class Visit:
     @cached_property
     def lines(self) -> Centrelines:
         points = self.graph.points
-        radii = {"radius_um": points["radius_um"], "mask_radius_um": points.get("mask_radius_um", points["radius_um"])}
+        radii = {
+            "radius_um": points["radius_um"],
+            "mask_radius_um": points.get("mask_radius_um", points["radius_um"]),
+        }
         values = {name: np.nan_to_num(radius, nan=self.voxel_um / 2) for name, radius in radii.items()}
         places = positions(points) * (not self.is_flat, 1, 1)
-        return Centrelines(places, self.graph.starts, self.graph.end_rows, values | {"measured": points["measured"]})
+        return Centrelines(
+            places, self.graph.starts, self.graph.end_rows, values | {"measured": points["measured"]}
+        )
 
     @property
     def origin_um(self) -> Array:
         return np.multiply(self.made.origin_um, (not self.is_flat, 1, 1))
+
+    @property
+    def middle_um(self) -> Array:
+        return np.asarray(self.origin_um + (np.array(self.made.shape) - 1) * self.made.spacing_um / 2)
 
     def voxels(self, points: Array) -> Array:
         """(n, 3) points as fractional indices of the result's arrays."""
@@ -81,7 +90,7 @@ class Visit:
         """(n,) the packed volume at the voxel nearest to each point, and False outside it."""
         voxels = np.rint(self.voxels(points)).astype(np.int64)
         z, y, x = clipped = voxels.clip(0, np.array(self.made.shape) - 1).T
-        return np.asarray((bits[z, y, x >> 3] & (128 >> (x & 7)) > 0) & (voxels.T == clipped).all(axis=0))
+        return np.asarray((bits[z, y, x >> 3] & (128 >> (x & 7)) > 0) & (clipped == voxels.T).all(axis=0))
 
     def measured_part(self, region: Array) -> tuple[Array, Tissue]:
         """The mask and the tissue within a `region` on the result's grid."""
@@ -93,9 +102,16 @@ class Visit:
 def named(sources: Iterable[Source]) -> dict[str, Path | Result]:
     """A folder goes by its name, and by as much more of its path as tells it from the others."""
     given = [each if isinstance(each, Result) else Path(os.path.abspath(each)) for each in sources]  # noqa: PTH100
-    given = [each for each in given if not (isinstance(each, Path) and each.name.startswith("cohort") and each.is_file())]
+    # A wildcard also matches a study's table and page.
+    given = [
+        each
+        for each in given
+        if isinstance(each, Result) or each.suffix not in (".csv", ".html") or each.is_dir()
+    ]
     if len(given) < 2:
-        raise InputError("Tracking takes two or more results of one place. Name each folder, in the order of time.")
+        raise InputError(
+            "Tracking takes two or more results of one place. Name each folder, in the order of time."
+        )
     paths = [each.resolve() for each in given if isinstance(each, Path)]
     if twice := [path for path, count in Counter(paths).items() if count > 1]:
         raise InputError(f"{twice[0]} is given twice. Name each result once.")
@@ -113,13 +129,17 @@ def open_visit(name: str, source: Path | Result, automatic: bool) -> Visit:
     if isinstance(source, Result):
         return _visit(name, None, source, lambda: source.preview)
     if "spacing_um" not in read_summary(source):
-        raise InputError(f"{source} is not the result of a scan. Name folders that analyze, graph or retina wrote.")
-    of_scan = source.parent if source.name == REVIEWED and (source.parent / folders.SUMMARY).exists() else source
+        raise InputError(
+            f"{source} is not the result of a scan. Name folders that analyze, graph or retina wrote."
+        )
+    of_scan = (
+        source.parent if source.name == REVIEWED and (source.parent / folders.SUMMARY).exists() else source
+    )
     stamp = folders.summary_stamp(of_scan)
     if automatic or source != of_scan or not has_edits(source):
-        result = load_arrays(source, "mask", "region", "tissue")
+        result = load_vessels(source)
     elif corrected_summary(source):
-        result = load_arrays(source / REVIEWED, "mask", "region", "tissue")
+        result = load_vessels(source / REVIEWED)
     else:
         from octa_rt.review.editor import Review
 
@@ -137,7 +157,9 @@ def open_visit(name: str, source: Path | Result, automatic: bool) -> Visit:
 
 def _visit(name: str, folder: Path | None, result: Result, preview: Callable[[], Array | None]) -> Visit:
     if result.kind not in GRAPHS:
-        raise InputError(f"{name} is of a choriocapillaris, which has no vessels to follow. Use octa-rt compare.")
+        raise InputError(
+            f"{name} is of a choriocapillaris, which has no vessels to follow. Use octa-rt compare."
+        )
     if (count := len(result.graph.segments["segment_id"])) < _LEAST_SEGMENTS:
         raise InputError(
             f"{name} has too few vessels to be registered ({count} segments). Look at its report, or leave it out."

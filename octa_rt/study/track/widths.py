@@ -13,9 +13,10 @@ from octa_rt.study.track.visit import Visit
 _OUTLIER = 0.25
 """A section whose logarithmic change is this far from its track's has met a neighbour or a tail, and counts half."""
 _LEAST_TRACKS = 10
-_FIT_DOUBT, _BLUR_DOUBT, _MOST_DOUBT = 0.03, 0.35, 0.07
-"""On simulated scans, the common error of fitted diameters differs between two scans by up to the first share, plus
-the second times the change in the blur's FWHM over the diameter. No more than the third is put down to the window."""
+_LEAST_DOUBT, _BLUR_DOUBT, _NOISE_DOUBT, _MOST_DOUBT = 0.015, 0.5, 0.05, 0.08
+"""By how much image quality alone changes the typical diameter in the masks of simulated scans: by up to the first
+share either way. Blur widens by up to the second times the rise of its FWHM over the diameter. Noise thins by up to the
+third times the logarithm of its rise. No more than the last is put down to the window."""
 _FADE = 1.5
 """A common change of this many times the doubt is kept whole."""
 _THINNEST = 2.0
@@ -24,10 +25,13 @@ _SCATTER_LENGTH_UM, _LEAST_SCATTER = 40.0, 0.01
 """The error of a track's change falls with the root of its length up to about this one."""
 
 
-def log_changes(paths: Centrelines, lines: Centrelines, partner: Array, is_fitted: Array) -> tuple[Array, Array]:
+def log_changes(
+    paths: Centrelines, lines: Centrelines, partner: Array, is_whole: Array, is_fitted: Array | bool
+) -> tuple[Array, Array]:
     """(tracks,) the logarithm of the radius in a scan's `lines` over the track's own, and the length compared.
 
-    Both are taken at the same places, so it does not matter where either scan's segments end. Where the (points,)
+    Both are taken at the same places, so it does not matter where either scan's segments end. A section that
+    a region's edge may cut fails the (points,) `is_whole`, and counts only if there is no other. Where
     `is_fitted` fails, the masks' radii are compared, since one of the two scans has no others.
     """
     ours, theirs = (
@@ -35,7 +39,9 @@ def log_changes(paths: Centrelines, lines: Centrelines, partner: Array, is_fitte
         for each, rows in ((paths, slice(None)), (lines, partner))
     )
     change = np.log(np.maximum(theirs, 1e-3) / np.maximum(ours, 1e-3))
-    weights = own_lengths(paths) * (partner >= 0) * np.where(lines.values["measured"][partner], 1, 1e-3)
+    weights = (
+        own_lengths(paths) * (partner >= 0) * np.where(lines.values["measured"][partner] & is_whole, 1, 1e-3)
+    )
     mean = paths.mean(change, weights)
     for _ in range(3):
         mean = paths.mean(change, weights / (1 + (np.nan_to_num(change - mean[paths.line]) / _OUTLIER) ** 4))
@@ -51,35 +57,55 @@ class CommonChange:
 
 
 def without_window(
-    first_um: Array, later_um: Array, length_um: Array, first: Visit, later: Visit
+    diameters_um: Array, mask_change: Array, length_um: Array, first: Visit, later: Visit
 ) -> tuple[Array, CommonChange]:
-    """The (tracks,) diameters `later_um`, less a change that all vessels share and that the window can explain."""
-    both = np.isfinite(first_um + later_um)
+    """The later of the (2, tracks) `diameters_um`, less a change that all share and that the window can explain.
+
+    The error of a scan's fit of the blur is common to all its vessels too. So a common change is believed only as far
+    as `mask_change`, the logarithmic change in the masks, bears it out.
+    """
+    before, after = diameters_um
+    both = np.isfinite(before + after + mask_change)
     if both.sum() < _LEAST_TRACKS:
-        return later_um, CommonChange()
-    diameter = np.sqrt(np.where(both, first_um, later_um) * later_um)
+        return after, CommonChange()
+    diameter = np.sqrt(np.where(both, before, after) * after)
     typical = float(np.median(diameter[both]))
     thin = np.minimum(typical / diameter, _THINNEST)
-    change, weights = np.log(later_um / first_um)[both], _precision(length_um[both])
+    common, in_masks = (
+        _commonest(change[both], thin[both], _precision(length_um[both]))
+        for change in (np.log(after / before), mask_change)
+    )
+    way = math.copysign(1, common)
+    doubt = _doubt(first, later, typical, way)
+    window = common * float(np.interp(way * in_masks, (doubt, _FADE * doubt), (1, 0))) if doubt else 0.0
+    return after * np.exp(-window * thin), CommonChange(common, window)
+
+
+def _commonest(change: Array, thin: Array, weights: Array) -> float:
+    """The factor on `thin` that fits most of the changes. The few vessels that differ hardly move it."""
     common = float(np.median(change))
     scale = 2 * np.median(np.abs(change - common)) + _LEAST_SCATTER
-    for _ in range(10):  # The commonest change, which the few vessels that have really changed hardly move.
-        near = weights * np.exp(-0.5 * ((change - common * thin[both]) / scale) ** 2) + 1e-12
-        common = float(near @ (change * thin[both]) / (near @ thin[both] ** 2))
-    doubt = _doubt(first, later, typical, common)
-    window = common * float(np.interp(abs(common), (doubt, _FADE * doubt), (1, 0))) if doubt else 0.0
-    return later_um * np.exp(-window * thin), CommonChange(common, window)
+    for _ in range(10):
+        near = weights * np.exp(-0.5 * ((change - common * thin) / scale) ** 2) + 1e-12
+        common = float(near @ (change * thin) / (near @ thin**2))
+    return common
 
 
-def _doubt(first: Visit, later: Visit, diameter_um: float, change: float) -> float:
-    """The largest common change in the direction of `change` that the two scans' quality can explain."""
-    if not (first.summary.get("models") or later.summary.get("models") or first.summary["quality"]):
+def _doubt(first: Visit, later: Visit, diameter_um: float, way: float) -> float:
+    """The largest change in the masks that image quality can explain: a widening if `way` is 1, else a narrowing."""
+    if not any(visit.made.models or visit.made.diameters for visit in (first, later)):
         return 0.0  # Of given masks, nothing is known but their walls.
-    before, after = (visit.summary["quality"].get("blur_fwhm_um") for visit in (first, later))
-    if before is None or after is None:
+    blurs, signals = (
+        [visit.summary["quality"].get(name) for visit in (first, later)]
+        for name in ("blur_fwhm_um", "signal_to_noise")
+    )
+    if not all((*blurs, *signals)):
         return _MOST_DOUBT
-    widening = math.copysign(1, change) * (after - before) / diameter_um
-    return float(min(_FIT_DOUBT + _BLUR_DOUBT * max(widening, 0), _MOST_DOUBT))
+    shifts = (
+        _BLUR_DOUBT * (blurs[1] - blurs[0]) / diameter_um,
+        _NOISE_DOUBT * math.log(abs(signals[1] / signals[0])),
+    )
+    return float(min(_LEAST_DOUBT + sum(max(way * shift, 0) for shift in shifts), _MOST_DOUBT))
 
 
 def errors(change: Array, length_um: Array) -> Array:
