@@ -20,6 +20,7 @@ from octa_rt.core.errors import InputError
 from octa_rt.output.report.page import write_report
 from octa_rt.review.editor import Review
 from octa_rt.review.server import ReviewServer
+from octa_rt.review.volumes import projection
 
 
 def show(name: str, action: Callable[[], object], repeats: int = 15) -> None:
@@ -50,7 +51,7 @@ def measure(folder: Path) -> None:
         show("Writing report.html", partial(write_report, review.automatic, folder / "report.html"), 3)
         for axis, name in enumerate("zyx"):
             slices = min(round(30 / volumes.lumen.spacing[axis]), volumes.lumen.mask.shape[axis])
-            show(f"A slab of 30 µm along {name}", partial(volumes.projection, "mask", axis, 0, slices))
+            show(f"A slab of 30 µm along {name}", partial(projection, volumes.layer("mask"), axis, 0, slices))
         show("Join", lambda: review.join(*next(gaps, (0, 0))))
         show("Delete", lambda: review.delete(random.choice(list(review.network.segments))))
         show("Draw 100 µm", draw)

@@ -1,21 +1,30 @@
-"""Headless Chromium, for the tests of our pages."""
+"""Headless browsers, for the tests of our pages."""
 
 import shutil
 from contextlib import contextmanager
 
 import pytest
 
+from tests.firefox import visiting_in_firefox
+
+BROWSERS = ("chromium", "firefox")
+
+
+def visiting(address, *, browser="chromium", webgl=True, folder=None):
+    """The page at `address`, once it is ready. Firefox has no WebGL here."""
+    return visiting_in_firefox(address) if browser == "firefox" else _in_chromium(address, webgl, folder)
+
 
 @contextmanager
-def visiting(address, *, webgl=True):
-    """The page at `address`, once it is ready. Fails on an error in its console or a request to anywhere else."""
+def _in_chromium(address, webgl, folder):
+    """Fails on an error in the console, or a request to anywhere but the page itself and the files in `folder`."""
     api = pytest.importorskip("playwright.sync_api")
     executable = next(
         filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
     )
     if executable is None:
         pytest.skip("There is no Chromium on PATH")
-    own = ("data:", "blob:", address.partition("?")[0])
+    own = ("data:", "blob:", folder.as_uri() if folder else address.partition("?")[0])
     faults = []
     with api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(

@@ -1,5 +1,7 @@
 """A small result with one of each fault that a review corrects. Places are (z, y, x) in µm."""
 
+import threading
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +11,7 @@ import octa_rt
 from octa_rt.core.job import Job
 from octa_rt.filters.preview import make_preview
 from octa_rt.graph.vessel_graph import positions
+from octa_rt.review.server import ReviewServer
 from octa_rt.simulate import VesselNetwork, draw_mask
 
 SHAPE, SPACING = (24, 110, 120), (2.0, 1.0, 1.0)
@@ -45,3 +48,15 @@ def faulty_result(**settings):
 
 def segment_at(graph, place):
     return int(graph.points["segment_id"][np.argmin(np.linalg.norm(positions(graph.points) - place, axis=1))])
+
+
+@contextmanager
+def serving(review):
+    with ReviewServer(review) as server:
+        thread = threading.Thread(target=server.serve_forever, args=[0.01])
+        thread.start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+            thread.join()

@@ -9,6 +9,7 @@ from typing import Self
 from octa_rt.cli.progress import print_result, print_stand_in
 from octa_rt.core.errors import InputError
 from octa_rt.output.cohort import COHORT, write_cohort
+from octa_rt.output.overview_file import overview_in
 from octa_rt.study.batch.task import Outcome, summary_in
 
 # Renewing the table costs more with every row. Beyond a first second, it gets a twentieth of the time.
@@ -71,6 +72,8 @@ class Tally:
             self._write()
             finished = sum(outcome.status in ("done", "skipped") for outcome in outcomes)
             print(f"{finished} of {len(outcomes)} scans finished: {self._table}")
+            if overview := overview_in(self._study):
+                print(f"Check them in {overview}")
         return 0 if not failed else 2 if all(outcome.bad_input for outcome in failed) else 1
 
     def _write(self) -> None:

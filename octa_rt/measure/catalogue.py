@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from octa_rt.core.kind import Kind
-from octa_rt.measure.classes import CLASSES
+from octa_rt.measure.classes import CLASSES, VESSEL_TYPES
 from octa_rt.measure.definition import GRAPHS, VOLUMES, Measure, total
 from octa_rt.measure.retina.catalogue import OF_THE_EYE
 from octa_rt.measure.tracked import OF_TRACKS
@@ -81,7 +81,7 @@ _OF_ANY_NETWORK = (
 
 
 def _of_class(name: str) -> Iterator[Measure]:
-    """The measures of the whole network that are also given for one `vessel_class`."""
+    """The measures of the whole network that are also given for one `vessel_class`, or one marked type."""
     functions: dict[str, Callable[[Vasculature], Any]] = {
         "n_segments": lambda v: v.is_of(name).sum(),
         "total_length_um": lambda v: v.lengths_of(name).sum(),
@@ -91,18 +91,20 @@ def _of_class(name: str) -> Iterator[Measure]:
     }
 
     def if_classed(function: Callable[[Vasculature], Any], v: Vasculature) -> Any:
-        return function(v) if v.has_classes else None
+        return function(v) if (v.is_of(name).any() if is_mark else v.has_classes) else None
 
-    vessels = "Capillaries" if name == "capillary" else f"{name.title()} vessels"
+    is_mark = name in VESSEL_TYPES
+    vessels = "Capillaries" if name == "capillary" else name.title() + ("s" if is_mark else " vessels")
+    which = f"that a review marked as `{name}`, if any" if is_mark else f"whose `vessel_class` is `{name}`"
     for whole in (each for each in _OF_ANY_NETWORK if each.name in functions):
         yield replace(whole, name=f"{name}_{whole.name}", kinds=_BRAINS, part_of=whole.name,
                       title=f"{vessels}: {whole.title.lower()}",
-                      definition=f"`{whole.name}` of the segments whose `vessel_class` is `{name}`.",
+                      definition=f"`{whole.name}` of the segments {which}.",
                       function=partial(if_classed, functions[whole.name]))
 # fmt: on
 
 
-_OF_CLASSES = [measure for name in CLASSES for measure in _of_class(name)]
+_OF_CLASSES = [measure for name in (*CLASSES, *VESSEL_TYPES) for measure in _of_class(name)]
 MEASURES = {measure.name: measure for measure in (*_OF_ANY_NETWORK, *_OF_CLASSES, *OF_THE_EYE, *OF_TRACKS)}
 
 

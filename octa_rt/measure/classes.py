@@ -7,6 +7,8 @@ from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.tracing import components
 
 CLASSES = ("capillary", "penetrating", "surface", "other")
+VESSEL_TYPES = ("arteriole", "venule")
+"""Columns of flags that only a review sets. They are independent of the class."""
 
 CAPILLARY_UM = 10.0
 """The usual upper limit of a capillary's diameter. Few vessels are near it, so noise moves few across it."""
@@ -15,7 +17,7 @@ _SURFACE_LAYER_UM = 25.0
 _MAIN_SHARE = 0.1
 """A connected part with less than this share of the largest one's length is a fragment."""
 
-_STEEP_DEG = 40.0
+STEEP_DEG = 40.0
 """Penetrating vessels follow the surface's normal, and a window is seldom tilted by half as much as this."""
 _WIDER_THAN_CAPILLARIES, _CAPILLARY_QUANTILE = 1.25, 0.3
 """Most of any cortex's length is capillary, so this quantile of the diameters is a capillary's."""
@@ -56,16 +58,23 @@ def top_layer(
     return np.asarray(depth - radius <= depth[top] + thickness + 1e-6)
 
 
+def least_trunk_um(diameters: Array, lengths: Array) -> float:
+    """The diameter from which a segment is clearly wider than the capillaries among these."""
+    if not (known := np.isfinite(diameters)).any():
+        return np.inf
+    weights = lengths[known] + 1e-9
+    capillary = np.quantile(diameters[known], _CAPILLARY_QUANTILE, weights=weights, method="inverted_cdf")
+    return float(_WIDER_THAN_CAPILLARIES * capillary)
+
+
 def find_penetrating(lines: Centrelines, segments: dict[str, Array]) -> Array:
     """Which segments belong to a run of steep, wide ones that dives 100 µm, or half the network's depth if less."""
-    diameter, known = segments["diameter_um"], np.isfinite(segments["diameter_um"])
-    if not known.any() or not np.ptp(lines.points[:, 0]):  # Nothing dives in a single slice.
-        return np.zeros_like(known)
-    lengths = lines.lengths[known] + 1e-9
-    capillary = np.quantile(diameter[known], _CAPILLARY_QUANTILE, weights=lengths, method="inverted_cdf")
-    wide = diameter >= _WIDER_THAN_CAPILLARIES * capillary
+    diameter = segments["diameter_um"]
+    if np.isnan(diameter).all() or not np.ptp(lines.points[:, 0]):  # Nothing dives in a single slice.
+        return np.zeros(len(diameter), bool)
+    wide = diameter >= least_trunk_um(diameter, lines.lengths)
     # A piece no longer than it is wide has no direction to speak of, and must not break the run.
-    steep = wide & ((segments["angle_deg"] <= _STEEP_DEG) | (lines.lengths < diameter))
+    steep = wide & ((segments["angle_deg"] <= STEEP_DEG) | (lines.lengths < diameter))
     run = components(int(lines.ends.max()) + 1, lines.ends[steep])[0][lines.ends[:, 0]]
     top, bottom = np.full(run.max() + 1, np.inf), np.full(run.max() + 1, -np.inf)
     z = lines.points[:, 0]

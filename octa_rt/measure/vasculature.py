@@ -13,7 +13,7 @@ from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.tracing import components
 from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.measure.centrality import centralities
-from octa_rt.measure.classes import CLASSES
+from octa_rt.measure.classes import CLASSES, VESSEL_TYPES
 from octa_rt.measure.diameters import DiameterFit
 from octa_rt.measure.distance import vessel_distances
 from octa_rt.measure.fractal import fractal_dimension
@@ -116,6 +116,8 @@ class Vasculature:
     def is_of(self, vessel_class: str | None) -> Array:
         if vessel_class is None:
             return np.ones(len(self.lengths_um), bool)
+        if vessel_class in VESSEL_TYPES:
+            return self.graph.segments.get(vessel_class, np.zeros(len(self.lengths_um), bool))
         return np.asarray(self.graph.segments["vessel_class"] == vessel_class)
 
     def mean_by_length(self, column: str, vessel_class: str | None = None) -> float:

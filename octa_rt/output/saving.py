@@ -12,6 +12,7 @@ from octa_rt.core.paging import paging_out
 from octa_rt.io.stacks import write_overlay, write_picture, write_stack
 from octa_rt.output.exports import write_exports
 from octa_rt.output.report.page import write_report
+from octa_rt.output.report.thumbnail import THUMBNAIL, write_thumbnail
 from octa_rt.output.retina_files import eye_files
 from octa_rt.results import folder as folders
 from octa_rt.results.graph_files import write_graph
@@ -43,11 +44,15 @@ def save_result(
         set_aside_if_stale(target)
 
 
+def page_files(result: Result) -> dict[str, Writer]:
+    return {REPORT: partial(write_report, result), THUMBNAIL: partial(write_thumbnail, result)}
+
+
 def _files(result: Result, job: Job) -> dict[str, Writer]:
     """By name, the slowest first, since they are written side by side."""
     made = result.provenance
     files: dict[str, Writer] = {
-        REPORT: partial(write_report, result),
+        **page_files(result),
         **(eye_files(result.eye, result) if result.eye else {}),
     }
     for field, name in ARRAY_FILES.items():

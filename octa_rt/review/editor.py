@@ -15,24 +15,24 @@ import numpy as np
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
-from octa_rt.core.settings import Settings
-from octa_rt.measure.definition import GRAPHS
+from octa_rt.core.words import listed
 from octa_rt.output.cohort import renew_cohort_of
 from octa_rt.output.exports import EXPORTS, write_exports
-from octa_rt.output.report.page import write_report
-from octa_rt.output.saving import save_result
+from octa_rt.output.saving import page_files, save_result
 from octa_rt.results import folder as folders
 from octa_rt.results import journal
 from octa_rt.results.journal import REVIEWED, Entry, Journal
-from octa_rt.results.loading import REPORT, load_result
+from octa_rt.results.loading import load_result
 from octa_rt.results.result import Result, Writer
 from octa_rt.results.summary import read_summary
-from octa_rt.review import edits
-from octa_rt.review.network import Change, Segment
+from octa_rt.review import edits, outlines
+from octa_rt.review.history import History
+from octa_rt.review.marks import with_trunks
+from octa_rt.review.network import MARKS, Change
 from octa_rt.review.queue import Doubt, doubts
-from octa_rt.review.remake import remake
+from octa_rt.review.remake import Corrections, remake
 from octa_rt.review.routes import Route, drawn_route, join_route
-from octa_rt.review.volumes import Volumes
+from octa_rt.review.volumes import Volumes, check_correctable
 from octa_rt.version import __version__
 
 _LEAST_IN_REGION = 0.8
@@ -52,31 +52,17 @@ class Review:
     """
 
     def __init__(self, directory: str | os.PathLike[str], *, threads: int | None = None) -> None:
-        self.folder = Path(directory).resolve()
-        if self.folder.name == REVIEWED and (self.folder.parent / folders.SUMMARY).exists():
-            self.folder = self.folder.parent
+        self.folder = automatic_folder(Path(directory))
         self.automatic = load_result(self.folder)
+        check_correctable(self.automatic, self.folder)
         self.volumes = Volumes(self.automatic, Job(threads))
-        if self.automatic.kind not in GRAPHS:
-            raise InputError(
-                f"{self.folder} has no graph to review. Correct its mask with `octa-rt retina --enface-mask`."
-            )
-        if self.automatic.kind.is_eye and self.automatic.eye is None:
-            raise InputError(
-                f"Some of the eye's pictures in {self.folder} are missing or changed. Analyse it again."
-            )
         self.network = edits.open_network(self.volumes)
         self.lock = threading.RLock()
-        self.last_change = Change({}, {})
-        self.last_entry: Entry = {}
-        """The edit that was last made, undone or redone."""
-
         self.cohort: Path | None = None
         """Where the last save renewed the table of the study that the result is part of."""
 
         self._saving = threading.Lock()
-        self._done: list[tuple[Entry, Change]] = []
-        self._undone: list[tuple[Entry, Change]] = []
+        self.history = History(self.volumes)
         self._fingerprint = journal.fingerprint(self.automatic.graph)
         journal.set_aside_if_stale(self.folder)
         self.journal = Journal(self.folder)
@@ -109,13 +95,51 @@ class Review:
         with self.lock:
             return self._add("draw", self.route(points_um, snap=snap, on=on))
 
+    def mark(self, name: str, *segment_ids: int, value: bool = True, trunk: bool = True) -> list[int]:
+        """Set or clear the column "arteriole", "venule" or "penetrating", and return the segments that this reached.
+
+        With `trunk`, the mark runs on through junctions for as long as the vessel keeps its course and its width.
+        """
+        if name not in MARKS:
+            raise InputError(f"The marks are {listed(MARKS)}. There is no {name!r}.")
+        with self.lock:
+            chosen = self._known(segment_ids)
+            return self._mark(with_trunks(self.network, chosen, name) if trunk else chosen, name, value)
+
     def mark_penetrating(self, *segment_ids: int, value: bool = True) -> None:
-        """Set or clear the segments' column `penetrating`."""
+        """Set or clear the column `penetrating` of just these segments."""
         self._mark(segment_ids, "penetrating", value)
 
     def accept(self, *segment_ids: int, value: bool = True) -> None:
         """Take segments off the queue as right."""
         self._mark(segment_ids, "accepted", value)
+
+    def trim_region(self, outline_um: Places, *, keep: str = "outside", axis: int = 0) -> list[int]:
+        """Leave a part of the scan out of every measure, and `keep` only what is "outside" or "inside" an outline.
+
+        The outline is seen along `axis`, and cuts through the whole scan. Its corners are (y, x) for axis 0, (z, x)
+        for 1 and (z, y) for 2, in µm. A vessel that crosses it ends there, as at a face of the scan.
+        """
+        entry = {"edit": "trim", "axis": axis, "outline_um": outlines.corners(outline_um), "keep": keep}
+        with self.lock:
+            before = self.history.tissue
+            left = np.count_nonzero(outlines.trimmed(before, [entry]).region)
+            if not 0 < left < np.count_nonzero(before.region):
+                effect = "take nothing from" if left else "leave nothing of"
+                raise InputError(f"That outline would {effect} the measured region.")
+            return self._edit(entry | {"keeps_marks": True})
+
+    def correct_faz(self, outline_um: Places, *, mode: str = "replace") -> None:
+        """Let an outline of (y, x) corners in µm "replace" an eye's FAZ, "add" to it, or "remove" a part of it."""
+        if not (eye := self.automatic.eye):
+            raise InputError("Only a retina has a FAZ.")
+        entry = {"edit": "faz", "outline_um": outlines.corners(outline_um), "mode": mode}
+        with self.lock:
+            if not outlines.faz_zone(eye, [*self.history.entries("faz"), entry]).any():
+                raise InputError(
+                    "That outline would leave no FAZ. Draw round the zone, and let it replace the old."
+                )
+            self._edit(entry)
 
     def count_order_from(self, vessels: str) -> None:
         """Let the "surface" or the "penetrating" vessels have branching order 1."""
@@ -143,15 +167,15 @@ class Review:
     def result(self) -> Result:
         """The corrected result, measured anew."""
         with self.lock:
-            segments, deleted, settings = dict(self.network.segments), self.deleted, self.settings
+            corrections = self.corrections()
             record = {
-                "edits": Counter(entry.get("as", entry["edit"]) for entry, _ in self._done),
+                "edits": Counter(entry.get("as", entry["edit"]) for entry in self.history.entries()),
                 "journal_entries": len(self.journal.entries),
                 "journal_sha256": journal.digest(self.journal.entries),
                 "automatic_graph_sha256": self._fingerprint,
                 "version": __version__,
             }
-        return remake(self.volumes, segments, deleted, settings, record)
+        return remake(corrections, record)
 
     def save(self) -> Result:
         """Write the corrected result, with its report and the exports that the automatic one has, and return it.
@@ -173,29 +197,23 @@ class Review:
             self._saved = result.summary["review"]["journal_entries"]
         return result
 
-    @property
-    def settings(self) -> Settings:
-        chosen = [entry["value"] for entry, _ in self._done if entry["edit"] == "order_from"]
-        settings = self.volumes.settings
-        return replace(settings, order_from=chosen[-1], order_points_um=None) if chosen else settings
-
-    @property
-    def deleted(self) -> list[Segment]:
-        return [
-            change.removed[key]
-            for entry, change in self._done
-            if entry["edit"] == "delete"
-            for key in entry["segments"]
-        ]
+    def corrections(self) -> Corrections:
+        """The edits as they now stand, which later ones do not change."""
+        with self.lock:
+            history, segments = self.history, dict(self.network.segments)
+            drawn = history.entries("trim"), history.entries("faz")
+            return Corrections(
+                self.volumes, segments, history.deleted, history.settings, history.tissue, *drawn
+            )
 
     @property
     def n_edits(self) -> int:
         """How many edits are in force, and so can be undone."""
-        return len(self._done)
+        return len(self.history.done)
 
     @property
     def n_undone(self) -> int:
-        return len(self._undone)
+        return len(self.history.undone)
 
     @property
     def is_saved(self) -> bool:
@@ -237,17 +255,15 @@ class Review:
             raise InputError("Name at least one segment.")
         return sorted({int(key) for key in segment_ids if self.network[key]})
 
-    def _mark(self, segment_ids: Sequence[int], flag: str, value: bool) -> None:
+    def _mark(self, segment_ids: Sequence[int], flag: str, value: bool) -> list[int]:
         with self.lock:
-            self._edit(
+            return self._edit(
                 {"edit": "mark", "segments": self._known(segment_ids), "as": flag, "value": bool(value)}
             )
 
     def _add(self, kind: str, route: Route) -> list[int]:
-        if (
-            self.automatic.provenance.region
-            and self.volumes.tissue.contains(route.points).mean() < _LEAST_IN_REGION
-        ):
+        has_region = self.automatic.provenance.region or self.history.entries("trim")
+        if has_region and self.history.tissue.contains(route.points).mean() < _LEAST_IN_REGION:
             raise InputError(
                 "That vessel runs outside the measured region, where no length is counted. Draw only its part inside, "
                 "or analyse the scan again with a wider --region."
@@ -283,25 +299,15 @@ class Review:
             self._apply(entry, change)
 
     def _change(self, entry: Entry) -> Change:
-        if (kind := entry["edit"]) in ("undo", "redo"):
-            if not (stack := self._done if kind == "undo" else self._undone):
-                raise InputError(f"There is nothing to {kind}.")
-            return stack[-1][1].undone() if kind == "undo" else stack[-1][1]
+        if entry["edit"] in ("undo", "redo"):
+            return self.history.change_of(entry["edit"])
         change = edits.change_of(entry, self.network, self.volumes)
         edits.note_facts(list(change.added.values()), self.volumes)
         return change
 
     def _apply(self, entry: Entry, change: Change) -> None:
         self.network.apply(change)
-        self.last_change = change
-        if entry["edit"] == "undo":
-            self._undone.append(self._done.pop())
-        elif entry["edit"] == "redo":
-            self._done.append(self._undone.pop())
-        else:
-            self._done.append((entry, change))
-            self._undone.clear()
-        self.last_entry = (self._undone if entry["edit"] == "undo" else self._done)[-1][0]
+        self.history.record(entry, change)
 
     def _writers(self, result: Result) -> dict[str, Writer]:
         def export(kind: str, path: Path) -> None:
@@ -310,12 +316,18 @@ class Review:
         present = {name.partition("/")[0] for name in folders.our_files(self.folder)}
         names = {entry.file_name or kind: kind for kind, entry in EXPORTS.items()}
         exports = {name: partial(export, kind) for name, kind in names.items() if name in present}
-        return {REPORT: partial(write_report, result), **exports}
+        return {**page_files(result), **exports}
 
     def _check_result_unchanged(self) -> None:
         same_run = journal.stems_from(self.automatic.summary, read_summary(self.folder))
         if not same_run or journal.present_graph(self.folder) != self._fingerprint:
             raise InputError(f"{self.folder} has been analysed again since this review began. Open it again.")
+
+
+def automatic_folder(folder: Path) -> Path:
+    """`folder` itself, or the result whose review it holds."""
+    folder = folder.resolve()
+    return folder.parent if folder.name == REVIEWED and (folder.parent / folders.SUMMARY).exists() else folder
 
 
 def renew_review(folder: Path) -> None:

@@ -11,12 +11,13 @@ from octa_rt.graph.lumen import Lumen
 from octa_rt.measure.diameters import corrected_like
 from octa_rt.measure.network import POINT_VALUES, centrelines_of
 from octa_rt.measure.segments import measure_image, measure_sections, segment_measures
+from octa_rt.measure.tissue import Tissue
 from octa_rt.results.journal import Entry
-from octa_rt.review.network import Change, Draft, EditableGraph, Segment, as_lines, as_segments
+from octa_rt.review.marks import FLAGS, flags_of
+from octa_rt.review.network import MARKS, Change, Draft, EditableGraph, Segment, as_lines, as_segments
+from octa_rt.review.outlines import enclosed, kept_by
 from octa_rt.review.volumes import Volumes
 
-# Kept at each point, so that they outlast cuts and merges.
-_FLAGS = ("penetrating", "accepted", "drawn")
 _LEAST_IN_MASK = 0.8
 """A new line with more than this share of its points in the mask is a vessel that only the tracing missed."""
 
@@ -25,7 +26,7 @@ def automatic_lines(volumes: Volumes) -> Centrelines:
     """The saved graph, with its own node numbers and all the values that edits carry along."""
     graph = volumes.result.graph
     lines = centrelines_of(graph, volumes.tissue)
-    flags = {name: graph.segments.get(name, np.zeros(len(lines), bool))[lines.line] for name in _FLAGS}
+    flags = {name: graph.segments.get(name, np.zeros(len(lines), bool))[lines.line] for name in FLAGS}
     return replace(lines, ends=graph.nodes["node_id"][lines.ends]).with_values(**flags)
 
 
@@ -50,12 +51,6 @@ def note_facts(segments: list[Segment], volumes: Volumes) -> None:
         segment.facts.update(zip(columns, row, strict=True))
 
 
-def flags_of(lines: Centrelines) -> dict[str, Array]:
-    """A merged segment is penetrating if most of it was, accepted if all of it was, and drawn if any was."""
-    penetrating, accepted, drawn = (lines.mean(lines.values[name].astype(float)) for name in _FLAGS)
-    return {"penetrating": penetrating > 0.5, "accepted": accepted == 1, "drawn": drawn > 0}
-
-
 def change_of(entry: Entry, network: EditableGraph, volumes: Volumes) -> Change:
     draft = Draft(network)
     match entry["edit"]:
@@ -65,17 +60,29 @@ def change_of(entry: Entry, network: EditableGraph, volumes: Volumes) -> Change:
         case "draw" | "join":
             _add_line(draft, np.array(entry["points_um"], float) - volumes.origin, entry["attached"], volumes)
         case "mark":
-            if (flag := entry["as"]) not in ("penetrating", "accepted"):
+            if (flag := entry["as"]) not in (*MARKS, "accepted"):
                 raise InputError(f"A segment cannot be marked as {flag!r}.")
             before = {key: network[key] for key in entry["segments"]}
             return Change(
                 before, {key: old.flagged(flag, bool(entry["value"])) for key, old in before.items()}
             )
+        case "trim":
+            _trim(draft, network, replace(volumes.tissue, region=kept_by(entry, volumes.tissue)))
+        case "faz":
+            enclosed(entry, volumes.tissue)  # Refuses what is no outline.
         case "order_from":
             replace(volumes.settings, order_from=entry["value"])  # Refuses what is no choice.
         case other:
             raise InputError(f"The edit {other!r} is unknown to this version of octa_rt.")
     return draft.finish(bool(entry.get("keeps_marks")))
+
+
+def _trim(draft: Draft, network: EditableGraph, kept: Tissue) -> None:
+    if keys := sorted(network.segments):
+        lines = as_lines([replace(network[key], values={}) for key in keys])
+        inside = kept.contains(lines.points)
+        for row in np.flatnonzero(lines.sum(~inside)):
+            draft.trim(keys[row], inside[lines.starts[row] : lines.starts[row + 1]])
 
 
 def _add_line(draft: Draft, points: Array, attached: list[int | None], volumes: Volumes) -> None:
@@ -91,7 +98,7 @@ def _add_line(draft: Draft, points: Array, attached: list[int | None], volumes: 
     line = Segment((nodes[0], nodes[1]), points, {})
     in_mask = as_lines([replace(line, values=_measured(line, neighbours, volumes))])
     values = corrected_like(in_mask, volumes.result.graph.points).values
-    flags = {name: np.full(len(points), name == "drawn") for name in (*_FLAGS, "at_face", "bridged")}
+    flags = {name: np.full(len(points), name == "drawn") for name in (*FLAGS, "at_face", "bridged")}
     flags["at_face"][[0, -1]] = volumes.lumen.on_face(points[[0, -1]]) & [a is None, b is None]
     draft.add(replace(line, values={name: values[name] for name in POINT_VALUES if name in values} | flags))
 

@@ -17,6 +17,9 @@ from octa_rt.core.errors import InputError
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.graph.tracing import offsets
 
+MARKS = {"penetrating": "", "arteriole": "venule", "venule": "arteriole"}
+"""The flags that belong to a whole vessel, each with the one that it rules out."""
+
 
 @dataclass(frozen=True, eq=False)
 class Segment:
@@ -37,7 +40,10 @@ class Segment:
         return self.part(slice(None, None, -1), (self.ends[1], self.ends[0]))
 
     def flagged(self, name: str, value: bool) -> "Segment":
-        return replace(self, values={**self.values, name: np.full(len(self.points), value)})
+        flags = {name: value} | ({MARKS[name]: False} if value and MARKS.get(name) else {})
+        return replace(
+            self, values={**self.values, **{key: np.full(len(self.points), on) for key, on in flags.items()}}
+        )
 
 
 def as_lines(segments: Sequence[Segment]) -> Centrelines:
@@ -151,6 +157,19 @@ class Draft:
                 self.add(segment.part(slice(first, last + 1), (nodes[first], nodes[last])))
         return [(nodes[row], segment.points[row]) for row in rows]
 
+    def trim(self, segment_id: int, kept: Array) -> None:
+        """Leave of a segment the runs of its points that are `kept`. Each ends at a face, half a step past its last."""
+        segment = self._network[segment_id]
+        self.remove(segment_id)
+        for start, stop in np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2):
+            is_cut = np.array([start > 0, stop < len(kept)])
+            rows, tips = np.arange(start - is_cut[0], stop + is_cut[1]), np.array([0, -1])[is_cut]
+            own = rows.clip(start, stop - 1)
+            values = {name: column[own] for name, column in segment.values.items()}
+            values["at_face"][tips], values["measured"][tips] = True, False
+            a, b = (self.new_node() if cut else end for cut, end in zip(is_cut, segment.ends, strict=True))
+            self.add(Segment((a, b), (segment.points[rows] + segment.points[own]) / 2, values))
+
     def meeting(self, node: int) -> list[Segment]:
         """The segment of each end that would be at `node`."""
         kept = [self._network[key] for key in self._network.at_node.get(node, ()) if key not in self._removed]
@@ -159,7 +178,8 @@ class Draft:
     def finish(self, keep_marks: bool) -> Change:
         """Merge the segments that now meet in twos, as tracing would, and number the new ones.
 
-        With `keep_marks`, a merged segment is penetrating if either part was, and otherwise if most of it was.
+        With `keep_marks`, a merged segment has a mark if either part had it and neither its opposite. Otherwise it
+        has the mark if most of it had.
         """
         touched = {node for segment in (*self._removed.values(), *self._added) for node in segment.ends}
         for node in sorted(touched):
@@ -169,8 +189,10 @@ class Draft:
                     self.remove(key)
                 self._added = [segment for segment in self._added if segment not in pair]
                 merged = _merged(node, pair)
-                is_marked = keep_marks and any(part.values["penetrating"].mean() > 0.5 for part in pair)
-                self.add(merged.flagged("penetrating", True) if is_marked else merged)
+                marks = {name for name in MARKS for part in pair if part.values[name].mean() > 0.5}
+                for name in marks if keep_marks else ():
+                    merged = merged if MARKS[name] in marks else merged.flagged(name, True)
+                self.add(merged)
         ordered = sorted(self._added, key=lambda segment: (sorted(segment.ends), len(segment.points)))
         return Change(self._removed, dict(enumerate(ordered, self._network.next_id)))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -12,8 +13,18 @@ from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
 from octa_rt.filters.preview import make_preview
 from octa_rt.graph.lumen import Lumen
+from octa_rt.measure.definition import GRAPHS
 from octa_rt.measure.tissue import Tissue
 from octa_rt.results.result import Result
+
+
+def check_correctable(result: Result, folder: Path) -> None:
+    if result.kind not in GRAPHS:
+        raise InputError(
+            f"{folder} has no graph to review. Correct it with `octa-rt retina --enface-mask` or `--exclude`."
+        )
+    if result.kind.is_eye and result.eye is None:
+        raise InputError(f"Some of the eye's pictures in {folder} are missing or changed. Analyse it again.")
 
 
 class Volumes:
@@ -54,6 +65,10 @@ class Volumes:
             raise InputError(f"This result has no {name!r} to draw on, only {', '.join(self.layers)}.")
         return self._blend if name is None else self.layers[name]
 
+    def whole(self, part: Array) -> Array:
+        """An array of the measured box on the result's grid."""
+        return boxes.pasted(part, self.box, boxes.whole(self.result.mask.shape))
+
     def voxels(self, points: Array) -> Array:
         """(n, 3) the voxel nearest to each point."""
         return np.asarray(np.rint(np.clip(points, 0, self.lumen.corner) / self.lumen.spacing), np.int64)
@@ -61,18 +76,10 @@ class Volumes:
     def brightness(self, points: Array) -> Array:
         return np.asarray(next(iter(self.layers.values()))[tuple(self.voxels(points).T)], float)
 
-    def projection(self, layer: str, axis: int, start: int, stop: int) -> Array:
-        """The maximum of the slices from `start` to `stop` along `axis`."""
-        slab = self._slab(layer, axis, start, stop)
-        if axis < 2:
-            return np.asarray(slab.max(axis=0))
-        # NumPy is slow to reduce short rows. In blocks that fit the cache, columns are several times faster.
-        return np.concatenate([slab[:, z : z + 2].copy().max(axis=0) for z in range(0, slab.shape[1], 2)])
-
     def brightest(self, layer: str, axis: int, start: int, stop: int, point: Array) -> Array:
         """`point`, moved along `axis` to the vessel that a projection of those slices shows there."""
         row, column = np.delete(self.voxels(point), axis)
-        slab = self._slab(layer, axis, start, stop)
+        slab = _slab(self.layer(layer), axis, start, stop)
         ray = slab[:, max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2].mean(axis=(1, 2))
         # The middle of the peak, since a mask and a wide vessel are flat on top.
         peak, dim = np.argmax(ray), np.flatnonzero(ray < 0.8 * ray.max())
@@ -81,7 +88,17 @@ class Volumes:
         moved[axis] = (start + middle) * self.lumen.spacing[axis]
         return moved
 
-    def _slab(self, layer: str, axis: int, start: int, stop: int) -> Array:
-        if axis not in range(3) or not 0 <= start < stop <= self.lumen.mask.shape[axis]:
-            raise InputError(f"There are no slices {start} to {stop} along axis {axis}.")
-        return np.moveaxis(self.layer(layer), axis, 0)[start:stop]
+
+def projection(volume: Array, axis: int, start: int, stop: int) -> Array:
+    """The maximum of the slices from `start` to `stop` along `axis`."""
+    slab = _slab(volume, axis, start, stop)
+    if axis < 2:
+        return np.asarray(slab.max(axis=0))
+    # NumPy is slow to reduce short rows. In blocks that fit the cache, columns are several times faster.
+    return np.concatenate([slab[:, z : z + 2].copy().max(axis=0) for z in range(0, slab.shape[1], 2)])
+
+
+def _slab(volume: Array, axis: int, start: int, stop: int) -> Array:
+    if axis not in range(3) or not 0 <= start < stop <= volume.shape[axis]:
+        raise InputError(f"There are no slices {start} to {stop} along axis {axis}.")
+    return np.moveaxis(volume, axis, 0)[start:stop]

@@ -1,15 +1,17 @@
-import threading
-
 import pytest
 
 from octa_rt.review.editor import Review
-from octa_rt.review.server import ReviewServer
-from tests.scenes import faulty_result
+from tests.scenes import faulty_result, serving
 
 
 @pytest.fixture(scope="session")
 def faulty():
     return faulty_result()
+
+
+@pytest.fixture(scope="session")
+def image_result(retina_pipeline, eye, eye_result, eye_spacing):
+    return retina_pipeline.run((eye.octa * eye_result.mask).max(0), eye_spacing[1:], eye="os")
 
 
 @pytest.fixture
@@ -25,9 +27,5 @@ def review(folder):
 
 @pytest.fixture
 def server(review):
-    with ReviewServer(review) as server:
-        thread = threading.Thread(target=server.serve_forever, args=[0.01])
-        thread.start()
+    with serving(review) as server:
         yield server
-        server.shutdown()
-        thread.join()

@@ -1,6 +1,7 @@
 """Web pages from Jinja2 templates, which escape whatever is put into them, so that text stays text."""
 
 import base64
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from octa_rt.core.words import shown
 from octa_rt.version import __version__
 
 _ASSETS = Path(__file__).with_name("assets")
+_IMPORT = re.compile(r'from "([\w/]+\.js)";')
 
 # Stands in for plotly.js until a page is bytes, since each copy of its 2 MB as text costs milliseconds.
 # Escaped text cannot contain it.
@@ -41,7 +43,14 @@ def _templates(folder: Path) -> jinja2.Environment:
     def asset(name: str) -> Markup:
         return Markup(loader.get_source(templates, name)[0])
 
-    templates.globals.update(asset=asset, plotly=_PLOTLY, shown=shown, version=__version__)
+    @cache
+    def modules(name: str) -> dict[str, str]:
+        """The script `name` and all that it imports, as an import map, so that the page needs no other file."""
+        source = f"{asset(name)}//# sourceURL={name}"
+        imported = (item for other in _IMPORT.findall(source) for item in modules(other).items())
+        return {name: data_address(source.encode(), "text/javascript;charset=utf-8"), **dict(imported)}
+
+    templates.globals.update(asset=asset, modules=modules, plotly=_PLOTLY, shown=shown, version=__version__)
     return templates
 
 

@@ -11,6 +11,7 @@ from mpl_toolkits.mplot3d.art3d import Line3DCollection  # type: ignore[import-u
 
 from octa_rt.graph.vessel_graph import positions
 from octa_rt.output.report import numbers
+from octa_rt.output.report.colouring import colour_range
 from octa_rt.output.report.content import Chart, Picture, slug
 from octa_rt.output.report.drawing import figure
 from octa_rt.output.report.overview import panels_of
@@ -89,7 +90,7 @@ def _graph(result: Result, path: Path) -> None:
         [points[graph.starts[row] : graph.starts[row + 1]] for row in order],
         array=diameters[order],
         cmap=ListedColormap(ramp(256) / 255).with_extremes(bad="grey"),
-        clim=numbers.colour_range(diameters),
+        clim=colour_range(diameters),
         linewidths=np.nan_to_num(diameters[order], nan=2) * 180 / max(high - low for low, high in box),
         capstyle="round",
         rasterized=len(order) > _MOST_VECTOR_SEGMENTS,

@@ -13,8 +13,11 @@ from octa_rt.results.provenance import Provenance
 _REFERENCES = {
     "Opt Express 32:471": "Visualization and quantization of 3D retinal vessels in OCTA images. "
     "Optics Express 32, 471.",
-    "Zhang et al., 2016": "M. Zhang et al. Projection-resolved optical coherence tomographic angiography. "
-    "Biomedical Optics Express 7, 816 (2016).",
+    "Zhang et al., 2016": "M. Zhang, T. S. Hwang, J. P. Campbell et al. Projection-resolved optical coherence "
+    "tomographic angiography. Biomedical Optics Express 7, 816 (2016).",
+    "Phansalkar et al., 2011": "N. Phansalkar, S. More, A. Sabale and M. Joshi. Adaptive local thresholding for "
+    "detection of nuclei in diversity stained cytology images. International Conference on Communications and Signal "
+    "Processing, 218 (2011).",
     "Stefan and Lee, 2020": "S. Stefan and J. Lee. Deep learning toolbox for automated enhancement, segmentation, "
     "and graphing of cortical optical coherence tomography microangiograms. Biomedical Optics Express 11, 7325 (2020).",
     "Lee, Kashyap and Chu, 1994": "T.-C. Lee, R. L. Kashyap and C.-N. Chu. Building skeleton models via 3-D medial "
@@ -35,8 +38,25 @@ _REGIONS = {
         "Vessels were measured in the region of the analysis that made the mask, to which all densities refer."
     ],
 }
+_NETWORKS = {
+    "enhvess": "suppressed noise and projection artefacts",
+    "segvess": "segmented the vessels",
+    "convess": "closed gaps",
+}
 _CORRECTED = {"enface_mask": "the en-face mask", "faz": "the foveal avascular zone"}
-_EDITS = {"delete": "deletion", "join": "join", "draw": "drawn vessel", "penetrating": "marking"}
+_EDITS = {
+    "delete": "deletion",
+    "join": "join",
+    "draw": "drawn vessel",
+    "penetrating": "marking",
+    "arteriole": "arteriole marking",
+    "venule": "venule marking",
+}
+_REDRAWN = {
+    "mask": "The vessel mask was corrected by hand, and then traced and measured again.",
+    "trim": "The measured region was trimmed by hand.",
+    "faz": "The outline of the foveal avascular zone was corrected by hand.",
+}
 
 
 def methods(kind: Kind, made: Provenance) -> tuple[str, list[str]]:
@@ -79,7 +99,8 @@ def _of_eye(made: Provenance) -> Iterator[str]:
     if grid := made.measuring_grid:
         yield f"The images were resampled to pixels of {grid['spacing_um'][2]:.3g} µm, on which they were measured."
     if made.slab == "choriocapillaris":
-        yield f"Flow deficits were defined as follows. {MEASURES['flow_deficit_fraction'].definition}"
+        definition = MEASURES["flow_deficit_fraction"].definition
+        yield f"The flow deficit fraction (after Phansalkar et al., 2011) was defined as follows. {definition}"
     else:
         yield from _of_retinal_vessels(made)
     if (scale := made.lateral_scale) and (length := scale["axial_length_mm"]):
@@ -96,9 +117,21 @@ def _of_retinal_vessels(made: Provenance) -> Iterator[str]:
         yield f"The inner retina, from the ILM to the OPL, was cut along layers that were {found}."
         kept = made.projection_removal["method"]
         yield f"Projection artefacts were removed by keeping the {kept} (after Zhang et al., 2016)."
-        in_slices = ", and in each depth slice after correcting its brightness (Opt Express 32:471)"
+        factor = (made.brightness or {}).get("factor")
+        how = (
+            f"multiplying its brightness by {factor:g}"
+            if factor
+            else "correcting its brightness from the scan"
+        )
+        in_slices = f", and in each depth slice after {how} (Opt Express 32:471)"
     yield f"{vessels} were segmented with a 2D U-Net in the en-face image{in_slices}."
-    yield "The foveal avascular zone is the widest empty area near the centre of the mask of all vessels."
+    yield f"ONNX Runtime ran it in {_arithmetic(made)}."
+    if "faz" not in (made.corrections or {}):
+        yield "The foveal avascular zone is the widest empty area near the centre of the mask of all vessels."
+
+
+def _arithmetic(made: Provenance) -> str:
+    return "32-bit floating point" if made.precision == "exact" else "reduced precision where faster"
 
 
 def _of_cortex(made: Provenance) -> Iterator[str]:
@@ -117,11 +150,9 @@ def _of_cortex(made: Provenance) -> Iterator[str]:
         "bundled": "octa_rt's own, which were trained on simulated angiograms and follow the three steps of an "
         "earlier toolbox (Stefan and Lee, 2020)",
     }.get(models["name"], f"those of the model set “{models['name']}”")
-    arithmetic = "32-bit floating point" if made.precision == "exact" else "reduced precision where faster"
-    yield (
-        "Three 3D convolutional networks then suppressed noise and projection artefacts, segmented the vessels and "
-        f"closed gaps. They were {origin}. ONNX Runtime ran them in {arithmetic}."
-    )
+    ran = [name for name in made.timings_s if name in models["sha256"]]
+    jobs = listed(_NETWORKS.get(name, f"carried out the step “{name}”") for name in ran or models["sha256"])
+    yield f"Convolutional networks then {jobs}. They were {origin}. ONNX Runtime ran them in {_arithmetic(made)}."
 
 
 def _graph(made: Provenance) -> Iterator[str]:
@@ -183,5 +214,6 @@ def _classes(kind: Kind, made: Provenance) -> Iterator[str]:
 
 def _corrections(made: Provenance) -> Iterator[str]:
     edits = made.review["edits"] if made.review else {}
+    yield from (sentence for kind, sentence in _REDRAWN.items() if edits.get(kind))
     if listing := [counted(edits[kind], noun) for kind, noun in _EDITS.items() if edits.get(kind)]:
         yield f"The graph was corrected by hand ({listed(listing)}) and measured again."

@@ -1,15 +1,16 @@
 """A result's headline measures, charts and tables."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from octa_rt.core.arrays import Array
+from octa_rt.core.kind import Kind
 from octa_rt.core.words import label, shown, times
 from octa_rt.measure.catalogue import MEASURES, measures_of
 from octa_rt.output.report.content import Chart, Table
-from octa_rt.output.report.packing import LABELS
+from octa_rt.output.report.packing import LABELS, labels_of
 from octa_rt.results.provenance import Provenance
 from octa_rt.results.result import Result
 
@@ -40,7 +41,15 @@ EYES: dict[object, str] = {"od": "Right eye (OD)", "os": "Left eye (OS)"}
 _SOURCES = {"user": "given by the user", "file": "read from the file"}
 
 
-def headlines(result: Result) -> dict[str, str]:
+class Figure(NamedTuple):
+    """One number of a whole scan."""
+
+    title: str
+    value: float | None
+    text: str
+
+
+def headlines(summary: Mapping[str, Any]) -> dict[str, Figure]:
     def text(value: float | None, name: str, unit: str) -> str:
         if value is not None and not unit and ("fraction" in name or "density" in name or name == "fd_300"):
             return f"{value:.1%}"
@@ -48,25 +57,34 @@ def headlines(result: Result) -> dict[str, str]:
             value, unit = value / 1000, "mm"
         return "–" if value is None else f"{shown(value)} {unit}".strip()
 
-    names = _EYE_HEADLINES if result.kind.is_eye else _HEADLINES
-    chosen = [MEASURES[name] for name in names if name in result.measures]
-    return {each.title: text(result.measures[each.name], each.name, each.unit) for each in chosen}
+    names = _EYE_HEADLINES if Kind(summary["kind"]).is_eye else _HEADLINES
+    chosen = ((MEASURES[name], summary[name]) for name in names if name in summary)
+    return {each.name: Figure(each.title, value, text(value, each.name, each.unit)) for each, value in chosen}
 
 
-def worth_showing(result: Result, columns: Iterable[str]) -> list[str]:
-    """Those of the segments' `columns` that have values and, for a single image, a meaning."""
-    return [
-        name
-        for name in columns
-        if np.isfinite(result.graph.segments.get(name, [])).any()
-        and (len(result.mask) > 1 or name in ("diameter_um", "length_um", "tortuosity"))
-    ]
+def quality_figures(quality: Mapping[str, float | None]) -> dict[str, Figure]:
+    def figure(name: str, value: float | None) -> Figure:
+        is_share = name.endswith("_share") and value is not None
+        title = "Blur, FWHM (µm)" if name == "blur_fwhm_um" else label(name)
+        return Figure(title, value, f"{value:.1%}" if is_share else shown(value))
+
+    return {name: figure(name, value) for name, value in quality.items()}
 
 
 def charts(result: Result) -> list[Chart]:
     segments, by_depth = result.graph.segments, result.measures.get("by_depth", {})
-    columns = ("diameter_um", "fwhm_um", "length_um", "tortuosity", "branch_order", "angle_deg")
-    found = [_histogram(name, segments[name]) for name in worth_showing(result, columns)]
+    columns: tuple[str, ...] = (
+        "diameter_um",
+        "fwhm_um",
+        "length_um",
+        "tortuosity",
+        "branch_order",
+        "angle_deg",
+    )
+    columns = (
+        tuple(filter(labels_of(is_flat=True).__contains__, columns)) if len(result.mask) == 1 else columns
+    )
+    found = [_histogram(name, segments[name]) for name in columns if np.isfinite(segments[name]).any()]
     tissue = np.array(by_depth.get("tissue_volume_mm3", ()), float)
     # A sliver of tissue at the bottom holds a vessel or none by chance.
     if len(bins := np.flatnonzero(tissue > 0.05 * tissue.max(initial=0))) > 1:
@@ -77,15 +95,6 @@ def charts(result: Result) -> list[Chart]:
     return found
 
 
-def colour_range(values: Array) -> tuple[float, float]:
-    """Without the few extremes, which would leave all other segments one colour."""
-    known = np.sort(values[np.isfinite(values)])
-    low, high = (
-        (float(known[len(known) // 50]), float(known[-1 - len(known) // 50])) if len(known) else (0.0, 1.0)
-    )
-    return low, high if high > low + 1e-6 else low + 1
-
-
 def measures_table(result: Result) -> Table:
     rows = [(MEASURES[name].label, shown(value, 4)) for name, value in measures_of(result.measures).items()]
     return Table("Measures", (), rows)
@@ -93,7 +102,7 @@ def measures_table(result: Result) -> Table:
 
 def quality_tables(result: Result) -> list[Table]:
     """None for a mask that came without a scan."""
-    rows = [(label(name), shown(value)) for name, value in result.quality.items()]
+    rows = [(figure.title, figure.text) for figure in quality_figures(result.quality).values()]
     return [Table("Quality of the scan", (), rows)] if rows else []
 
 
@@ -137,12 +146,14 @@ def _histogram(column: str, values: Array) -> Chart:
 def _input_rows(made: Provenance) -> Iterator[tuple[str, object]]:
     yield "File", made.input.get("name") or "an array"
     yield from (row for row in (("Eye", EYES.get(made.eye)), ("Slab", made.slab)) if row[1])
-    yield "Voxels (z, y, x)", times(made.input["shape"])
-    yield (
-        "Order of the file's axes",
-        f"{made.input['axes']}, {'given' if made.input['axes_given'] else 'not given'}",
-    )
-    yield "Spacing (z, y, x)", f"{times(made.spacing_um)} µm"
+    if made.input["shape"][0] == 1:
+        yield "Pixels (y, x)", times(made.input["shape"][1:])
+        yield "Spacing (y, x)", f"{times(made.spacing_um[1:])} µm"
+    else:
+        given = "given" if made.input["axes_given"] else "not given"
+        yield "Voxels (z, y, x)", times(made.input["shape"])
+        yield "Order of the file's axes", f"{made.input['axes']}, {given}"
+        yield "Spacing (z, y, x)", f"{times(made.spacing_um)} µm"
     yield "Source of the spacing", _SOURCES.get(made.spacing_source, made.spacing_source)
     if index := made.refractive_index:
         yield (

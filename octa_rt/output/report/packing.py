@@ -1,4 +1,4 @@
-"""A graph in few bytes, for the browser. `unpackGraph` in scene.js reads it."""
+"""A graph in few bytes, for the browser. `unpackGraph` in shared/segments.js reads it."""
 
 import base64
 from collections.abc import Mapping
@@ -18,6 +18,11 @@ LABELS = {
     "fwhm_um": ("FWHM", "µm"),
 }
 """The columns that a page shows of a segment, each with its name and unit."""
+
+
+def labels_of(is_flat: bool) -> dict[str, tuple[str, str]]:
+    """Those of `LABELS` that have a meaning, of which a single image has fewer."""
+    return {name: LABELS[name] for name in ("diameter_um", "length_um", "tortuosity")} if is_flat else LABELS
 
 
 def pack_graph(points: Array, counts: Array, columns: Mapping[str, Array], stride: int) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """report.html: one file that opens offline."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +7,15 @@ import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.kind import Kind
-from octa_rt.core.words import counted, label, times, voxel_size
+from octa_rt.core.words import counted, times, voxel_size
 from octa_rt.graph.vessel_graph import VesselGraph, positions
-from octa_rt.measure.classes import CLASSES
 from octa_rt.output.report import document, numbers
+from octa_rt.output.report.colouring import colourings
 from octa_rt.output.report.methods import methods
 from octa_rt.output.report.overview import panels_of, title_of
-from octa_rt.output.report.packing import LABELS, box_um, pack_graph
+from octa_rt.output.report.packing import box_um, labels_of, pack_graph
 from octa_rt.output.report.pictures import encoded
-from octa_rt.output.report.views import ACCENT, depth_slabs, ramp
-from octa_rt.output.retina_pictures import COLOURS
+from octa_rt.output.report.views import ACCENT, depth_slabs
 from octa_rt.results.provenance import Provenance
 from octa_rt.results.result import Result
 
@@ -26,18 +24,15 @@ _MOST_SEGMENTS = 40_000
 _POINTS_BETWEEN_ENDS = 50_000
 
 _COLOURINGS = ("diameter_um", "length_um", "tortuosity", "branch_order", "depth_um")
-_CLASS_COLOURS = {
-    "vessel_class": dict(zip(CLASSES, ("#2fd0b0", "#e879f9", "#ffb347", "#6aa9ff"), strict=True)),
-    "plexus": {name: "#" + bytes(rgb).hex() for name, rgb in COLOURS.items()},
-}
-"""The colourings by a text column of the segments."""
 
 
 def write_report(result: Result, path: Path) -> None:
-    data = {"charts": [vars(chart) for chart in numbers.charts(result)], "accent": ACCENT}
+    is_flat = len(result.mask) == 1
+    data = {"charts": [vars(chart) for chart in numbers.charts(result)], "accent": ACCENT, "is_flat": is_flat}
     if count := len(result.graph.segments["segment_id"]):
-        data |= _graph_data(result)
-    text = "Drag to turn, scroll to zoom, and drag with the right button to move. Point at a segment for its values."
+        data |= _graph_data(result, is_flat)
+    text = "" if is_flat else "Drag to turn, scroll to zoom, and drag with the right button to move. "
+    text += "Point at a segment for its values."
     if count > _MOST_SEGMENTS:
         text += f" Only the {_MOST_SEGMENTS:,} longest segments are drawn."
     paragraph, references = methods(result.kind, result.provenance)
@@ -48,7 +43,6 @@ def write_report(result: Result, path: Path) -> None:
         review_note=_review_note(result),
         data=data,
         graph_text=text,
-        colourings=_colourings(data) if count else {},
         slabs=list(depth_slabs(result)),
         methods=paragraph,
         references=references,
@@ -65,7 +59,7 @@ def overview(result: Result) -> dict[str, Any]:
     """What the report and a notebook both show."""
     return {
         "title": title_of(result),
-        "headlines": numbers.headlines(result),
+        "headlines": numbers.headlines(result.summary).values(),
         "caveats": result.caveats,
         "panels": panels_of(result),
         "encoded": encoded,
@@ -84,17 +78,15 @@ def _review_note(result: Result) -> str:
     if not (review := result.provenance.review):
         return ""
     note = f"This is the corrected result, after {counted(sum(review['edits'].values()), 'edit')}."
-    kept = "The FAZ and the en-face measures are those" if result.kind is Kind.RETINA else "The FAZ is that"
-    return f"{note} {kept} of the automatic result." if result.kind.is_eye else note
+    if result.kind.is_eye and "faz" not in review["edits"]:
+        note += " The FAZ is that of the automatic result."
+    return note + " Edits of the graph leave the en-face masks as they were." * (result.kind is Kind.RETINA)
 
 
-def _graph_data(result: Result) -> dict[str, Any]:
-    graph, made = result.graph, result.provenance
-    columns = {name: graph.segments[name] for name in ("segment_id", *LABELS)}
-    classes = {name: colours for name, colours in _CLASS_COLOURS.items() if name in graph.segments}
-    for name, colours in classes.items():
-        places = [graph.segments[name] == value for value in colours]
-        columns[name] = np.select(places, list(range(len(colours))), len(colours))
+def _graph_data(result: Result, is_flat: bool) -> dict[str, Any]:
+    graph, made, labels = result.graph, result.provenance, labels_of(is_flat)
+    columns, scales = colourings(graph.segments, _COLOURINGS, is_flat)
+    columns |= {name: graph.segments[name] for name in ("segment_id", *labels)}
     keep, counts = _longest(graph), np.diff(graph.starts)
     points = positions(graph.points)[np.repeat(keep, counts)]
     stride = max(-(-len(points) // _POINTS_BETWEEN_ENDS), 3)
@@ -104,12 +96,8 @@ def _graph_data(result: Result) -> dict[str, Any]:
         "graph": pack_graph(
             points, counts[keep], {name: values[keep] for name, values in columns.items()}, stride
         ),
-        "labels": LABELS,
-        "classes": classes,
-        "ranges": {
-            name: numbers.colour_range(columns[name]) for name in numbers.worth_showing(result, _COLOURINGS)
-        },
-        "ramp": [f"#{colour.tobytes().hex()}" for colour in ramp(20)],
+        "labels": labels,
+        "scales": scales,
         "box": box,
         "slabs": [
             (-1e9, 1e9),
@@ -122,9 +110,3 @@ def _longest(graph: VesselGraph) -> Array:
     keep = np.ones(len(graph.segments["segment_id"]), bool)
     keep[np.argsort(graph.segments["length_um"])[:-_MOST_SEGMENTS]] = False
     return keep
-
-
-def _colourings(data: Mapping[str, Any]) -> dict[str, str]:
-    return {name: label(name) for name in data["classes"]} | {
-        name: LABELS[name][0] for name in data["ranges"]
-    }

@@ -43,7 +43,8 @@ def volume_panels(result: Result) -> list[Panel]:
     panels = [_en_face(result, window)]
     if len(result.mask) > 1:
         panels.append(_b_scans(result, window))
-    if not (result.kind.is_eye or result.region.all()):
+    is_trimmed = "trim" in (result.provenance.review or {}).get("edits", ())
+    if is_trimmed or not (result.kind.is_eye or result.region.all()):
         panels.insert(0, _region(result))
     return panels
 
@@ -56,27 +57,43 @@ def scale_bar(picture: Picture) -> tuple[float, str]:
     return length, f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
 
 
+def scan_from_above(scan: Array, region: Array) -> Array:
+    """(y, x, 3) the maximum of the measured voxels, with the A-lines that were left out tinted."""
+    covered = np.asarray(region.any(axis=0))
+    values = _projection(scan, region, slice(None))
+    return _tinted(values if covered.all() else np.where(covered, values, scan.max(0)), covered)
+
+
+def mask_from_above(mask: Array) -> Array:
+    """(y, x, 3) coloured by the depth of each A-line's first vessel."""
+    depths = np.flatnonzero(mask.any(axis=(1, 2)))
+    slab = slice(depths[0], depths[-1] + 1) if len(depths) else slice(0, 1)
+    return _by_depth(_first_vessel(mask, slab), slab, len(mask))
+
+
+def _tinted(values: Array, measured: Array) -> Array:
+    grey = to_grey(values, *grey_range(values))[..., None]
+    return np.where(measured[..., None], grey, grey // 2 + _LEFT_OUT)
+
+
+def _by_depth(tops: Array, slab: slice, depths: int) -> Array:
+    """The colours of what `_first_vessel` found in `slab`. A single image is white."""
+    colours = np.zeros((depths + 1, 3), np.uint8)
+    colours[::-1][slab] = ramp(slab.stop - slab.start)[::-1] if depths > 1 else 255
+    return colours.take(tops, axis=0)
+
+
 def _region(result: Result) -> Panel:
     """From above, and in the sections through the middle of the region."""
     (dz, dy, dx), region = result.provenance.spacing_um, result.region
     scan = result.mask.view(np.uint8) if result.preview is None else result.preview
-    covered = np.asarray(region.any(axis=0))
-    y, x = (int(np.median(at)) if len(at) else 0 for at in np.nonzero(covered))
-
-    def tinted(title: str, values: Array, measured: Array, pixel_um: Sequence[float]) -> Picture:
-        grey = to_grey(values, *grey_range(values))[..., None]
-        return _picture(title, np.where(measured[..., None], grey, grey // 2 + _LEFT_OUT), pixel_um)
-
-    row = [
-        tinted(
-            "From above",
-            np.where(covered, _projection(scan, region, slice(None)), scan.max(0)),
-            covered,
-            (dy, dx),
-        ),
-        tinted(f"B-scan {y}", scan[:, y], region[:, y], (dz, dx)),
-        tinted(f"Across the B-scans, at A-line {x}", scan[..., x], region[..., x], (dz, dy)),
-    ]
+    y, x = (int(np.median(at)) if len(at) else 0 for at in np.nonzero(region.any(axis=0)))
+    row = [_picture("From above", scan_from_above(scan, region), (dy, dx))]
+    if len(region) > 1:
+        row += [
+            _picture(f"B-scan {y}", _tinted(scan[:, y], region[:, y]), (dz, dx)),
+            _picture(f"Across the B-scans, at A-line {x}", _tinted(scan[..., x], region[..., x]), (dz, dy)),
+        ]
     share = np.count_nonzero(region) / region.size
     text = f"What is tinted red was left out. Every density refers to the rest, which is {share:.0%} of the scan."
     return Panel("Measured region", {"": row}, text)
@@ -104,13 +121,13 @@ def _en_face(result: Result, window: tuple[float, float]) -> Panel:
             projections.append(np.maximum.reduce(projections))
     pixel_um, rows = result.provenance.spacing_um[1:], {}
     for i, (name, slab) in enumerate(slabs.items()):
-        colours = np.zeros((len(result.mask) + 1, 3), np.uint8)
-        colours[::-1][slab] = ramp(slab.stop - slab.start)[::-1]
         caption = "yellow is shallow, blue is deep" if len(result.mask) > 1 else ""
         rows[name] = [
             *(_grey(title, projections[i], window, pixel_um) for title, projections in greys.items()),
-            _picture("Mask", colours.take(tops[i], axis=0), pixel_um, caption),
+            _picture("Mask", _by_depth(tops[i], slab, len(result.mask)), pixel_um, caption),
         ]
+    if len(result.mask) == 1:
+        return Panel("Image", {"": rows.popitem()[1]})
     if result.kind.is_eye:  # It is curved, so a level slab shows only a part of it.
         rows = dict([rows.popitem()])
     return Panel(

@@ -21,7 +21,7 @@ from octa_rt.output.report.overview import panels_of
 from octa_rt.output.report.packing import pack_graph
 from octa_rt.output.report.page import write_report
 from octa_rt.output.report.views import ramp, volume_panels
-from tests.browser import printed, visiting
+from tests.browser import BROWSERS, printed, visiting
 
 NEXT_FRAME = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 NAME = "</script><img src=x onerror=alert(1)> {0} $a$ & 数据.tif"
@@ -89,15 +89,31 @@ def test_the_page_in_a_browser(sound, tmp_path):
         assert "octa_rt" in page.evaluate("String(getSelection())")
 
 
-def test_the_3d_graph_is_printed_as_a_picture(sound, tmp_path):
+@pytest.mark.parametrize("browser", BROWSERS)
+def test_the_whole_report_is_printed_with_the_3d_graph_as_a_picture(sound, browser, tmp_path):
     page_of(sound, tmp_path)
+    with visiting((tmp_path / "report.html").as_uri(), browser=browser) as page:
+        prints = [printed(page, paper) for paper in ("A4", "Letter")]
+    for sheets in prints:
+        texts = [sheet.get_textpage().get_text_bounded() for sheet in sheets]
+        assert all(words in "".join(texts) for words in ("Distributions", "Kashyap", "medical device"))
+        pixels = np.asarray(sheets[["graph in 3D" in text for text in texts].index(True)].render().to_pil())
+        is_capillary = np.abs(pixels[..., :3] - np.array([0x2F, 0xD0, 0xB0])).max(-1) < 10
+        assert is_capillary.mean() > 0.01
+
+
+def test_an_image_gets_a_flat_report(tmp_path):
+    mask = np.zeros((1, 60, 90), bool)
+    mask[0, 28:33] = True
+    page_of(octa_rt.extract_graph(mask, (1, 2, 2), exclude=np.indices((60, 90))[0] > 49), tmp_path)
     with visiting((tmp_path / "report.html").as_uri()) as page:
-        (sheet,) = (
-            each for each in printed(page, "A4") if "graph in 3D" in each.get_textpage().get_text_bounded()
-        )
-    pixels = np.asarray(sheet.render().to_pil())
-    is_capillary = np.abs(pixels[..., :3] - np.array([0x2F, 0xD0, 0xB0])).max(-1) < 10
-    assert is_capillary.mean() > 0.01
+        page.hover(".still")
+        assert page.inner_text(".tip").split()[:5] == ["Segment", "0", "Diameter", "10", "µm"]
+        shown = page.inner_text("main").partition("All measures")[0]
+        assert not [
+            word for word in ("3D", "B-scan", "Depth", "projection", "Order", "WebGL") if word in shown
+        ]
+        assert "Measured region" in shown
 
 
 def test_an_eye_is_named_and_its_grid_has_letters_and_its_table(eye_result, tmp_path):

@@ -43,6 +43,7 @@ def test_a_cluster_finishes_although_a_worker_is_killed(
         ".octa_rt-study.json",
         "cohort.csv",
         *rows,
+        "overview.html",
     ]
 
 

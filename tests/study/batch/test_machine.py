@@ -140,8 +140,7 @@ class Study(RuleBasedStateMachine):
 
 def test_a_study_under_any_treatment(tmp_path_factory, write_mask, monkeypatch):
     # The report takes most of the time of so small a save.
-    for module in ("output.saving", "review.editor"):
-        monkeypatch.setattr(f"octa_rt.{module}.write_report", lambda _, path: path.write_text("report"))
+    monkeypatch.setattr("octa_rt.output.saving.write_report", lambda _, path: path.write_text("report"))
     monkeypatch.setattr("octa_rt.cli.batch.progress_bars", nullcontext)
     run_state_machine_as_test(
         lambda: Study(tmp_path_factory.mktemp("study"), write_mask),
