@@ -1,5 +1,6 @@
 """Polylines that meet at nodes: the graph while it is being made or edited."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,18 +12,28 @@ from octa_rt.graph.tracing import chains, offsets
 
 _STIFFEST = 20  # In points: smoothing over more would lose its digits.
 
+_BAND = 4  # The points in a difference of the highest order.
+
 HALF = 0.463
 """For rounding to a number of points. Half voxels are common lengths, which rounding errors must not decide."""
 
 
 def norms(vectors: Array) -> Array:
-    return np.asarray(np.sqrt(np.einsum("...k,...k", vectors, vectors)))
+    """The lengths of (..., 3) vectors."""
+    return np.asarray(np.sqrt(dots(vectors, vectors)))
+
+
+def dots(a: Array, b: Array) -> Array:
+    """The dot products of (..., 3) vectors. numpy's own are slow along so short an axis."""
+    return np.asarray(a[..., 0] * b[..., 0] + a[..., 1] * b[..., 1] + a[..., 2] * b[..., 2])
 
 
 def unit(vectors: Array) -> Array:
     """(n, 3) vectors scaled to length 1. One of no length points along z."""
-    length = norms(vectors)[:, None]
-    return np.where(length > 1e-9, vectors / np.maximum(length, 1e-9), np.array([1.0, 0.0, 0.0]))
+    length = norms(vectors)
+    scaled = np.asarray(vectors / np.maximum(length, 1e-9)[:, None])
+    scaled[length <= 1e-9] = (1.0, 0.0, 0.0)
+    return scaled
 
 
 @dataclass(frozen=True)
@@ -79,9 +90,11 @@ class Centrelines:
     @cached_property
     def steps(self) -> Array:
         """(n,) the distance from the point before, and 0 at a line's start."""
-        steps = norms(np.diff(self.points, axis=0, prepend=self.points[:1]))
-        steps[self.starts[:-1]] = 0
-        return steps
+        return self._measured[0]
+
+    @cached_property
+    def _measured(self) -> tuple[Array, Array, Array]:
+        return _measure(np.require(self.points, float, ["C", "W"]), self.starts)
 
     @cached_property
     def shares(self) -> Array:
@@ -91,28 +104,26 @@ class Centrelines:
     @cached_property
     def arc(self) -> Array:
         """(n,) the length from the line's start."""
-        total = np.cumsum(self.steps)
-        return np.asarray(total - total[self.starts[self.line]])
+        return self._measured[1]
 
     @cached_property
     def lengths(self) -> Array:
-        return self.sum(self.steps)
+        return np.asarray(self.arc[self.starts[1:] - 1])
 
     @cached_property
     def tangents(self) -> Array:
         """(n, 3) unit vectors along the lines."""
-        after, before = np.arange(1, len(self.points) + 1), np.arange(-1, len(self.points) - 1)
-        before[self.tips[:, 0]], after[self.tips[:, 1]] = self.tips.T
-        return unit(self.points.take(after, axis=0) - self.points.take(before, axis=0))
+        return self._measured[2]
 
     def sum(self, values: Array) -> Array:
-        return np.bincount(self.line, values, len(self)).astype(float)
+        return np.add.reduceat(values, self.starts[:-1], dtype=float)
 
     def mean(self, values: Array, weights: Array | float = 1.0) -> Array:
         """Each line's mean of the values that are not NaN, or NaN if there are none."""
-        weights = np.where(np.isnan(values), 0.0, weights)
-        total = self.sum(weights)
-        return np.asarray(self.sum(np.nan_to_num(values) * weights) / np.where(total > 0, total, np.nan))
+        if (unknown := np.isnan(values)).any():
+            values, weights = np.where(unknown, 0.0, values), weights * ~unknown
+        total = self.sum(np.broadcast_to(weights, len(values)))
+        return np.asarray(self.sum(values * weights) / np.where(total > 0, total, np.nan))
 
     def span(self, chosen: Array) -> Array:
         """(lines, 2) the first and last of each line's `chosen` points. Without any, the first is past the last."""
@@ -194,14 +205,34 @@ class Centrelines:
         line runs on straight with `order` 2, and keeps its curvature with 3.
         """
         pitch = np.maximum(self.lengths / (np.diff(self.starts) - 1), scale_um / _STIFFEST)
-        stiffness, difference = (scale_um / pitch) ** (2 * order), np.diff(np.eye(order + 1), order)[:, 0]
+        stiffness, difference = (scale_um / pitch) ** (2 * order), np.diff(np.eye(_BAND), order)[:, 0]
         pinned = np.ones(len(self.points))
         pinned[self.tips] = 1e12
         targets, weights = towards or (self.points, pinned)
-        points = _whittaker(targets, self.starts, weights, stiffness, difference)
+        points = _whittaker(targets, self.starts, weights, stiffness, difference, order)
         if towards is None:
             points[self.tips] = self.points[self.tips]
         return replace(self, points=points)
+
+
+@kernel
+def _measure(points: Array, starts: Array) -> tuple[Array, Array, Array]:
+    """The `steps`, the `arc` and the `tangents` of lines through (n, 3) `points` in µm."""
+    steps, arc, tangents = np.empty(len(points)), np.empty(len(points)), np.empty((len(points), 3))
+    for line in range(len(starts) - 1):
+        total = 0.0
+        for i in range(starts[line], starts[line + 1]):
+            before, after = max(i - 1, starts[line]), min(i + 1, starts[line + 1] - 1)
+            step = chord = 0.0
+            for k in range(3):
+                tangents[i, k] = points[after, k] - points[before, k]
+                step += (points[i, k] - points[before, k]) ** 2
+                chord += tangents[i, k] ** 2
+            total += math.sqrt(step)
+            steps[i], arc[i], per_um = math.sqrt(step), total, 1 / math.sqrt(chord)
+            for k in range(3):
+                tangents[i, k] = tangents[i, k] * per_um if chord > 1e-18 else k == 0
+    return steps, arc, tangents
 
 
 @kernel
@@ -224,34 +255,40 @@ def _interpolate(points: Array, starts: Array, arc: Array, new_starts: Array) ->
 
 
 @kernel
-def _whittaker(points: Array, starts: Array, weights: Array, stiffness: Array, difference: Array) -> Array:
+def _whittaker(
+    points: Array, starts: Array, weights: Array, stiffness: Array, difference: Array, order: int
+) -> Array:
     """Minimise Σ weight |x − point|² + stiffness Σ |difference ∗ x|² for each line, by banded elimination.
 
-    `points` and the result are (n, 3) in µm, `weights` is (n,) and `stiffness` (lines,).
+    `points` and the result are (n, 3) in µm, `weights` is (n,) and `stiffness` (lines,). The `difference` of that
+    `order` is padded to `_BAND` with zeros, and so is each line, so that all inner loops have a fixed length.
     """
-    width = len(difference)
-    result, band = np.empty((len(points), 3)), np.zeros((len(points), width))
+    result = np.empty((len(points), 3))
+    rows = np.empty((len(points) + _BAND, _BAND + 3))  # One line's band, and its three right-hand sides.
     for line in range(len(starts) - 1):
-        start, stop = starts[line], starts[line + 1]
-        for i in range(start, stop):
-            band[i, 0] += weights[i]
+        start, count = starts[line], starts[line + 1] - starts[line]
+        rows[: count + _BAND] = 0.0
+        for i in range(count):
+            rows[i, 0] += weights[start + i]
             for k in range(3):  # Far from 0, the large weights would cost digits.
-                result[i, k] = weights[i] * (points[i, k] - points[start, k])
-            for a in range(width if i + width <= stop else 0):
-                for b in range(a, width):
-                    band[i + a, b - a] += stiffness[line] * difference[a] * difference[b]
-        for i in range(start, stop):
-            for a in range(1, min(width, stop - i)):
-                factor = band[i, a] / band[i, 0]
-                for b in range(a, width):
-                    band[i + a, b - a] -= factor * band[i, b]
-                for k in range(3):
-                    result[i + a, k] -= factor * result[i, k]
-        for k in range(3):
-            for i in range(stop - 1, start - 1, -1):
-                for a in range(1, min(width, stop - i)):
-                    result[i, k] -= band[i, a] * result[i + a, k]
-                result[i, k] /= band[i, 0]
-            for i in range(start, stop):
-                result[i, k] += points[start, k]
+                rows[i, _BAND + k] += weights[start + i] * (points[start + i, k] - points[start, k])
+            own = stiffness[line] * (i + order < count)
+            for a in range(_BAND):
+                for b in range(a, _BAND):
+                    rows[i + a, b - a] += own * difference[a] * difference[b]
+            rows[i, 0] = inverse = 1 / rows[i, 0]
+            for a in range(1, _BAND):
+                factor = rows[i, a] * inverse
+                for b in range(a, _BAND):
+                    rows[i + a, b - a] -= factor * rows[i, b]
+                for k in range(_BAND, _BAND + 3):
+                    rows[i + a, k] -= factor * rows[i, k]
+        for back in range(count):
+            i = max(count - 1 - back, 0)
+            for k in range(3):
+                value = rows[i, _BAND + k]
+                for a in range(1, _BAND):
+                    value -= rows[i, a] * rows[i + a, _BAND + k]
+                rows[i, _BAND + k] = value * rows[i, 0]
+                result[start + i, k] = rows[i, _BAND + k] + points[start, k]
     return result

@@ -11,7 +11,7 @@ import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.graph.centrelines import norms, unit
-from octa_rt.graph.lumen import Lumen
+from octa_rt.graph.lumen import GOLDEN_RATIO, Lumen
 
 # The 13 lines through a cube's centre and its faces, edges and corners.
 _LINES = unit(np.array([d for d in product((-1.0, 0.0, 1.0), repeat=3) if d > (0, 0, 0)]))
@@ -28,6 +28,7 @@ _OUT_OF_ROUND = 0.25  # In radii: enough for a section that is half as wide agai
 _THICKEST_WALL = 2.5  # In radii of the inside.
 _NARROWEST_VOXELS = 2.0  # The shape of a narrower tunnel cannot be told. It is opened as a tiny loop.
 _ENOUGH_SAMPLES, _SPARSEST = 3000, 151  # Of the vessel's voxels, so that even a short tube has a dozen.
+_ALL_TRIED_VOXELS = 12  # The width of a gap up to which all of those samples are tried.
 _VOXELS_PER_PIECE = 8192
 
 
@@ -67,6 +68,8 @@ def _seeds(lumen: Lumen) -> tuple[Array, Array]:
     start += heading * (lumen.reach(start, heading, limits)[0][:, None] + 1e-3 * lumen.pitch)
     gap, face = (found[:, 0] for found in lumen.fans(start, heading[:, None], limits, in_vessel=False))
     across = (face < 0) & (gap > 0) & (gap < widest - 1e-6)
+    # A wide tube has more wall, so a smaller share of it will do. Its long chords would take most of the time.
+    across &= np.arange(len(gap)) * GOLDEN_RATIO % 1 * gap < _ALL_TRIED_VOXELS * lumen.pitch
     points, gap = (start + heading * gap[:, None] / 2)[across], gap[across]
 
     open_lines = np.zeros(len(points), np.int64)

@@ -15,7 +15,7 @@ from octa_rt.graph.rays import fill_sections, reaches
 _LONGEST_RAY_RADII = 6.0  # Of a section. A ray that gets further runs along another vessel.
 _FIRST_RAY_VOXELS = 5.0  # Past the wall of most vessels.
 _RING_ANGLES = np.arange(16) * np.pi / 8
-_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _CHORD_OFFSETS = (-0.375, -0.125, 0.125, 0.375)  # In pixels along the vessel, to even out its staircase.
 _POINTS_PER_PIECE = 4096
 _SPHERE_DIRECTIONS = unit(
@@ -113,18 +113,14 @@ class Lumen:
         rays = (np.require(array, float, ["C", "W"]) for array in (points, directions, limits))
         return reaches(self.mask, self.spacing, in_vessel, *rays)
 
-    def reach_beside(self, points: Array, directions: Array, aside: Array, limits: Array) -> Array:
-        """How far two parallel rays, `aside` from each ray on opposite sides, can both get within a vessel."""
-        first, second = section_axes(directions)
+    def longest_chord(self, points: Array, normals: Array, limits: Array) -> Array:
+        """(n,) through each point and across its unit normal, as far as `limits` to either side."""
+        first, second = section_axes(normals)
         ring = (
             first[:, None] * np.cos(_RING_ANGLES)[:, None] + second[:, None] * np.sin(_RING_ANGLES)[:, None]
         )
-        origins = (points[:, None] + aside[:, None, None] * ring).reshape(-1, 3)
-        inside = np.flatnonzero(self.contains(origins))
-        row = inside // len(_RING_ANGLES)
-        reach = np.zeros(len(origins))
-        reach[inside] = self.reach(origins[inside], directions[row], limits[row])[0]
-        return np.asarray(reach.reshape(len(points), 2, len(_RING_ANGLES) // 2).min(axis=1).max(axis=1))
+        reach = self.fans(points, ring, limits)[0]
+        return np.asarray(np.add(*np.split(reach, 2, axis=1)).max(axis=1))
 
     def local_radius(self, points: Array) -> Array:
         """The vessel's radius round each point, from the median of rays all round.
@@ -164,7 +160,7 @@ class Lumen:
         if self.flat_axis is not None:
             return self._chords(lines, np.eye(3)[self.flat_axis], limits)
         # Each section's rays are turned against those before, so that their errors cancel along a vessel.
-        turns = (lines.place + 1) * _GOLDEN_RATIO % 1
+        turns = (lines.place + 1) * GOLDEN_RATIO % 1
         points, tangents = lines.points, lines.tangents
         found = np.empty((len(points), 6))
 

@@ -10,11 +10,12 @@ from octa_rt.core.job import Job
 from octa_rt.filters.components import fill_cavities
 from octa_rt.graph.hollows import hollow_voxels
 from octa_rt.graph.lumen import Lumen
-from octa_rt.skeleton.bits import BitGrid
+from octa_rt.skeleton.bits import BitGrid, set_bits
 from octa_rt.skeleton.thinning import trim_corners
-from octa_rt.skeleton.topology import flip_specks
+from octa_rt.skeleton.topology import find_specks, flip_specks
 
 _SPECK_ROUNDS = 2  # The second takes what is left of a cluster of three or four.
+_BYTES_PER_PIECE = 2**19
 _TALL = 2.5  # A voxel this many times as high as it is wide is too slender to be a vessel's whole section.
 _FACE_NEIGHBOURS = np.concatenate([np.eye(3, dtype=np.int64), -np.eye(3, dtype=np.int64)])
 _AROUND_TIP = np.indices((5, 5, 5)).reshape(3, -1).T - 2
@@ -32,12 +33,13 @@ class Outline:
         is_tall = lumen.spacing.max() >= _TALL * np.median(lumen.spacing)
         tall_axis = int(lumen.spacing.argmax()) if is_tall else -1
         grid = BitGrid(vessels.shape)
-        bits = grid.pack(vessels)
+        bits, layout = grid.pack(vessels), (grid.plane, grid.row, tall_axis)
         for _ in range(_SPECK_ROUNDS):
-            voxels = grid.voxels_at(flip_specks(bits, grid.plane, grid.row, tall_axis))
+            specks = job.map_range(lambda a, b: find_specks(bits, a, b, *layout), len(bits), _BYTES_PER_PIECE)
+            voxels = grid.voxels_at(flip_specks(bits, np.concatenate(specks), *layout))
             if not is_tall:
                 tips = _tips_on_faces(voxels * lumen.spacing, lumen)
-                bits |= grid.pack_voxels(voxels[tips])
+                set_bits(bits, grid.addresses(voxels[tips]))
                 voxels = np.delete(voxels, tips, axis=0)
             self._bumps.append(voxels[vessels[tuple(voxels.T)]])
             self._pits.append(voxels[~vessels[tuple(voxels.T)]])
@@ -49,14 +51,12 @@ class Outline:
         """The (n, 3) voxels of a skeleton, led round the pits that were filled, so that it stays within the mask."""
         shape = self._vessels.shape
         grid = BitGrid(shape)
-        pits = grid.addresses(np.concatenate(self._pits))
-        in_pit = np.isin(grid.addresses(skeleton), pits)
+        pits = grid.pack_voxels(np.concatenate(self._pits))
+        in_pit = grid.holds(pits, skeleton)
         if not in_pit.any():
             return skeleton
         around = (skeleton[in_pit, None] + _FACE_NEIGHBOURS).reshape(-1, 3)
-        around = around[
-            self.lumen.contains(around * self.lumen.spacing) & ~np.isin(grid.addresses(around), pits)
-        ]
+        around = around[self.lumen.contains(around * self.lumen.spacing) & ~grid.holds(pits, around)]
         return trim_corners(np.concatenate([skeleton[~in_pit], around]), shape, self.lumen.job)
 
     def restore_bumps(self) -> None:

@@ -1,11 +1,12 @@
 """Centralities of the nodes, with distances counted in segments, as networkx defines them on a simple graph."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from octa_rt.core.arrays import Array
-from octa_rt.core.jit import kernel
+from octa_rt.core.jit import kernel, vector_kernel
 from octa_rt.core.job import Job
 from octa_rt.graph.tracing import components, incidence
 
@@ -16,8 +17,9 @@ SOURCES = 400
 """The sampling error falls with the root of this number. Each result states its own."""
 _FEW_NODES = 200
 """Up to so many, threads cost more than they save."""
-_DENSE_NODES = 300
-"""Up to so many, a dense eigensolver takes less time than importing SciPy's sparse one."""
+_LANCZOS_STEPS, _MOST_RESTARTS, _RESIDUAL = 60, 100, 1e-9
+"""A vessel network's eigenvector takes two or three rounds of so many steps to reach that residual. Only a long chain
+or a regular lattice needs more."""
 
 
 def centralities(count: int, ends: Array, job: Job) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -103,18 +105,53 @@ def _eigenvector(links: Array, roots: Array) -> Array:
     member = roots == np.argmax(np.bincount(roots))
     size = np.count_nonzero(member)
     a, b = (np.cumsum(member) - 1)[links[member[links[:, 0]]]].T
-    if size <= _DENSE_NODES:
-        adjacency = np.zeros((size, size))
-        adjacency[a, b] = adjacency[b, a] = 1
-        vector = np.linalg.eigh(adjacency)[1][:, -1]
-    else:
-        from scipy.sparse import coo_array
-        from scipy.sparse.linalg import eigsh
-
-        upper = coo_array((np.ones(len(a)), (a, b)), shape=(size, size)).tocsr()
-        vector = eigsh(upper + upper.T, k=1, which="LA", v0=np.ones(size), tol=1e-8)[1][:, 0]
+    vector = np.full(size, size**-0.5)
+    for _ in range(_MOST_RESTARTS):
+        basis, diagonal, beside = _lanczos(a.copy(), b.copy(), vector)
+        weights = np.linalg.eigh(np.diag(diagonal) + np.diag(beside[:-1], -1))[1][:, -1]
+        vector = np.einsum("k,kn->n", weights, basis)
+        vector /= np.sqrt(np.square(vector).sum())
+        if abs(beside[-1] * weights[-1]) < _RESIDUAL:
+            break
     values[member] = np.abs(vector)
     return values
+
+
+@vector_kernel
+def _lanczos(a: Array, b: Array, start: Array) -> tuple[Array, Array, Array]:
+    """From the unit vector `start`: a (k, nodes) orthonormal basis in which the links from `a` to `b` make a
+    tridiagonal matrix, its (k,) diagonal, and the (k,) entries beside it.
+
+    Importing SciPy's sparse solver would take longer than all the measures together.
+    """
+    basis, diagonal, beside = (
+        np.zeros((_LANCZOS_STEPS + 1, len(start))),
+        np.zeros(_LANCZOS_STEPS),
+        np.zeros(_LANCZOS_STEPS),
+    )
+    for node in range(len(start)):
+        basis[0, node] = start[node]
+    for k in range(_LANCZOS_STEPS):
+        last, new = basis[k], basis[k + 1]
+        for link in range(len(a)):
+            new[a[link]] += last[b[link]]
+            new[b[link]] += last[a[link]]
+        for back in range(k + 1):
+            earlier, share = basis[k - back], 0.0
+            for node in range(len(new)):
+                share += new[node] * earlier[node]
+            for node in range(len(new)):
+                new[node] -= share * earlier[node]
+            diagonal[k] += share * (back == 0)
+        square = 0.0
+        for node in range(len(new)):
+            square += new[node] ** 2
+        beside[k] = math.sqrt(square)
+        if beside[k] < _RESIDUAL:
+            break
+        for node in range(len(new)):
+            new[node] /= beside[k]
+    return basis[: k + 1], diagonal[: k + 1], beside[: k + 1]
 
 
 def _assortativity(links: Array) -> float:

@@ -9,8 +9,8 @@ from octa_rt.measure.tissue import Tissue
 
 _MOST_SAMPLES = 300_000
 """Enough for the mean and the percentiles to a fraction of a voxel."""
-_RUN = 32
-"""The voxels that one vector instruction tests for being empty."""
+_CHUNK = 128
+"""The columns that are searched together: a few vectors, and few enough that they finish at about the same time."""
 
 
 def vessel_distances(mask: Array, tissue: Tissue, job: Job) -> Array:
@@ -24,71 +24,63 @@ def vessel_distances(mask: Array, tissue: Tissue, job: Job) -> Array:
         stride += 2
     z, y, x = (np.arange((size - 1) % stride // 2, size, stride) for size in mask.shape)
     dz, dy, dx = map(float, tissue.spacing_um)
-    in_slice, voxels = np.empty((len(x), len(y), mask.shape[0])), read_only(mask)
+    in_slice, voxels = np.empty((mask.shape[0], len(x), len(y))), read_only(mask)
 
     def slab(z0: int, z1: int) -> None:
         for depth in range(z0, z1):
-            in_slice[:, :, depth] = _nearest(_along_rows(voxels[depth], x, dx), y, dy)
+            in_slice[depth] = _nearest(_along_columns(voxels[depth], y, dy), x, dx)
 
     job.map_slabs(slab, mask.shape)
-    squares = np.array(job.map(lambda plane: _nearest(plane, z, dz), in_slice))
-    measured = tissue.region[np.ix_(z, y, x)].T
+    lines = in_slice.reshape(len(mask), -1)
+    squares = np.concatenate(job.map_range(lambda a, b: _nearest(lines, z[a:b], dz), len(z), 8))
+    measured = tissue.region[np.ix_(z, y, x)].swapaxes(1, 2).reshape(squares.shape)
     return np.asarray(np.sqrt(squares[measured & (squares > 0) & np.isfinite(squares)]))
 
 
 @kernel
-def _along_rows(plane: Array, at: Array, spacing: float) -> Array:
-    """(len(at), rows) µm² from the columns `at` to the nearest vessel in each row of a (rows, x) bool plane."""
+def _along_columns(plane: Array, at: Array, spacing: float) -> Array:
+    """(x, len(at)) µm² from the rows `at` to the nearest vessel in each column of a (rows, x) bool plane."""
     rows, width = plane.shape
-    squares = np.full((len(at), rows), np.inf)
-    hits = np.empty(width + 1, np.int64)
-    for row in range(rows):
-        count = 0
-        for start in range(0, width, _RUN):
-            block = plane[row, start : start + _RUN]
-            if len(block) == _RUN:
-                any_set = False
-                for k in range(_RUN):
-                    any_set |= block[k]
-                if not any_set:
-                    continue
-            for k in range(len(block)):
-                hits[count] = start + k
-                count += block[k]
-        hit = 0
-        for i in range(len(at) if count else 0):
-            while hit + 1 < count and hits[hit + 1] + hits[hit] < 2 * at[i]:
-                hit += 1
-            squares[i, row] = ((hits[hit] - at[i]) * spacing) ** 2
+    steps, since = np.full((len(at), width), np.inf, np.float32), np.empty(width, np.float32)
+    for sign in (1, -1):
+        since[:] = np.inf
+        row = 0 if sign > 0 else rows - 1
+        for i in range(0 if sign > 0 else len(at) - 1, len(at) if sign > 0 else -1, sign):
+            while (at[i] - row) * sign >= 0:
+                voxels = plane[row]
+                for x in range(width):
+                    since[x] = np.float32(0) if voxels[x] else since[x] + np.float32(1)
+                row += sign
+            least = steps[i]
+            for x in range(width):
+                least[x] = since[x] if since[x] < least[x] else least[x]
+    squares = np.empty((width, len(at)))
+    for x in range(width):
+        for i in range(len(at)):
+            squares[x, i] = (steps[i, x] * spacing) ** 2
     return squares
 
 
 @kernel
 def _nearest(squares: Array, at: Array, spacing: float) -> Array:
-    """(rows, len(at)) the least of `squares[row, j] + ((j - i) spacing)²` at each i in `at`, in µm².
+    """(len(at), columns) the least of `squares[j] + ((j - i) spacing)²` at each row i in `at`, in µm².
 
-    The lower envelope of parabolas, after Felzenszwalb and Huttenlocher (2012).
+    The rows are tried outwards from i until none can be nearer. That vectorises, as an envelope of parabolas does not.
     """
-    rows, width = squares.shape
-    least = np.full((rows, len(at)), np.inf)
-    place, height = np.empty(width), np.empty(width)
-    for row in range(rows):
-        count = 0
-        for j in range(width):
-            if squares[row, j] == np.inf:
-                continue
-            x = j * spacing
-            lifted = squares[row, j] + x * x
-            while count > 1 and (height[count - 1] - height[count - 2]) * (x - place[count - 1]) >= (
-                lifted - height[count - 1]
-            ) * (place[count - 1] - place[count - 2]):
-                count -= 1
-            place[count], height[count] = x, lifted
-            count += 1
-        k = 0
-        for i in range(len(at) if count else 0):
-            x = at[i] * spacing
-            while k + 1 < count and height[k + 1] - height[k] < 2 * x * (place[k + 1] - place[k]):
-                k += 1
-            least[row, i] = squares[row, round(place[k] / spacing)] + (place[k] - x) ** 2
+    rows, columns = squares.shape
+    least = np.empty((len(at), columns))
+    for first in range(0, columns, _CHUNK):
+        for i in range(len(at)):
+            best = least[i, first : first + _CHUNK]
+            best[:] = np.inf
+            for step in range(rows):
+                before = squares[max(at[i] - step, 0), first : first + _CHUNK]
+                after = squares[min(at[i] + step, rows - 1), first : first + _CHUNK]
+                across, further = (step * spacing) ** 2, False
+                for k in range(len(best)):
+                    square = (before[k] if before[k] < after[k] else after[k]) + across
+                    best[k] = square if square < best[k] else best[k]
+                    further |= best[k] > across
+                if not further:
+                    break
     return least

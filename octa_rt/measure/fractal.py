@@ -6,6 +6,11 @@ from octa_rt.core.arrays import Array, Spacing
 
 _FEWEST_BOXES = 4
 """Along the longest side. Larger boxes all hold vessel, whatever the dimension."""
+_PAIRED = (
+    np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8)).reshape(256, 4, 2).any(axis=2), axis=1)[:, 0]
+    >> 4
+)
+"""For each byte, four bits that say which of its pairs of bits have one set."""
 
 
 def fractal_dimension(mask: Array, spacing_um: Spacing) -> float:
@@ -18,26 +23,28 @@ def fractal_dimension(mask: Array, spacing_um: Spacing) -> float:
     if not len(slices):
         return np.nan
     used = (slices, np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0)))
-    boxes = mask[tuple(slice(index[0], index[-1] + 1) for index in used)]
+    voxels = mask[tuple(slice(index[0], index[-1] + 1) for index in used)]
+    boxes, shape = np.packbits(voxels, axis=2), np.array(voxels.shape)
     edges = np.array(spacing_um)
-    longest = np.argmax(boxes.shape * edges)
+    longest = np.argmax(shape * edges)
     size, across, counts = edges.max(), [], []
     while True:
         for axis in range(3):
             while edges[axis] * np.sqrt(2) < size:
-                boxes = _halved(boxes, axis)
+                boxes, shape[axis] = _halved(boxes, axis), (shape[axis] + 1) // 2
                 edges[axis] *= 2
-        if boxes.shape[longest] < _FEWEST_BOXES:
+        if shape[longest] < _FEWEST_BOXES:
             break
         # Counting the boxes along the longest side allows for the last one, which is partly outside.
-        across.append(boxes.shape[longest])
-        counts.append(np.count_nonzero(boxes))
+        across.append(shape[longest])
+        counts.append(np.bitwise_count(boxes).sum())
         size *= 2
     return float(np.polyfit(np.log(across), np.log(counts), 1)[0]) if len(counts) > 1 else np.nan
 
 
 def _halved(boxes: Array, axis: int) -> Array:
-    along = np.moveaxis(boxes, axis, 0)
-    halved = along[::2].copy(order="K")
+    """Boxes twice as long along `axis`. They are packed, eight to a byte along x."""
+    along = np.moveaxis(_PAIRED[boxes] if axis == 2 else boxes, axis, 0)
+    halved = along[::2] << 4 * (axis == 2)
     halved[: len(along) // 2] |= along[1::2]
     return np.moveaxis(halved, 0, axis)

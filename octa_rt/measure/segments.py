@@ -8,6 +8,7 @@ from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.tubes import end_radii, plain_span, typical_radius, uncut
 from octa_rt.measure.gaussian import fit_gaussians
 
+_POINTS_PER_FIT = 3  # They lie a voxel apart, so this is about the width of the thinnest vessel.
 _NEARLY_NARROWEST = 1.1  # Within the error of a single section.
 _WIDEST_IN_JUNCTION = 1.2  # Against the typical radius, which is that much too small in a flattened vessel.
 
@@ -42,14 +43,24 @@ def measure_sections(lines: Centrelines, lumen: Lumen) -> Centrelines:
 
 
 def measure_image(lines: Centrelines, lumen: Lumen, image: Array | None) -> Centrelines:
-    """Add the values `fwhm_um`, `fit_r2`, `brightness` and `background` at the measured points, NaN elsewhere."""
+    """Add the values `fwhm_um`, `fit_r2`, `brightness` and `background` at the measured points, NaN elsewhere.
+
+    A few points in a row share the fit of the middle one, since their sections are all but the same.
+    """
     columns = np.full((4, len(lines.points)), np.nan)
     if image is not None:
-        at = lines.values["measured"]
-        radius = lines.mean(lines.values["radius_um"], at)[lines.line[at]]
-        radius = np.maximum(radius, lines.values["radius_um"][at])
-        fits = fit_gaussians(image, lumen.spacing, lines.points[at], lines.tangents[at], radius, lumen.job)
-        columns[:, at] = fits.fwhm_um, fits.r2, fits.brightness, fits.background
+        measured, radius = lines.values["measured"], lines.values["radius_um"]
+        at = np.flatnonzero(measured)
+        place = np.arange(len(at)) - np.searchsorted(at, lines.starts)[lines.line[at]]
+        bounds = np.append(np.flatnonzero(place % _POINTS_PER_FIT == 0), len(at))
+        middle = at[(bounds[:-1] + bounds[1:]) // 2]
+        radius = np.maximum(lines.mean(radius, measured)[lines.line[middle]], radius[middle])
+        fits = fit_gaussians(
+            image, lumen.spacing, lines.points[middle], lines.tangents[middle], radius, lumen.job
+        )
+        columns[:, at] = np.repeat(
+            [fits.fwhm_um, fits.r2, fits.brightness, fits.background], np.diff(bounds), axis=1
+        )
     return lines.with_values(
         **dict(zip(("fwhm_um", "fit_r2", "brightness", "background"), columns, strict=True))
     )

@@ -1,14 +1,15 @@
 """The region that densities and distances refer to, and the surface that depths count from."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from octa_rt.core import boxes
-from octa_rt.core.arrays import Array, Box, Spacing
+from octa_rt.core.arrays import Array, Box, Spacing, read_only
+from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
 
 
@@ -64,27 +65,44 @@ class Tissue:
 
         What is measured above the surface, as a vessel that bulges from it may be, counts at depth 0.
         """
-        surface, depths = self.surface.ravel(), len(mask)
-        above, count = max(int(surface.max()), 0), max(depths - int(surface.min()), 0) + 1
-
-        def by_depth(z: int, plane: Array) -> Array:
-            return np.bincount(above + z - surface[np.flatnonzero(plane)], minlength=above + count)
-
-        def slab(z0: int, z1: int) -> Array:
-            # The region is counted by where its A-lines begin and end, which are few.
-            found = np.zeros((2, above + count), np.int64)
-            for z in range(z0, z1):
-                plane = self.region[z]
-                found[0] += by_depth(z, plane > self.region[z - 1] if z else plane)
-                found[0] -= by_depth(z + 1, plane > self.region[z + 1] if z + 1 < depths else plane)
-                found[1] += by_depth(z, mask[z] & plane)
-            return found
-
-        steps, vessel = np.sum(job.map_slabs(slab, mask.shape), axis=0)
-        firsts = np.append(0, np.arange(above + 1, above + count))
-        return np.add.reduceat(np.cumsum(steps), firsts), np.add.reduceat(vessel, firsts)
+        surface, region, vessels = np.array(self.surface, np.int64), read_only(self.region), read_only(mask)
+        above, count = max(int(surface.max()), 0), max(len(mask) - int(surface.min()), 0) + 1
+        slabs = job.map_slabs(
+            partial(_count_by_depth, region, vessels, surface, above, above + count), mask.shape
+        )
+        tissue, vessel = np.add.reduceat(
+            np.sum(slabs, axis=0), np.append(0, np.arange(1, count) + above), axis=1
+        )
+        return tissue, vessel
 
     def _voxels(self, points: Array) -> Array:
         return np.clip(
             np.rint(points / self.spacing_um).astype(np.int64), 0, np.array(self.region.shape) - 1
         ).T
+
+
+@kernel
+def _count_by_depth(
+    region: Array, mask: Array, surface: Array, above: int, size: int, z0: int, z1: int
+) -> Array:
+    """(2, size) the voxels of `region`, and those of `mask` in it, in slices `z0:z1` by depth from `-above` voxels.
+
+    A row is counted in runs over which the (y, x) `surface` is level, since a sum over one vectorises.
+    """
+    counts = np.zeros((2, size), np.int64)
+    rows, width = surface.shape
+    for y in range(rows):
+        start = 0
+        for stop in range(1, width + 1):
+            if stop < width and surface[y, stop] == surface[y, start]:
+                continue
+            for z in range(z0, z1):
+                measured, vessels = region[z, y, start:stop], mask[z, y, start:stop]
+                tissue = vessel = np.int32(0)
+                for x in range(stop - start):
+                    tissue = np.int32(tissue + measured[x])
+                    vessel = np.int32(vessel + (measured[x] & vessels[x]))
+                counts[0, above + z - surface[y, start]] += tissue
+                counts[1, above + z - surface[y, start]] += vessel
+            start = stop
+    return counts

@@ -27,7 +27,6 @@ from octa_rt.measure.network import tabulate
 from octa_rt.measure.segments import measure_image, measure_sections
 from octa_rt.measure.tissue import Tissue
 from octa_rt.measure.vasculature import MaskStatistics, Vasculature
-from octa_rt.skeleton.bits import draw_voxels
 from octa_rt.skeleton.orientation import Mirror
 from octa_rt.skeleton.recentring import recentre
 from octa_rt.skeleton.thinning import face_anchors, thin
@@ -51,22 +50,19 @@ def build_graph(
     With a `scan`, the radii are fitted to it. Without one they are the mask's.
     """
     spacing_um = tissue.spacing_um
-    with job.stage("thinning"):
-        job.memory.check_graph(faces=int(surface_faces(mask, job).sum()))
-        mirror = Mirror.picked_by(mask)
-        outline = Outline(mirror.copied(mask, job), spacing_um, job)
-        lumen = outline.lumen
-        voxel_um = tuple(lumen.spacing)
-        with _meanwhile(partial(MaskStatistics.of, mask, tissue), job) as measure_mask:
-            voxels = thin(lumen.mask, voxel_um, job, face_anchors(lumen.mask, voxel_um, job))
-        job.memory.check_graph(skeleton_voxels=len(voxels))
-        image = None if image is None else mirror.volume(np.ascontiguousarray(image, np.float32))
-    lines, specks, voxels = _measured_lines(voxels, outline, image, settings)
-    del lumen, outline, image
-    lines, fit = (
-        with_mask_radii(replace(lines, points=mirror.points(lines.points, np.array(spacing_um)))),
-        None,
-    )
+    job.memory.check_graph(faces=int(surface_faces(mask, job).sum()))
+    with _meanwhile(partial(MaskStatistics.of, mask, tissue), job) as measure_mask:
+        with job.stage("thinning"):
+            mirror = Mirror.picked_by(mask)
+            outline = Outline(mirror.copied(mask, job), spacing_um, job)
+            vessels, voxel_um = outline.lumen.mask, tuple(outline.lumen.spacing)
+            voxels = thin(vessels, voxel_um, job, face_anchors(vessels, voxel_um, job))
+            job.memory.check_graph(skeleton_voxels=len(voxels))
+            image = None if image is None else mirror.volume(np.ascontiguousarray(image, np.float32))
+        lines, specks, voxels = _measured_lines(voxels, outline, image, settings)
+    del image, outline, vessels
+    lines = with_mask_radii(replace(lines, points=mirror.points(lines.points, np.array(spacing_um))))
+    fit = None
     if scan is not None:
         with job.stage("diameters"):
             lines, fit = fit_diameters(lines, Lumen(mask, spacing_um, job), scan, settings.resolution_um)
@@ -75,8 +71,10 @@ def build_graph(
         if cut_by_region:
             lines = _with_ends_at_the_edge(lines, tissue)
         graph = tabulate(lines, tissue, settings, specks=specks)
-        vessels = Vasculature.of(graph, tissue, measure_mask(), settings.depth_bin_um, job)
-        return draw_voxels(mirror.points(voxels), mask.shape), replace(vessels, diameter_fit=fit)
+        measured = Vasculature.of(graph, tissue, measure_mask(), settings.depth_bin_um, job)
+        skeleton = job.memory.zeros(mask.shape, bool)
+        skeleton[tuple(mirror.points(voxels).T)] = True
+        return skeleton, replace(measured, diameter_fit=fit)
 
 
 def _with_ends_at_the_edge(lines: Centrelines, tissue: Tissue) -> Centrelines:
@@ -91,7 +89,7 @@ def _with_ends_at_the_edge(lines: Centrelines, tissue: Tissue) -> Centrelines:
 
 @contextmanager
 def _meanwhile(task: Callable[[Job], T], job: Job) -> Iterator[Callable[[], T]]:
-    """Do `task` on the threads that a serial block leaves idle, or else when its result is asked for."""
+    """Do `task` beside a block that leaves threads idle, or else when its result is asked for."""
     if job.threads == 1:
         yield partial(task, job)
         return

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from octa_rt.core.arrays import Array
+from octa_rt.core.jit import kernel
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,11 @@ class BitGrid:
 
     def pack_voxels(self, voxels: Array) -> Array:
         """The bytes of a volume in which the (n, 3) `voxels` are set."""
-        bits, addresses = self.empty(), self.addresses(voxels)
-        np.bitwise_or.at(bits, addresses >> 3, (1 << (addresses & 7)).astype(np.uint8))
+        return self.pack_addresses(self.addresses(voxels))
+
+    def pack_addresses(self, addresses: Array) -> Array:
+        bits = self.empty()
+        set_bits(bits, addresses)
         return bits
 
     def addresses(self, voxels: Array) -> Array:
@@ -51,16 +55,32 @@ class BitGrid:
             (voxels[:, 0] + 1) * self.plane + (voxels[:, 1] + 1) * self.row + voxels[:, 2] + 8, np.int64
         )
 
+    def holds(self, bits: Array, voxels: Array) -> Array:
+        """(n,) whether each of the (n, 3) `voxels` is set. They may lie one voxel outside the volume."""
+        addresses = self.addresses(voxels)
+        return np.asarray(bits[addresses >> 3] >> (addresses & 7) & 1 > 0)
+
     def voxels(self, bits: Array) -> Array:
         """The (n, 3) voxels that are set, in C order."""
-        used = np.flatnonzero(bits != 0)
-        byte, bit = np.nonzero(np.unpackbits(bits[used, None], axis=1, bitorder="little"))
-        return self.voxels_at(8 * used[byte] + bit)
+        return self.voxels_at(set_addresses(bits))
 
     def voxels_at(self, addresses: Array) -> Array:
-        z, rest = np.divmod(addresses, self.plane)
-        y, x = np.divmod(rest, self.row)
-        return np.stack([z - 1, y - 1, x - 8], axis=1)
+        z, rows = addresses // self.plane, addresses // self.row
+        return np.stack([z - 1, rows - z * self._bytes[1] - 1, addresses - rows * self.row - 8], axis=1)
+
+
+def set_addresses(bits: Array) -> Array:
+    """The rising addresses of the voxels that are set."""
+    used = np.flatnonzero(bits != 0)
+    bit = np.flatnonzero(np.unpackbits(bits[used], bitorder="little").view(bool))
+    return np.asarray(8 * used[bit >> 3] + (bit & 7))
+
+
+@kernel
+def set_bits(bits: Array, addresses: Array) -> None:
+    """Set the voxels at (n,) `addresses`."""
+    for address in addresses:
+        bits[address >> 3] |= 1 << (address & 7)
 
 
 def draw_voxels(voxels: Array, shape: tuple[int, ...]) -> Array:

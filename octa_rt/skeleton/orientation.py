@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from octa_rt.core.arrays import Array, read_only
+from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
 
 
@@ -32,14 +33,30 @@ class Mirror:
         return np.flip(volume, self.axes)
 
     def copied(self, volume: Array, job: Job) -> Array:
-        """A copy in C order."""
-        view, turned = self.volume(volume), np.empty(volume.shape, volume.dtype)
-        job.map_slabs(lambda z0, z1: np.copyto(turned[z0:z1], view[z0:z1]), volume.shape)
+        """A bool volume's copy in C order."""
+        source, turned = read_only(volume), np.empty(volume.shape, bool)
+        z, y, x = (axis in self.axes for axis in range(3))
+        job.map_slabs(lambda z0, z1: _copy(source, turned, z0, z1, z, y, x), volume.shape)
         return turned
 
     def points(self, points: Array, spacing: Array | int = 1) -> Array:
         """(n, 3) voxels, or places in µm if the `spacing` is given."""
         return np.where(np.isin(range(3), self.axes), (np.array(self.shape) - 1) * spacing - points, points)
+
+
+@kernel
+def _copy(source: Array, turned: Array, z0: int, z1: int, flip_z: bool, flip_y: bool, flip_x: bool) -> None:
+    """Fill slices `z0:z1` of the (z, y, x) `turned`. numpy would reverse a row one byte at a time."""
+    depth, rows, width = source.shape
+    for z in range(z0, z1):
+        for y in range(rows):
+            row, out = source[depth - 1 - z if flip_z else z, rows - 1 - y if flip_y else y], turned[z, y]
+            if flip_x:
+                for x in range(width):
+                    out[x] = row[np.uint64(width - 1 - x)]
+            else:
+                for x in range(width):
+                    out[x] = row[x]
 
 
 def flattened(image: Array) -> tuple[Array, tuple[int, int, int, int]]:

@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
-from octa_rt.skeleton.bits import BitGrid, draw_voxels
-from octa_rt.skeleton.topology import classify, new_memo, peel
+from octa_rt.skeleton.bits import BitGrid, draw_voxels, set_addresses
+from octa_rt.skeleton.topology import choose, classify, new_memo, peel
+
+_BYTES_PER_PIECE = 2**16
 
 # Faces first, then edges and corners, each beside its opposite.
 _DIRECTIONS = sorted(
@@ -44,7 +46,7 @@ def thin(mask: Array, spacing_um: Spacing, job: Job, anchors: Array | None = Non
     bits = grid.pack(mask)
     loose = bits.copy() if anchors is None else bits & ~grid.pack_voxels(anchors)
     _peel_layers(grid, bits, loose, spacing_um, job, keep_curves=True)
-    return trim_corners(grid.voxels(bits), mask.shape, job)
+    return _trimmed(grid, bits, job)
 
 
 def face_anchors(mask: Array, spacing_um: Spacing, job: Job) -> Array:
@@ -79,12 +81,34 @@ def _peel_layers(
         for sign in (-1, 1):
             job.report(1 - len(active) / at_first if keep_curves else 0.0)
             step = sign * (grid.plane, grid.row, 1)[axis]
-            cleared, remaining = peel(
-                bits, staying, loose, active, step, grid.plane, grid.row, original, keep_curves, memo
+            cleared, active = _peel(
+                grid, bits, staying, loose, active, step, original, keep_curves, memo, job
             )
-            active = active[:remaining]
             if cleared:
                 idle.clear()
+
+
+def _peel(
+    grid: BitGrid,
+    bits: Array,
+    staying: Array,
+    loose: Array,
+    active: Array,
+    step: int,
+    ends_from: Array,
+    keep_curves: bool,
+    memo: Array,
+    job: Job,
+) -> tuple[int, Array]:
+    """One layer off one side (see `choose`): how many voxels went, and what is left of `active`."""
+    side = (step, grid.plane, grid.row)
+    job.map_range(
+        lambda a, b: choose(bits, staying, loose, active[a:b], *side, ends_from, keep_curves, memo),
+        len(active),
+        _BYTES_PER_PIECE,
+    )
+    cleared, remaining = peel(bits, staying, loose, active, *side, memo)
+    return cleared, active[:remaining]
 
 
 def trim_corners(voxels: Array, shape: tuple[int, ...], job: Job) -> Array:
@@ -92,19 +116,19 @@ def trim_corners(voxels: Array, shape: tuple[int, ...], job: Job) -> Array:
 
     The (n, 3) `voxels` may be in any order and repeat. Those that are left come back in C order.
     """
-    grid, memo = BitGrid(shape), new_memo()
-    bits = grid.pack_voxels(voxels)
-    addresses, staying = grid.addresses(grid.voxels(bits)), bits.copy()
+    grid = BitGrid(shape)
+    return _trimmed(grid, grid.pack_voxels(voxels), job)
+
+
+def _trimmed(grid: BitGrid, bits: Array, job: Job) -> Array:
+    addresses, staying, memo = set_addresses(bits), bits.copy(), new_memo()
     while True:
         simple, end = classify(bits, addresses, grid.plane, grid.row)
         spare = addresses[simple & ~end]
         if not len(spare):
             return grid.voxels_at(addresses)
-        loose, active = grid.pack_voxels(grid.voxels_at(spare)), np.unique(spare >> 3)
+        loose, active = grid.pack_addresses(spare), np.unique(spare >> 3)
         for dz, dy, dx in _DIRECTIONS:
-            job.check()
             step = dz * grid.plane + dy * grid.row + dx
-            active = active[
-                : peel(bits, staying, loose, active, step, grid.plane, grid.row, bits, True, memo)[1]
-            ]
+            active = _peel(grid, bits, staying, loose, active, step, bits, True, memo, job)[1]
         addresses = addresses[bits[addresses >> 3] >> (addresses & 7) & 1 > 0]

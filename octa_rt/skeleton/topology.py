@@ -91,9 +91,10 @@ def new_memo() -> Array:
 def _remembered_kind(cube: int, memo: Array) -> int:
     """`_kind`, looked up in `memo` by Knuth's multiplicative hash."""
     slot = np.uint64((cube * 2654435761 >> 20) & ((1 << _MEMO_BITS) - 1))
-    if memo[slot] >> 2 != cube:
-        memo[slot] = cube << 2 | _kind(cube)
-    return memo[slot] & 3  # type: ignore[no-any-return]
+    known = np.int64(memo[slot])  # Read once, so that threads can share the memo.
+    if known >> 2 != cube:
+        known = memo[slot] = cube << 2 | _kind(cube)  # type: ignore[assignment]
+    return known & 3  # type: ignore[return-value]
 
 
 @inline
@@ -103,7 +104,7 @@ def _is_end(cube: int) -> bool:
 
 
 @kernel
-def peel(
+def choose(
     bits: Array,
     staying: Array,
     loose: Array,
@@ -114,13 +115,12 @@ def peel(
     ends_from: Array,
     keep_curves: bool,
     memo: Array,
-) -> tuple[int, int]:
-    """Clear the simple voxels that have tissue at `+step`.
+) -> None:
+    """Clear in `staying`, a copy of `bits`, the simple voxels that have tissue at `+step`.
 
-    Only voxels set in `loose` may go, and `active` lists the bytes that hold any. With `keep_curves`, a voxel
-    leaves `loose` for good once it is part of a curve, and so does one that is an end in `ends_from`.
-    `staying` is a copy of `bits` to work in, and is one again afterwards.
-    Returns how many voxels went, and how many entries of `active`, moved to its front, still count.
+    Only voxels set in `loose` may go, and `active` lists bytes that hold any. With `keep_curves`, a voxel leaves
+    `loose` for good once it is part of a curve, and so does one that is an end in `ends_from`.
+    Threads can each take a part of `active`.
     """
     for byte in active:
         exposed = loose[byte] & ~_eight(bits, 8 * byte + step)
@@ -137,6 +137,15 @@ def peel(
             elif kind == _SIMPLE:
                 staying[byte] ^= lowest
 
+
+@kernel
+def peel(
+    bits: Array, staying: Array, loose: Array, active: Array, step: int, plane: int, row: int, memo: Array
+) -> tuple[int, int]:
+    """Clear in `bits` what `choose` has chosen, as far as the topology allows. `staying` becomes a copy again.
+
+    Returns how many voxels went, and how many entries of `active`, moved to its front, still count.
+    """
     cleared = remaining = 0
     for byte in active:
         chosen: int = np.int64(bits[byte] ^ staying[byte])  # type: ignore[assignment]
@@ -201,32 +210,52 @@ def classify(bits: Array, addresses: Array, plane: int, row: int) -> tuple[Array
 
 
 @kernel
-def flip_specks(bits: Array, plane: int, row: int, tall_axis: int) -> Array:
-    """Fill the pits in walls and clear the bumps on them, alone or in pairs. Returns their (n,) addresses.
+def find_specks(bits: Array, start: int, stop: int, plane: int, row: int, tall_axis: int) -> Array:
+    """The (n,) addresses of the pits in walls and the bumps on them, alone or in pairs, between two bytes.
 
     A pit is tissue that vessel surrounds within some plane. A bump is vessel that tissue surrounds within some plane,
     with a broad wall behind it and either nothing or another wall before it. A thin vessel's root is neither.
     Along `tall_axis`, unless that is -1, a bump may stand on any vessel and touch any other.
     """
-    found = []
-    for byte in range(plane // 8, len(bits) - plane // 8 - 1):
-        if not bits[np.uint64(byte)] | bits[np.uint64(byte - row // 8)] | bits[np.uint64(byte + row // 8)]:
-            continue
+    start, stop = max(start, plane // 8), min(stop, len(bits) - plane // 8 - 1)
+    found, lonely = [0][:0], np.empty(max(stop - start, 0), np.uint8)
+    here, above, below = bits[start:], bits[start - plane // 8 :], bits[start + plane // 8 :]
+    before, behind, left, right = (
+        bits[start - row // 8 :],
+        bits[start + row // 8 :],
+        bits[start - 1 :],
+        bits[start + 1 :],
+    )
+    for i in range(len(lonely)):
         # For eight voxels at once: along each axis, whether both neighbours differ from the voxel, or either does.
-        start, own = 8 * byte, np.int64(bits[byte])
-        z0, z1 = own ^ bits[byte - plane // 8], own ^ bits[byte + plane // 8]
-        y0, y1 = own ^ bits[byte - row // 8], own ^ bits[byte + row // 8]
-        x0, x1 = own ^ _eight(bits, start - 1), own ^ _eight(bits, start + 1)
+        own = here[i]
+        z0, z1, y0, y1 = own ^ above[i], own ^ below[i], own ^ before[i], own ^ behind[i]
+        x0, x1 = own ^ (own << 1 | left[i] >> 7), own ^ (own >> 1 | right[i] << 7)
         z, y, x = z0 | z1, y0 | y1, x0 | x1
-        lonely = (z0 & z1 & (y | x) | y0 & y1 & (z | x) | x0 & x1 & (z | y)) & 255
-        while lonely:
-            lowest = lonely & -lonely
-            lonely ^= lowest
-            cube = _cube(bits, start + _bit_number(lowest), plane, row)
-            if _is_bump(cube, tall_axis) if own & lowest else _is_pit(cube):
-                bits[byte] ^= lowest
-                found.append(start + _bit_number(lowest))
+        lonely[i] = z0 & z1 & (y | x) | y0 & y1 & (z | x) | x0 & x1 & (z | y)
+    for i in range(len(lonely)):
+        for bit in range(8 if lonely[i] else 0):
+            if lonely[i] >> bit & 1 and _is_speck(bits, 8 * (start + i) + bit, plane, row, tall_axis):
+                found.append(8 * (start + i) + bit)
     return np.array(found, np.int64)
+
+
+@kernel
+def flip_specks(bits: Array, specks: Array, plane: int, row: int, tall_axis: int) -> Array:
+    """Flip those of the (n,) addresses `specks` that still are specks when their turn comes, and return them."""
+    flipped = np.zeros(len(specks), np.bool_)
+    for i, address in enumerate(specks):
+        if _is_speck(bits, address, plane, row, tall_axis):
+            _flip(bits, address)
+            flipped[i] = True
+    return specks[flipped]
+
+
+@kernel
+def _is_speck(bits: Array, address: int, plane: int, row: int, tall_axis: int) -> bool:
+    """Whether the voxel is a bump or a pit."""
+    cube = _cube(bits, address, plane, row)
+    return _is_bump(cube, tall_axis) if _eight(bits, address) & 1 else _is_pit(cube)
 
 
 @kernel
@@ -286,6 +315,12 @@ def climb(
     `image` and `layout` are those of `flattened`.
     """
     stirred, count = np.empty(53 * len(waiting), np.int64), 0
+    in_bits, in_image = np.empty(27, np.int64), np.empty(27, np.int64)
+    for place in range(27):
+        in_bits[place], in_image[place] = (
+            _offset(place, plane, row, 1),
+            _offset(place, layout[1], layout[2], layout[3]),
+        )
     for address in waiting:
         own = _cube(bits, address, plane, row)
         leaves, joins = _remembered_kind(own, memo) == _SIMPLE, 0
@@ -293,13 +328,16 @@ def climb(
         z, y, x = address // plane - 1, address % plane // row - 1, address % row - 8
         index = layout[0] + z * layout[1] + y * layout[2] + x * layout[3]
         to_move = to_activate = image[index]
-        for place in range(27):
-            if not free >> place & 1:
-                continue
-            value = image[index + _offset(place, layout[1], layout[2], layout[3])]
+        brighter = 0
+        for place in range(27 if free else 0):  # Without a branch, so that the loads overlap.
+            at = index + in_image[place] * (free >> place & 1)
+            brighter |= (image[np.uint64(at)] > to_move) << place
+        while brighter:
+            place = _count((brighter & -brighter) - 1)
+            brighter &= brighter - 1
+            value, other = image[index + in_image[place]], address + in_bits[place]
             if not value > to_move:
                 continue
-            other = address + _offset(place, plane, row, 1)
             cube = _cube(bits, other, plane, row)
             if _is_end(cube) or _remembered_kind(cube, memo) != _SIMPLE:
                 continue
@@ -310,11 +348,11 @@ def climb(
         _flip(bits if leaves else calm, address)
         for changed in (address * leaves, joins):
             beside = _cube(calm, changed, plane, row) if changed else 0
-            for place in range(27 if beside else 0):
-                if beside >> place & 1:
-                    stirred[count] = changed + _offset(place, plane, row, 1)
-                    _flip(calm, stirred[count])
-                    count += 1
+            while beside:
+                stirred[count] = changed + in_bits[_count((beside & -beside) - 1)]
+                beside &= beside - 1
+                _flip(calm, stirred[count])
+                count += 1
         if joins:  # After its neighbours, or an activated voxel would be the first to be deleted again.
             _flip(bits, joins)
             _flip(unused, joins)
