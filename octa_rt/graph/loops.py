@@ -8,7 +8,8 @@ import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.jit import inline, kernel
-from octa_rt.graph.centrelines import Centrelines
+from octa_rt.graph.apart import Apart
+from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.tracing import incidence
 
@@ -27,7 +28,8 @@ def open_tiny_loops(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelin
     """Remove the least central segment of each loop that is narrower than `radii` times the vessel's radius.
 
     A loop's width is twice its area over its length: the radius of a circle, or the gap between two long strands.
-    A ring on its own is kept.
+    A ring on its own is kept. So is a segment that leaves the others as a branch would, or runs beside them behind a
+    wall: a capillary that touches a wide vessel twice makes a narrow loop too.
     """
     between_junctions = lines.degrees.min(axis=1) > 2
     inner = lines.select(between_junctions)
@@ -49,9 +51,14 @@ def open_tiny_loops(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelin
         )
         # With all lines ranked alike in every loop, those that go together cut nothing off.
         order = np.lexsort((member, -inner.lengths[member].round(6), clearance[member].round(6), loop))
-        rows, weakest = np.unique(loop[order], return_index=True)
-        present[member[order[weakest]]] = False
-        rows = rows[present[rows]]
+        rows, weakest, owner = np.unique(loop[order], return_index=True, return_inverse=True)
+        weak, others = member[order[weakest]], inner.tips[np.delete(member[order], weakest)]
+        apart = Apart.of(inner, lumen, weak, np.delete(owner, weakest), others)
+        radius = lumen.local_radius(apart.beside)
+        inside = norms(apart.furthest - apart.beside) < radii * radius + 2 * lumen.spacing.max()
+        inside &= ~apart.is_walled_off(radius, lumen)
+        present[weak[inside]] = False
+        rows = rows[inside & present[rows]]
     return lines.without(np.flatnonzero(between_junctions)[~present])
 
 

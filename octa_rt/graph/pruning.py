@@ -5,20 +5,20 @@ from collections.abc import Callable
 import numpy as np
 
 from octa_rt.core.arrays import Array
-from octa_rt.core.jit import inline, kernel
+from octa_rt.graph.apart import Apart
 from octa_rt.graph.centrelines import Centrelines, norms, unit
 from octa_rt.graph.loops import open_tiny_loops
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.tracing import incidence
 
-_ASIDE_LENGTHS, _ASIDE_RADII = 0.7, 1.5  # Of a branch: how far beside it the parent's own wall is looked for.
-_STANDS_OUT_RADII = (
-    0.6  # Beyond that wall, and a voxel more. The rim of a vessel along a face stands out less.
-)
+# Half the chord that makes a branch part of a wall: in its heights, and at least in its own radii.
+_WALL_HEIGHTS, _WALL_RADII = 0.6, 1.5
 _STRAIGHT_TO_FACE = (
     0.6  # The sine of 37°. A prong of the parent's own cut end meets the face at more of a slant.
 )
-_STOUT = 0.4  # Of the parent's radius: wider than a bump on its wall.
+_PRONGS_FROM_VOXELS = 2.5  # The radius from which a vessel's cut end can thin to prongs.
+_STOUT, _STOUT_VOXELS = 0.4, 1.3  # Of the parent's radius, and from its axis: more than a bump on its wall.
+_CUT_RADII = 1.3  # A stout branch that a face cuts need only stand clearly out of its parent's wall.
 
 _MIN_CORRELATION = 0.5  # With a Gaussian, as in Stefan and Lee (2020).
 _WIDE_VOXELS = 6.0  # In radius. The section of a wider vessel is flat on top.
@@ -39,38 +39,40 @@ def prune_wall(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
 def _prune_spurs(lines: Centrelines, lumen: Lumen, radii: float) -> Centrelines:
     """Remove free branches that never reach further from their parent's axis than `radii` times its radius.
 
-    Two voxels are allowed on top of that. A branch that runs along inside its parent goes too. One that a face cuts
-    may be longer than it looks, so it is let off half a radius, and a voxel more if it is too stout for a bump.
+    Two voxels are allowed on top of that. A flat or lumpy parent is wider in some directions than its radius says,
+    so a branch also goes if the vessel is still broad where the branch should have left it. One that a face cuts may
+    be longer than it looks, and is let off some of that. One that runs beside its parent behind a wall always stays.
     """
 
     def is_spur(lines: Centrelines, root: Array) -> Array:
-        graph = (lines.points, lines.starts, lines.ends.ravel(), *incidence(lines.ends))
-        furthest, beside = (lines.points[index] for index in _furthest_out(*graph, root))
+        apart = Apart.of(lines, lumen, root // 2, *_sisters(lines, root))
+        furthest, beside = apart.furthest, apart.beside
         distance, outwards = norms(furthest - beside), unit(furthest - beside)
-        places = np.concatenate([lines.points[lines.tips.ravel()[root]], beside, furthest])
+        junction = lines.points[lines.tips.ravel()[root]]
+        places = np.concatenate([junction, beside, furthest])
         at_root, at_parent, own = lumen.local_radius(places).reshape(3, -1)
+        radius = np.maximum(at_root, at_parent)
         voxel = norms(outwards * lumen.spacing)  # Its extent that way, which a slight tilt hardly changes.
-        # A flat parent is wider in some directions than its radius says, on either side of the branch alike.
-        nearest = _ASIDE_RADII * own + lumen.pitch
-        widest = np.maximum(_ASIDE_LENGTHS * distance, nearest)
-        extent = lumen.reach_beside(beside, outwards, widest, 2 * distance)
-        # Unless those rays ran up other branches, as in a comb: then there is tissue in between.
-        for aside in (nearest, (nearest + widest) / 2):
-            flat = extent - voxel > at_parent
-            extent[flat] = lumen.reach_beside(beside[flat], outwards[flat], aside[flat], extent[flat])
-        radius = np.max([at_root, at_parent, extent - voxel], axis=0)
-        allowed = radii * radius + 2 * voxel + 1e-6
-        # Not the prongs into which a flat vessel's own cut end thins, which share its patch of the face.
+        # The skeleton stops short of the wall, by more the wider the branch.
+        height = distance + lumen.reach(furthest, outwards, distance)[0]
+
+        # Not the prongs into which a wide vessel's own cut end thins, which share its patch of the face.
         faces = lumen.faces_at(furthest)
         foot = np.where(faces, furthest, beside)
-        cut = faces.any(axis=1) & (
-            ~lumen.contains(foot) | (norms(foot - furthest) < _STRAIGHT_TO_FACE * distance)
+        prong = lumen.contains(foot) & (norms(foot - furthest) >= _STRAIGHT_TO_FACE * distance)
+        cut = faces.any(axis=1) & ~(prong & (radius >= _PRONGS_FROM_VOXELS * lumen.pitch))
+        stout = cut & (own > _STOUT * radius) & (norms(foot - beside) > _STOUT_VOXELS * voxel)
+        spur = height < (radii - cut / 2) * radius + (2 - _STOUT_VOXELS * stout) * voxel + 1e-6
+
+        neck = np.where(stout, (height - voxel / 2) / min(_CUT_RADII, radii), (height - 2 * voxel) / radii)
+        broad = np.maximum(_WALL_HEIGHTS * height, _WALL_RADII * own + lumen.pitch)
+        places = junction + (furthest - junction) * (neck / np.maximum(distance, 1e-9))[:, None]
+        ask = ~spur & lumen.contains(places)
+        spur[ask] = (
+            lumen.longest_chord(places[ask], unit(furthest - junction)[ask], 2 * broad[ask])
+            > 2 * broad[ask] - 1e-6
         )
-        no_bump = (own > _STOUT * radius) & (norms(foot - beside) > 1.5 * voxel)
-        allowed -= cut * (radius / 2 + voxel * no_bump)
-        allowed = np.maximum(allowed, extent + _STANDS_OUT_RADII * radius + voxel)
-        # The skeleton stops short of the wall, by more the wider the branch.
-        return np.asarray(distance + lumen.reach(furthest, outwards, distance)[0] < allowed)
+        return np.asarray(spur & ~apart.is_walled_off(radius, lumen))
 
     return _prune_branches(lines, lumen, is_spur) if radii else lines
 
@@ -102,37 +104,15 @@ def _prune_branches(
         lines = lines.without(root // 2)
 
 
-@kernel
-def _furthest_out(
-    points: Array, starts: Array, vertices: Array, ends: Array, first: Array, roots: Array
-) -> tuple[Array, Array]:
-    """Which of three points on each branch is furthest from the other lines at its root, and their nearest point.
-
-    `points` is (n, 3) in µm and `roots` (m,) the branches' ends at their junctions. Both results are (m,) indices.
-    """
-    furthest, beside = np.zeros(len(roots), np.int64), np.zeros(len(roots), np.int64)
-    for i, root in enumerate(roots):
-        count, longest = starts[root // 2 + 1] - starts[root // 2], -1.0
-        for third in range(1, 4):
-            point, least, nearest = _along(starts, root, (count - 1) * third // 3), np.inf, 0
-            for end in ends[first[vertices[root]] : first[vertices[root] + 1]]:
-                for step in range(
-                    min(starts[end // 2 + 1] - starts[end // 2], 2 * count) if end != root else 0
-                ):
-                    other, square = _along(starts, end, step), 0.0
-                    for k in range(3):
-                        square += (points[point, k] - points[other, k]) ** 2
-                    if square < least - 1e-6:
-                        least, nearest = square, other
-            if least > longest + 1e-6:
-                longest, furthest[i], beside[i] = least, point, nearest
-    return furthest, beside
-
-
-@inline
-def _along(starts: Array, end: int, steps: int) -> int:
-    """The point that is `steps` into a line from one of its ends."""
-    return starts[end // 2 + 1] - 1 - steps if end % 2 else starts[end // 2] + steps  # type: ignore[no-any-return]
+def _sisters(lines: Centrelines, root: Array) -> tuple[Array, Array]:
+    """As `Apart.of` takes them: the other lines at each `root`, for twice as far as its own line goes."""
+    ends, first = incidence(lines.ends)
+    node = lines.ends.ravel()[root]
+    owner = np.repeat(np.arange(len(root)), first[node + 1] - first[node])
+    end = ends[first[node][owner] + np.arange(len(owner)) - np.searchsorted(owner, owner)]
+    owner, end = owner[end != root[owner]], end[end != root[owner]]
+    reach = 2 * np.diff(lines.starts)[root // 2][owner, None] * np.array([-1, 1])
+    return owner, np.clip(lines.tips.ravel()[end, None] + reach, *lines.tips[end // 2].T[..., None])
 
 
 def prune_unseen(lines: Centrelines, pitch_um: float) -> Centrelines:

@@ -58,12 +58,18 @@ def plain_span(
     # The mean of the narrower half, since most sections of a short line are too wide.
     usual = lines.mean(sections.width, whole)[lines.line]
     usual = lines.mean(sections.width, whole & (sections.width <= usual + 1e-9))[lines.line]
+    # And of its narrower half again, as long as that is much narrower: a link between wide vessels has a short neck.
+    for _ in range(2):
+        narrower = lines.mean(sections.width, whole & (sections.width <= usual + 1e-9))[lines.line]
+        usual = np.where(_TOO_WIDE * narrower < usual, narrower, usual)
     near = _NEAR_RADII * (end_radius + pitch_um / 2)
     shared = (sections.width > _TOO_WIDE * usual + pitch_um / 2) & ~beyond(near * (lines.degrees > 1))
     # With no other line beside it, a wide stretch is this vessel's own.
     at, apart = np.flatnonzero(shared), _APART_RADII * end_radius + pitch_um
     graph = (lines.points, lines.starts, lines.arc, lines.ends.ravel(), *incidence(lines.ends))
-    shared[at] = _beside_another(*graph, at, lines.line[at], apart.ravel(), near.ravel())
+    shared[at] = _beside_another(
+        *graph, at, lines.line[at], apart.ravel(), near.ravel(), sections.width[at] / 2
+    )
     return lines.span(~shared & (whole | inner & beyond(near)))
 
 
@@ -79,11 +85,13 @@ def _beside_another(
     line: Array,
     apart: Array,
     near: Array,
+    own_reach: Array,
 ) -> Array:
     """(m,) whether each of the points `at`, on its `line`, is still beside a line that left the same junction.
 
     It is compared with the point as far along that one. `apart` and `near` are in µm, one for each end of a line:
-    how far apart the two must be, and how far from the junction that is asked.
+    how far apart the two must be, and how far from the junction that is asked. They are never apart within the (m,)
+    `own_reach` of the points' sections.
     """
     found = np.zeros(len(at), np.bool_)
     for i, point in enumerate(at):
@@ -97,5 +105,5 @@ def _beside_another(
                 other, square = high - steps if end % 2 else low + steps, 0.0
                 for k in range(3):
                     square += (points[point, k] - points[other, k]) ** 2
-                found[i] |= square < apart[own] ** 2 or way < _CORE_SHARE * apart[own]
+                found[i] |= square < max(apart[own], own_reach[i]) ** 2 or way < _CORE_SHARE * apart[own]
     return found
