@@ -5,11 +5,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from octa_rt.io.formats.opening import is_slice
+from octa_rt.io.formats.opening import is_slice, is_zarr
 
 
 def files_of(source: Path) -> list[Path]:
     """Those whose change may change the voxels of the scan `source`: a folder's slices, or a header and its data."""
+    if is_zarr(source):
+        return sorted(filter(Path.is_file, source.rglob("*")))
     if source.is_dir():
         return sorted(filter(is_slice, source.iterdir()))
     if source.suffix.lower() in (".nhdr", ".nrrd"):
@@ -42,6 +44,6 @@ def is_being_written(source: Path) -> bool:
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             for file in process.open_files():
-                if getattr(file, "mode", "r") != "r" and source in (Path(file.path), Path(file.path).parent):
+                if getattr(file, "mode", "r") != "r" and Path(file.path).is_relative_to(source):
                     return True
     return False

@@ -8,6 +8,7 @@ import numpy as np
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
+from octa_rt.io.formats.opening import format_of
 from octa_rt.io.layout import axis_order, shape_text
 from octa_rt.io.masks import marked_voxels
 from octa_rt.io.read import flipped, view_array, view_file
@@ -23,7 +24,7 @@ def load_drawing(source: Drawing, scan: Volume, option: str, job: Job, *, uprigh
     """
     shape, axes = tuple(scan.record["shape"]), scan.record["axes"]
     if isinstance(source, str | os.PathLike):
-        drawn = view_file(Path(source), axes if Path(source).is_dir() else None, {}, job, expected="either")
+        drawn = view_file(Path(source), axes if format_of(Path(source), {}) == "slices" else None, {}, job, expected="either")
     else:
         drawn = view_array(source, None, {}, expected="either")
     name, data, flip = drawn.name, drawn.data, "" if upright else scan.record.get("flip", "")

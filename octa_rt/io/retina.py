@@ -12,7 +12,7 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.core.settings import Settings
-from octa_rt.io.formats.opening import known_ending, opened
+from octa_rt.io.formats.opening import is_zarr, known_ending, opened
 from octa_rt.io.formats.thorlabs import STRUCTURE
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions, flipped_axes, refuse_mask_options
@@ -40,7 +40,7 @@ def as_enface(source: Source, reading: ReadOptions) -> Volume | None:
         if not _is_flat(getattr(source, "shape", ())):
             return None
         return _in_grey(lambda options: view_array(source, None, options, expected="picture"), reading)
-    if (path := Path(source)).is_dir():
+    if (path := Path(source)).is_dir() and not is_zarr(path):
         return None
     with opened(path, reading, job := Job(threads=1)) as stored:
         if not _is_flat(stored.shape):

@@ -24,13 +24,14 @@ from octa_rt.io.options import ReadOptions
 MOST_VOXELS = 2**31
 PICTURE_ENDINGS = (".tif", ".tiff", ".png", ".bmp", ".jpg", ".jpeg")
 RAW_ENDINGS = (".raw", ".bin", ".dat")
-_READERS_WARNINGS = ("ignore", None, Warning, re.compile(r"(pydicom|PIL|nibabel|nrrd)\b"), 0)
+_READERS_WARNINGS = ("ignore", None, Warning, re.compile(r"(pydicom|PIL|nibabel|nrrd|zarr|numcodecs)\b"), 0)
 
 # A format's name, its reader (imported on use, with its library), and its endings.
 _FORMATS = {
     "TIFF": ("tiff.open_tiff", (".ome.tif", ".ome.tiff", ".tif", ".tiff", ".btf", ".tf8")),
     "MAT": ("matlab.open_mat", (".mat",)),
     "HDF5": ("hdf5.open_hdf5", (".h5", ".hdf5", ".hdf", ".he5")),
+    "OME-Zarr": ("ome_zarr.open_zarr", (".ome.zarr", ".zarr")),
     "NumPy": ("plain.open_npy", (".npy",)),
     "NumPy archive": ("plain.open_npz", (".npz",)),
     "NIfTI": ("nifti.open_nifti", (".nii", ".nii.gz")),
@@ -55,12 +56,20 @@ def known_ending(path: Path) -> tuple[str, str] | None:
 
 def bare_name(path: Path) -> str:
     """A scan's name without its ending, which may be double, as in "scan.nii.gz"."""
-    known = None if path.is_dir() else known_ending(path)
+    known = None if path.is_dir() and not is_zarr(path) else known_ending(path)
     return path.name[: -len(known[1])] if known else path.name
 
 
 def is_hidden(path: Path) -> bool:
     return path.name.startswith((".", "~"))
+
+
+def is_zarr(path: Path) -> bool:
+    """An image within a store is a store too, whatever its name."""
+    headers = ("zarr.json", ".zgroup", ".zarray")
+    return path.is_dir() and (
+        path.suffix.lower() == ".zarr" or any((path / name).is_file() for name in headers)
+    )
 
 
 def is_slice(path: Path) -> bool:
@@ -83,7 +92,7 @@ def _starts_as_dicom(path: Path) -> bool:
 
 def format_of(path: Path, options: ReadOptions) -> str:
     if path.is_dir():
-        return "slices"
+        return "OME-Zarr" if is_zarr(path) else "slices"
     if not path.is_file():
         raise InputError(f"The file {path} does not exist.")
     if path.stat().st_size == 0:
@@ -98,7 +107,7 @@ def format_of(path: Path, options: ReadOptions) -> str:
         return "DICOM"
     raise InputError(
         f"The format of {path.name} is not known. Give a TIFF, MAT, HDF5, NumPy, NIfTI, NRRD, MetaImage, DICOM or "
-        "Thorlabs file, a folder of slices, or raw binary with --raw-shape and --raw-dtype."
+        "Thorlabs file, an OME-Zarr store, a folder of slices, or raw binary with --raw-shape and --raw-dtype."
     )
 
 

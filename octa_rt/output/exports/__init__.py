@@ -25,6 +25,7 @@ EXPORTS = {
     "mat": Export("segments.mat", "exports.tables.write_mat", "the segments for MATLAB"),
     "vtp": Export("centrelines.vtp", "exports.geometry.write_polylines", "polylines for ParaView"),
     "mesh": Export("surface.ply", "exports.geometry.write_surface", "a mesh of the mask's surface"),
+    "zarr": Export("volumes.ome.zarr", "exports.ome_zarr.write_zarr", "the volumes as OME-Zarr"),
     "figures": Export("", "report.figures.write_figures", "the report's figures as PNG and SVG"),
 }
 

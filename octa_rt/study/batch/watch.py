@@ -16,7 +16,7 @@ from natsort import natsorted
 
 from octa_rt.core.errors import InputError
 from octa_rt.io.files import is_being_written
-from octa_rt.io.formats.opening import is_hidden, is_slice, known_ending
+from octa_rt.io.formats.opening import is_hidden, is_slice, is_zarr, known_ending
 from octa_rt.measure.checks import Caveat
 from octa_rt.pipelines.base import BasePipeline
 from octa_rt.results import folder as folders
@@ -136,7 +136,7 @@ class Watcher:
             return False
         with suppress(OSError):
             if path.is_dir():
-                return any(map(is_slice, path.iterdir())) and not folders.our_files(path)
+                return is_zarr(path) or (any(map(is_slice, path.iterdir())) and not folders.our_files(path))
             if known := known_ending(path):
                 wanted = {
                     "raw binary": "raw_shape" in self._recipe.run,
