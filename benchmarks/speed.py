@@ -1,4 +1,4 @@
-"""octa_rt beside its peers on the CPU, in one run. Prints the tables of docs/speed.md."""
+"""octa_rt beside an earlier release and its peers on the CPU, in one run. Prints the tables of docs/speed.md."""
 
 import argparse
 import json
@@ -22,6 +22,7 @@ import tifffile
 import octa_rt
 from benchmarks import peer_networks, peer_stages
 from benchmarks.accuracy_metrics import agreement
+from benchmarks.speed_rows import ROWS, SPACING, Rows
 from benchmarks.timing import seconds, time_command
 from export_tools.published import files
 from export_tools.published.convert import convert
@@ -31,7 +32,6 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.job import thread_count
 from octa_rt.simulate import simulate_scan
 
-SPACING = (1.5, 1.5, 1.5)
 NETWORKS = tuple(files.FILES)
 _MONAI = "MONAI sliding window"
 _DEPENDENCIES = "import numpy, scipy.ndimage, skimage.morphology, numba, networkx, tifffile, onnxruntime"
@@ -167,15 +167,35 @@ def main() -> None:
     parser, names = parser_with_scan_options(__doc__), [*peer_networks.PEERS, _MONAI]
     parser.add_argument("--peers", nargs="*", choices=names, default=names)
     parser.add_argument("--json", type=Path, help="write every figure, with each peer's best setting")
+    rows = [*ROWS, "peers"]
+    parser.add_argument(
+        "--rows", nargs="+", choices=rows, default=rows, help="what to measure (default: all)"
+    )
+    parser.add_argument("--release", type=Path, help="a checkout of the release to compare with")
+    parser.add_argument(
+        "--scan", type=Path, help="a .npy file of 1.5 µm voxels, in place of a simulated scan"
+    )
     args = parser.parse_args()
-    source, scan = args.source or files.download(), simulate_scan(tuple(args.shape), SPACING, args.seed).scan
+    scan = np.load(args.scan) if args.scan else simulate_scan(tuple(args.shape), SPACING, args.seed).scan
+    print(f"{describe_computer()}\n\n| Job | octa_rt | Beside |\n|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        measured = Rows(scan, Path(folder), args.release, args.repeats)
+        for row in (row for row in args.rows if row in ROWS):
+            for line in getattr(measured, row)():
+                print(f"| {' | '.join(line)} |", flush=True)
+    if "peers" in args.rows:
+        _beside_peers(scan, args)
+
+
+def _beside_peers(scan: Array, args: argparse.Namespace) -> None:
+    source = args.source or files.download()
     with tempfile.TemporaryDirectory() as folder:
         convert(source, Path(folder, "published"))
         ours = measure_ours(scan, Path(folder, "published"), Path(folder), args.repeats)
     print(ours, file=sys.stderr, flush=True)
     peers = measure_peers(np.clip(scan / scan.mean() * 0.22, 0, 1), source, args.peers)
     computer = describe_computer()
-    print(f"{computer}\n")
+    print()
     print_tables(ours, peers)
     if args.json:
         args.json.write_text(json.dumps({"computer": computer, "ours": ours, "peers": peers}, indent=2))

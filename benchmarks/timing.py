@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 # The child reports its own peak. On Linux that of getrusage would include the parent's.
 _MEASURED_COMMAND = """
@@ -33,11 +34,11 @@ def seconds(function: Callable[[], object], repeats: int = 1) -> float:
     return statistics.median(once() for _ in range(repeats))
 
 
-def time_command(*arguments: object) -> tuple[float, float]:
-    """The seconds and the peak resident GiB of `octa-rt` in a new process."""
+def time_command(*arguments: object, checkout: Path | None = None) -> tuple[float, float]:
+    """The seconds and the peak resident GiB of `octa-rt` in a new process, by default this one's code."""
     start = time.perf_counter()
     command = [sys.executable, "-c", _MEASURED_COMMAND, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=checkout)
     if done.returncode:
         raise RuntimeError(done.stderr)
     return time.perf_counter() - start, int(done.stdout.split()[-1]) / 2**30

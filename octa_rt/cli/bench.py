@@ -112,7 +112,7 @@ def _measure(args: argparse.Namespace, folder: Path) -> "Record":
     Recipe(run=keywords, name=args.pipeline)  # Refuses the options of another pipeline.
 
     def announce(what: str) -> None:
-        print(f"Timing {what}, {1 + args.repeats} runs", file=sys.stderr, flush=True)
+        print(f"Timing {what}", file=sys.stderr, flush=True)
 
     # Beside the chart, since the temporary folder may be in memory, where writing would seem too quick.
     scratch = folder / f".octa-rt-bench-{uuid.uuid4().hex[:8]}"

@@ -34,6 +34,14 @@ class Job(Message):
     output: FilePath | None = None
     overwrite: bool = False
     exports: list[str] = []
+    pushed: bool = False
+
+
+class Push(Message):
+    """The first so many B-scans of a `pushed` job's array have been written."""
+
+    id: Id
+    b_scans: Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Cancel(Message):
@@ -104,7 +112,7 @@ def send(message: Message, stream: IO[bytes]) -> None:
 
 def schema() -> dict[str, Any]:
     """Any message is valid against it, and those of one direction against `Request` or `Reply` in its `$defs`."""
-    directions = Union[_whole_job(), Cancel, Ping], Ready | Pong | Progress | Result | Error  # noqa: UP007
+    directions = Union[_whole_job(), Push, Cancel, Ping], Ready | Pong | Progress | Result | Error  # noqa: UP007
     (request, reply), parts = msgspec.json.schema_components(directions, ref_template="#/$defs/{name}")
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

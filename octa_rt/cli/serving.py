@@ -5,12 +5,13 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import msgspec
 
-from octa_rt.cli.protocol import PROTOCOL, Error, Id, Job, Message, Pong, Progress, Ready, Result, send
+from octa_rt.cli.protocol import PROTOCOL, Error, Id, Job, Message, Pong, Progress, Push, Ready, Result, send
 from octa_rt.core.errors import Cancelled, InputError
 from octa_rt.io.mapped import map_array
 from octa_rt.output.cohort import renew_cohort_of
@@ -34,6 +35,7 @@ class Worker:
         self._pipeline, self._replies = pipeline, replies
         self._jobs: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
         self._cancels: dict[Id, threading.Event] = {}
+        self._pushes: dict[Id, queue.SimpleQueue[Request | None]] = {}
         self._sending = threading.Lock()
         self._host_left = False
 
@@ -44,7 +46,7 @@ class Worker:
         while (job := self._jobs.get()) is not None:
             # Sent once the job's frames are gone, so that the host may delete the file that was mapped.
             reply = self._reply_to(job)
-            del self._cancels[job["id"]]
+            del self._pushes[job["id"]], self._cancels[job["id"]]
             self._send(reply)
 
     def _listen(self, requests: Iterable[bytes]) -> None:
@@ -53,6 +55,8 @@ class Worker:
                 if line.strip():
                     self._accept(line)
         finally:
+            for pushes in list(self._pushes.values()):
+                pushes.put(None)
             self._jobs.put(None)
 
     def _accept(self, line: bytes) -> None:
@@ -67,17 +71,23 @@ class Worker:
             cancel = self._cancels.get(message["id"])
             # An error with the id of an open job would seem to end that job.
             name = None if cancel else message["id"]
+            pushes = self._pushes.get(message["id"])
             if message.get("type") == "cancel":
-                if cancel:
+                if cancel and pushes:
                     cancel.set()
+                    pushes.put(None)
+            elif message.get("type") == "push":
+                if pushes:  # A job that has failed must not get an error for each push that is on its way.
+                    pushes.put(message)
             elif message.get("type") != "job":
                 raise InputError(
-                    f'The "type" must be "job", "cancel" or "ping", not {message.get("type")!r}.'
+                    f'The "type" must be "job", "push", "cancel" or "ping", not {message.get("type")!r}.'
                 )
             elif cancel:
                 raise InputError(f"A job with the id {message['id']!r} is still open.")
             else:
                 self._cancels[message["id"]] = threading.Event()
+                self._pushes[message["id"]] = queue.SimpleQueue()
                 self._jobs.put(message)
         except (ValueError, RecursionError) as error:
             text = str(error) if isinstance(error, InputError) else f"The line is not JSON: {error}"
@@ -100,9 +110,11 @@ class Worker:
             check_target(job.output, job.overwrite, [path, *files])
         if name not in self._pipelines:
             self._pipelines[name] = pipeline_class(name)(**self._keywords)
-        pipeline, source = self._pipelines[name], path if job.array is None else map_array(job.array)
+        pipeline = self._pipelines[name]
+        source = path if job.array is None else map_array(job.array, read_only=name == "cortex")
+        run = partial(_run_pushed, pipeline, self._pushes[job.id]) if job.pushed else pipeline.run
         with self._reporting(job.id, pipeline) as progress:
-            result = pipeline.run(source, progress=progress, cancel=cancel, **keywords)
+            result = run(source, progress=progress, cancel=cancel, **keywords)
             if job.output:
                 progress("write", 0.0)
                 result.save(job.output, job.overwrite, exports=job.exports, cancel=cancel)
@@ -156,7 +168,32 @@ def _checked(message: Request, usual_pipeline: str) -> tuple[Job, str, dict[str,
         raise InputError(f'"exports" takes {", ".join(EXPORTS)}, not {unknown_exports[0]!r}.')
     if (job.input is None) == (job.array is None):
         raise InputError('A job needs either "input", the path of a scan, or "array".')
+    if job.pushed and (name != "cortex" or job.array is None):
+        raise InputError('Only a cortex job can be "pushed", and its B-scans come through an "array".')
     return job, name, keywords
+
+
+def _run_pushed(
+    pipeline: Any,
+    pushes: queue.SimpleQueue[Request | None],
+    array: Any,
+    spacing_um: Any = None,
+    **keywords: Any,
+) -> Any:
+    """Hand on the B-scans of `array` as the host announces them. None among the `pushes` says that no more come."""
+    with pipeline.start(array.shape, spacing_um, **keywords) as scan:
+        while scan.pushed < len(array) and (message := pushes.get()) is not None:
+            try:
+                count = msgspec.convert(message, Push).b_scans
+            except msgspec.ValidationError as error:
+                raise InputError(f"The push is not valid: {error}.") from None
+            if not scan.pushed <= count <= len(array):
+                raise InputError(
+                    f'"b_scans" counts all that have been written, so it must be from {scan.pushed} to {len(array)}, '
+                    f"not {count}."
+                )
+            scan.push(array[scan.pushed : count])
+        return scan.finish()
 
 
 def _frozen(value: Any) -> Any:

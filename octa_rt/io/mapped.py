@@ -21,8 +21,11 @@ class MappedArray(msgspec.Struct, forbid_unknown_fields=True):
     file_is_longer: bool | None = None
 
 
-def map_array(description: Mapping[str, Any]) -> Array:
-    """The array, without a copy. Pages are private once written, so the file never changes."""
+def map_array(description: Mapping[str, Any], read_only: bool = False) -> Array:
+    """The array, without a copy. Pages are private once written, so the file never changes.
+
+    Only a `read_only` one is sure to show what the other program writes later, and can be paged out.
+    """
     try:
         array = msgspec.convert(description, MappedArray)
         dtype, offset = np.dtype(array.dtype), array.offset or 0
@@ -38,7 +41,7 @@ def map_array(description: Mapping[str, Any]) -> Array:
             raise ValueError(
                 f"{shape_text(array.shape)} of {dtype} takes {needed:,} bytes, but it has {size:,}"
             )
-        return np.memmap(array.path, dtype, "c", offset, array.shape)
+        return np.memmap(array.path, dtype, "r" if read_only else "c", offset, array.shape)
     except (msgspec.ValidationError, TypeError, ValueError, SyntaxError, OverflowError, OSError) as error:
         raise InputError(
             f'The array in {description.get("path")} cannot be mapped: {error}. "array" takes "path", "shape" '

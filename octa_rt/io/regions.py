@@ -24,7 +24,13 @@ def load_drawing(source: Drawing, scan: Volume, option: str, job: Job, *, uprigh
     """
     shape, axes = tuple(scan.record["shape"]), scan.record["axes"]
     if isinstance(source, str | os.PathLike):
-        drawn = view_file(Path(source), axes if format_of(Path(source), {}) == "slices" else None, {}, job, expected="either")
+        drawn = view_file(
+            Path(source),
+            axes if format_of(Path(source), {}) == "slices" else None,
+            {},
+            job,
+            expected="either",
+        )
     else:
         drawn = view_array(source, None, {}, expected="either")
     name, data, flip = drawn.name, drawn.data, "" if upright else scan.record.get("flip", "")

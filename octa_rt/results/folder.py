@@ -254,6 +254,9 @@ def _exchange(folder: Path, new: Contents) -> None:
     move(draft, folder / _PLAN)
     for source, target in moves:
         move(folder / source, folder / target)
+    for parent in sorted({parent for name in leaving for parent in Path(name).parents[:-1]}, reverse=True):
+        with suppress(OSError):  # Only a folder that is empty goes.
+            (folder / parent).rmdir()
 
 
 def _is_newer(path: Path, folder: Path) -> bool:

@@ -22,6 +22,9 @@ def test_every_stage_and_configuration_is_recorded(record):
         assert row["voxels_per_s"] == pytest.approx(32 * 48 * 48 / row["median_s"]["total"])
         assert row["dice_with_exact"] > 0.98
         assert row["peak_host_gib"] > 0
+    scaling = json.loads(record.read_text())["scaling"]
+    assert 0 < scaling["serial_share"] <= 1
+    assert scaling["host_s"]["16"] <= scaling["host_s"]["1"] <= scaling["total_s"]["1"]
     assert {path.name for path in record.parent.iterdir()} == {"a.json", "a.png"}
 
 

@@ -203,3 +203,24 @@ def test_the_cpp_client(tmp_path, tiny_models):
     assert result.mask[20, 32].all()
     assert "error: The file" in shown and "progress enhvess" in shown
     assert f"result: {result.summary['n_segments']} segments" in shown
+
+
+def test_b_scans_are_pushed_as_they_are_written(host, tiny_models, tmp_path):
+    scan = simulate_scan((24, 40, 32), SPACING_UM, 0).scan.transpose(1, 0, 2)
+    shared = np.memmap(tmp_path / "live.bin", np.float32, "w+", shape=scan.shape)
+    array = {"path": str(tmp_path / "live.bin"), "shape": list(scan.shape), "dtype": "float32"}
+    job = {"type": "job", "id": "live", "array": array, "pushed": True, "spacing_um": SPACING_UM}
+    REQUEST.validate(job)
+    host.send(job)
+    for stop in (1, 17, 40):
+        shared[:stop] = scan[:stop]
+        REQUEST.validate(push := {"type": "push", "id": "live", "b_scans": stop})
+        host.send(push)
+    expected = octa_rt.analyze(scan, SPACING_UM, axes="yzx", models=tiny_models, device="cpu")
+    assert host.outcome()["summary"]["total_length_um"] == pytest.approx(expected.summary["total_length_um"])
+
+    for last, kind in [(push | {"b_scans": 41}, "input"), ({"type": "cancel", "id": "live"}, "cancelled")]:
+        host.send(job, push | {"b_scans": 3}, last)
+        assert host.outcome()["kind"] == kind
+    host.send(push, job | {"pipeline": "mask"})
+    assert "Only a cortex job" in host.outcome()["message"]

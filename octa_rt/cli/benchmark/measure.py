@@ -19,6 +19,7 @@ import numpy as np
 import psutil
 
 from octa_rt.cli.benchmark.record import Computer, Record, Scan, Timing
+from octa_rt.cli.benchmark.scaling import measure_scaling
 from octa_rt.core.arrays import Array
 from octa_rt.core.job import thread_count
 from octa_rt.core.memory import GIB
@@ -69,7 +70,7 @@ def measure(
     """
     rows, masks = [], []
     for configuration in configurations:
-        announce(f"{configuration['device']} {configuration['precision']}")
+        announce(f"{configuration['device']} {configuration['precision']}, {1 + repeats} runs")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             row, summary, mask = pool.submit(
                 _time, name, scan, scratch, configuration, keywords, repeats
@@ -77,11 +78,15 @@ def measure(
         masks.append(mask)
         both, first, own = (int(np.bitwise_count(bits).sum()) for bits in (mask & masks[0], masks[0], mask))
         rows.append(Timing(**row, dice_with_exact=2 * both / (first + own) if first + own else 1.0))
+    announce("cpu exact on one thread")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        scaling = pool.submit(measure_scaling, name, scan, configurations[0], keywords).result()
     described = Scan(
         summary["shape"], summary["spacing_um"], summary.get("vessel_volume_fraction"), scan.name
     )
     models = summary.get("models", {}).get("name", "no")
-    return Record(1, describe_computer(rows[-1].device), summary["versions"], described, models, rows, name)
+    computer = describe_computer(rows[-1].device)
+    return Record(1, computer, summary["versions"], described, models, rows, name, scaling)
 
 
 def _time(

@@ -50,6 +50,17 @@ class Timing(Struct):
             raise ValueError("each list of seconds must hold the same stages, and the total")
 
 
+class Scaling(Struct):
+    """The exact job from reading to the graph. The seconds are those expected on each number of cores."""
+
+    serial_share: float
+    """Of the stages that a GPU does not run."""
+    host_s: dict[int, float]
+    """Those stages."""
+    total_s: dict[int, float]
+    """With the networks on the CPU."""
+
+
 class Record(Struct):
     format_version: Literal[1]
     computer: Computer
@@ -58,6 +69,7 @@ class Record(Struct):
     models: str
     configurations: Annotated[list[Timing], Meta(min_length=1)]
     pipeline: str = "cortex"
+    scaling: Scaling | None = None
 
     @property
     def job(self) -> str:
@@ -70,7 +82,7 @@ def read_records(paths: Sequence[Path]) -> dict[str, Record]:
     records, stems_differ = {}, len({path.stem for path in paths}) == len(paths)
     for path in paths:
         try:
-            record = msgspec.convert(json.loads(path.read_bytes()), Record)
+            record = msgspec.convert(json.loads(path.read_bytes()), Record, str_keys=True)
         except (OSError, ValueError, msgspec.ValidationError) as error:
             raise InputError(f"{path} cannot be read as the JSON of `octa-rt bench`: {error}") from None
         records[path.stem if stems_differ else str(path)] = record

@@ -30,6 +30,13 @@ def print_table(records: Mapping[str, Record]) -> None:
         )
     console.print(f"{record.job}. Seconds: median of the warm runs, their range, and (the first run).")
     console.print(_table(records))
+    for name, record in records.items():
+        if scaling := record.scaling:
+            expected = (f"{n}: {s:.1f} s ({scaling.host_s[n]:.1f} s)" for n, s in scaling.total_s.items())
+            console.print(
+                f"{name}: the stages that a GPU does not run are {scaling.serial_share:.0%} serial. Expected from file "
+                f"to graph, by number of cores (and without the networks): {', '.join(expected)}."
+            )
 
 
 def write_chart(records: Mapping[str, Record], path: Path) -> None:

@@ -105,7 +105,9 @@ def _whole_files(folder: Path, array: Any) -> int:
         least = 1
         if is_blosc:
             with file.open("rb") as stream:
-                least = max(int.from_bytes(stream.read(16)[12:], "little"), 16)  # Its header ends with its size.
+                least = max(
+                    int.from_bytes(stream.read(16)[12:], "little"), 16
+                )  # Its header ends with its size.
         if file.stat().st_size < least:
             raise ValueError(f"its chunk {file.relative_to(folder).as_posix()} breaks off")
     return len(files)
