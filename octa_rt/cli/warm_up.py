@@ -8,6 +8,7 @@ from octa_rt.core.job import Job
 from octa_rt.filters.levels import canonical
 from octa_rt.filters.median import median3
 from octa_rt.filters.morphology import smooth
+from octa_rt.filters.region.mirror import mirror_outside
 from octa_rt.filters.resample import resample
 from octa_rt.io.repeats import angiogram
 from octa_rt.pipelines.cortex import Pipeline
@@ -42,6 +43,7 @@ def _cortex() -> None:
             extract_graph(simulated.mask, spacing, scan, bridge_gap_um=10.0, close_mask=True)
         pipeline.run(simulate_scan((64, 32, 32), spacing, 0, air_um=30).scan, spacing, axes="zyx")
         median3(canonical(simulated.scan.clip(max=1), None, job).values, job)
+        mirror_outside(simulated.scan.copy(), np.ones((2, 64, 64), np.int32).cumsum(0, np.int32), job)
         pipeline.run_network("enhvess", simulated.scan[:4, :4, :4])
     smooth(simulated.mask, 1.0, 0.3, job)
     skeletonize(simulated.mask)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tifffile
+from imagecodecs import packbits_encode
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
@@ -18,16 +19,25 @@ _CLASSIC_TIFF_BYTES = 2**32 - 2**26
 
 
 def write_stack(data: Array, spacing_um: Sequence[float], path: Path, job: Job) -> None:
-    """An ImageJ TIFF with the voxel size. A mask becomes 0 and 255, compressed; grey values hardly shrink."""
+    """An ImageJ TIFF with the voxel size. A mask becomes 0 and 255, compressed.
+
+    Grey values hardly shrink, and are compressed only if most slices are blank, as around the tissue of a deep scan.
+    """
     is_mask = data.dtype == bool
     dtype = np.dtype(np.uint8 if is_mask else data.dtype if data.dtype.char in "BH" else np.float32)
+    size = data.size * dtype.itemsize
+    compresses = is_mask or (size < _CLASSIC_TIFF_BYTES and data[:, ::16, ::16].any(axis=(1, 2)).mean() < 0.5)
+    blank = packbits_encode(np.zeros((data.shape[1], data.shape[2] * dtype.itemsize), np.uint8), axis=-1)
 
-    def encode(plane: Array) -> Array:
+    def encode(plane: Array) -> Any:
         job.check()
-        return plane.view(np.uint8) * np.uint8(255) if is_mask else plane.astype(dtype, copy=False)
+        if compresses and not plane.any():
+            return blank
+        plane = np.ascontiguousarray(plane.view(np.uint8) * np.uint8(255) if is_mask else plane, dtype)
+        return packbits_encode(plane.view(np.uint8), axis=-1) if compresses else plane
 
-    storage: dict[str, Any] = {"truncate": data.size * dtype.itemsize > _CLASSIC_TIFF_BYTES}
-    if is_mask:
+    storage: dict[str, Any] = {"truncate": size > _CLASSIC_TIFF_BYTES}
+    if compresses:
         storage = {"compression": "packbits", "rowsperstrip": data.shape[1]}
     z, y, x = spacing_um
     tifffile.imwrite(

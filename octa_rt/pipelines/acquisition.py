@@ -1,10 +1,10 @@
 """A cortex scan that is analysed while it is acquired."""
 
 import math
-import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -40,6 +40,17 @@ _LAST_ROUND = 7 / 8
 _OF_THE_WHOLE_SCAN = ("oct", "oct_variable", "region", "exclude")
 
 
+@dataclass
+class _Stop:
+    """The host's `cancel`, or the scan's closing."""
+
+    cancel: Event | None
+    closed: bool = False
+
+    def is_set(self) -> bool:
+        return self.closed or (self.cancel is not None and self.cancel.is_set())
+
+
 class Acquisition:
     """What `Pipeline.start` returns. Use it in a `with` block, which stops the work if the scan is given up."""
 
@@ -64,7 +75,7 @@ class Acquisition:
                 f"The shape must be the scan's size along each of {axes}, not {shape!r}."
             ) from None
         self._pipeline, self._options, self._shape = pipeline, options, blank.shape
-        self._progress, self._cancel, self._closed = progress, cancel, threading.Event()
+        self._progress, self._stop = progress, _Stop(cancel)
         own = {key: value for key, value in options.items() if key not in _OF_THE_WHOLE_SCAN}
         reading, self._settings = pipeline._split(own, Settings)
         self._loading: dict[str, Any] = {
@@ -73,7 +84,7 @@ class Acquisition:
             "settings": self._settings,
             **reading,
         }
-        self._job = Job(pipeline.threads, cancel=self, memory_gib=pipeline.memory_gib)
+        self._job = Job(pipeline.threads, cancel=self._stop, memory_gib=pipeline.memory_gib)
         self._b_scans: Array | None = None
         self.pushed = 0
         """The number of B-scans so far."""
@@ -127,7 +138,7 @@ class Acquisition:
         with self, paging_out():
             for each in self._rounds:
                 each.result()
-            job = Job(self._job.threads, self._progress, self, self._pipeline.memory_gib)
+            job = Job(self._job.threads, self._progress, self._stop, self._pipeline.memory_gib)
             spacing_um, axes = self._loading["spacing_um"], self._loading["axes"]
             return self._pipeline._run(
                 self._taken(), spacing_um, job, self._head_start, axes=axes, **self._options
@@ -135,16 +146,12 @@ class Acquisition:
 
     def close(self) -> None:
         """Stop the work and free its memory."""
-        self._closed.set()
+        self._stop.closed = True
         self._pool.shutdown(cancel_futures=True)
         self._b_scans, self._head_start, self._rounds = None, HeadStart(self._pipeline.models), []
 
-    def is_set(self) -> bool:
-        """Whether the work is to stop."""
-        return self._closed.is_set() or (self._cancel is not None and self._cancel.is_set())
-
     def _check_open(self) -> None:
-        if self._closed.is_set():
+        if self._stop.closed:
             raise RuntimeError("This scan has been finished or closed.")
         self._job.check()
 
@@ -177,7 +184,7 @@ class Acquisition:
         job, models = self._job, self._pipeline.models
         # What is wrong with the first B-scans alone, such as that they are blank, is left for the whole scan to judge.
         with suppress(InputError), paging_out():
-            volume = load_scan(b_scans, job=Job(job.threads, cancel=self), **self._loading)
+            volume = load_scan(b_scans, job=Job(job.threads, cancel=self._stop), **self._loading)
             assert volume.spacing_um is not None
             spacing, content = volume.spacing_um, unpadded_box(volume.data)
             stored = canonical(volume.data[content], self._settings.scale, job)
