@@ -9,7 +9,8 @@ import torch
 
 from benchmarks import peer_networks
 from benchmarks.accuracy_metrics import agreement
-from benchmarks.speed import NETWORKS, SPACING, parser_with_scan_options, time_ours
+from benchmarks.speed import NETWORKS, parser_with_scan_options, time_ours
+from benchmarks.speed_rows import SPACING
 from benchmarks.timing import seconds
 from export_tools.published import files
 from export_tools.published.convert import convert

@@ -19,7 +19,7 @@ from octa_rt.inference.model_set import ModelSet
 WEIGHTS = "weights.npz"
 _SEGVESS_THRESHOLD, _CONVESS_THRESHOLD = 0.55, 0.4
 """SegVess's errs towards leaving out, and ConVess's, which only ever adds across gaps, towards joining."""
-_ROLLING_TILE = (16, 256, 256)
+_ROLLING_TILE = (8, 256, 256)
 """A slab's depth and a column's sides. Wider columns have less halo, but fall out of the cache."""
 _CLEANUP = (
     {"step": "remove_small", "voxels": 50},
