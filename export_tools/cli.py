@@ -1,4 +1,4 @@
-"""Make model sets for octa_rt."""
+"""Make model sets for octa_rt, or freeze it."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -10,6 +10,7 @@ _COMMANDS = {
     "published": "export_tools.published.command",
     "train": "export_tools.training.command",
     "train-retina": "export_tools.retina.command",
+    "freeze": "export_tools.freeze.command",
 }
 
 

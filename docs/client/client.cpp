@@ -1,12 +1,12 @@
-// A small client of `octa-rt worker`. It needs C++17, and system.hpp holds all that is particular to POSIX.
+// A small client of `octa-rt worker`. It needs C++17, and a header holds all that is particular to each system.
 //
 //   c++ -std=c++17 client.cpp -o client
 //   ./client OUTPUT_FOLDER octa-rt worker
 //
-// It "acquires" a scan into a memory-mapped file, sends a bad job and then a good one, and shows the replies.
+// It "acquires" repeated B-scans into a memory-mapped file, sends a bad job and then a good one, and shows the replies.
 
 #include <cmath>
-#include <cstdint>
+#include <complex>
 #include <cstdio>
 #include <filesystem>
 #include <iostream>
@@ -15,22 +15,35 @@
 #include <string>
 #include <vector>
 
-#include "system.hpp"
+#ifdef _WIN32
+#include "windows.hpp"
+#else
+#include "posix.hpp"
+#endif
 
 namespace {
 
-constexpr int kDepth = 48, kBScans = 64, kALines = 64;
+using Field = std::complex<float>;
+constexpr int kBScans = 64, kRepeats = 4, kALines = 64, kDepth = 48;
 
-// Stands in for the scanner: one vessel along x in dim tissue, with speckle. The order is (z, y, x).
-void acquire(std::uint16_t* voxels) {
+// Stands in for the scanner, in the order (y, repeat, x, z). Tissue keeps its speckle from repeat to repeat, and the
+// blood in one vessel along x does not. Each A-line has noise, and a phase of its own from the sample's motion.
+void acquire(Field* fields) {
   std::mt19937 random(1);
-  std::gamma_distribution<double> speckle(6.0, 1.0 / 6.0);
-  for (int z = 0; z < kDepth; ++z)
-    for (int y = 0; y < kBScans; ++y)
+  std::normal_distribution<float> normal;
+  const auto speckle = [&] { return Field{normal(random), normal(random)}; };
+  std::vector<Field> tissue(kALines * kDepth);
+  for (int y = 0; y < kBScans; ++y) {
+    for (Field& field : tissue) field = speckle();
+    for (int repeat = 0; repeat < kRepeats; ++repeat)
       for (int x = 0; x < kALines; ++x) {
-        const bool vessel = std::hypot(z - 20, y - 32) < 3.5;
-        *voxels++ = static_cast<std::uint16_t>((vessel ? 4000 : 400) * speckle(random));
+        const Field motion = std::polar(1.0f, normal(random));
+        for (int z = 0; z < kDepth; ++z) {
+          const Field echo = std::hypot(z - 20, y - 32) < 3.5 ? speckle() : tissue[x * kDepth + z];
+          *fields++ = motion * echo + 0.1f * speckle();
+        }
       }
+  }
 }
 
 // These two keep the example free of dependencies. In a product, use your JSON library.
@@ -62,7 +75,7 @@ std::string run_job(Process& worker, const std::string& job) {
   while (true) {
     const std::string line = worker.read_line();
     if (field(line, "type") != "progress") return line;
-    std::cout << "progress " << field(line, "stage") << ' ' << field(line, "fraction") << '\n';
+    std::cout << "progress " << field(line, "stage") << ' ' << field(line, "overall") << '\n';
   }
 }
 
@@ -70,8 +83,8 @@ std::string run_job(Process& worker, const std::string& job) {
 
 int main(int argc, char** argv) try {
   if (argc < 3) throw std::runtime_error("usage: client OUTPUT_FOLDER octa-rt worker [OPTIONS]");
-  const std::filesystem::path output = argv[1];
-  Process worker(std::vector<std::string>(argv + 2, argv + argc));
+  const Words words = arguments(argc, argv);
+  Process worker(Words(words.begin() + 2, words.end()));
   if (const std::string line = worker.read_line(); field(line, "type") != "ready")
     throw std::runtime_error(field(line, "message"));
 
@@ -79,13 +92,14 @@ int main(int argc, char** argv) try {
   std::cout << field(refusal, "type") << ": " << field(refusal, "message") << '\n';
 
   const auto name = "octa-scan-" + std::to_string(std::random_device()()) + ".bin";
-  const MappedFile scan(std::filesystem::temp_directory_path() / name, sizeof(std::uint16_t) * kDepth * kBScans * kALines);
-  acquire(static_cast<std::uint16_t*>(scan.data));
-  const std::string shape = std::to_string(kDepth) + ", " + std::to_string(kBScans) + ", " + std::to_string(kALines);
+  const MappedFile scan(std::filesystem::temp_directory_path() / name, sizeof(Field) * kBScans * kRepeats * kALines * kDepth);
+  acquire(static_cast<Field*>(scan.data));
+  std::string shape = std::to_string(kBScans);
+  for (const int length : {kRepeats, kALines, kDepth}) shape += ", " + std::to_string(length);
   const std::string reply = run_job(
-      worker, R"({"type": "job", "id": 2, "spacing_um": [1.5, 1.5, 1.5], "axes": "zyx", "array": {"path": )" +
-                  json_string(scan.path) + R"(, "dtype": "uint16", "shape": [)" + shape + R"(]}, "output": )" +
-                  json_string(output) + "}");
+      worker, R"({"type": "job", "id": 2, "spacing_um": [1.5, 1.5, 1.5], "axes": "yrxz", "array": {"path": )" +
+                  json_string(scan.path) + R"(, "dtype": "complex64", "shape": [)" + shape + R"(]}, "output": )" +
+                  json_string(words[1]) + "}");
   if (field(reply, "type") != "result") throw std::runtime_error(field(reply, "message"));
   std::cout << "result: " << field(reply, "n_segments") << " segments, " << field(reply, "total_length_um") << " um\n";
   return worker.finish();

@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,8 @@ def card_problem(card: str, start: Callable[[str], object]) -> str | None:
 @functools.cache
 def cuda_problem(card: str = "cuda") -> str | None:
     """None if a convolution really runs on the card. ONNX Runtime lists the provider even where it cannot."""
+    if getattr(sys, "frozen", False) and not any(Path(ort.__file__).parent.glob("capi/*providers_cuda*")):
+        return "this program was frozen without --cuda"
     if CUDA_PROVIDER not in ort.get_available_providers():
         return "this ONNX Runtime has no CUDA provider (on Linux and Windows, keep only onnxruntime-gpu installed)"
     try:

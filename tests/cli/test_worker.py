@@ -1,9 +1,6 @@
 import json
-import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import jsonschema
 import numpy as np
@@ -15,6 +12,7 @@ from octa_rt.cli.main import main
 from octa_rt.cli.protocol import schema
 from octa_rt.results.folder import writer_of
 from octa_rt.simulate import simulate_scan
+from tests.cpp_client import check_client
 
 SPACING_UM = [3, 1.5, 1.5]
 REQUEST, REPLY = (
@@ -191,18 +189,8 @@ def test_a_worker_that_cannot_start_says_why(tmp_path):
     assert "manifest" in json.loads(done.stdout)["message"]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="the example's system.hpp is for POSIX")
-@pytest.mark.skipif(not shutil.which("c++") and "CI" not in os.environ, reason="no C++ compiler")
 def test_the_cpp_client(tmp_path, tiny_models):
-    source, output = Path(__file__).parents[2] / "docs/client/client.cpp", tmp_path / 'ä "out"'
-    subprocess.run(
-        ["c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", source, "-o", tmp_path / "client"], check=True
-    )
-    shown = subprocess.check_output([tmp_path / "client", output, *command(tiny_models)], text=True)
-    result = octa_rt.load_result(output)
-    assert result.mask[20, 32].all()
-    assert "error: The file" in shown and "progress enhvess" in shown
-    assert f"result: {result.summary['n_segments']} segments" in shown
+    check_client(tmp_path, command(tiny_models))
 
 
 def test_b_scans_are_pushed_as_they_are_written(host, tiny_models, tmp_path):

@@ -1,4 +1,4 @@
-// What the client needs of the operating system (POSIX): a child process with pipes, and a mapped file.
+// What the client needs of Linux or macOS: its arguments, a child process with pipes, and a mapped file.
 
 #pragma once
 
@@ -14,11 +14,15 @@
 #include <string>
 #include <vector>
 
+using Words = std::vector<std::filesystem::path>;
+
+inline Words arguments(int count, char** words) { return Words(words, words + count); }
+
 class Process {
  public:
-  explicit Process(std::vector<std::string> command) {
+  explicit Process(const Words& command) {
     std::vector<char*> arguments;
-    for (auto& word : command) arguments.push_back(word.data());
+    for (const auto& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
     arguments.push_back(nullptr);
     int requests[2], replies[2];
     if (pipe(requests) || pipe(replies) || (pid_ = fork()) < 0) throw std::runtime_error("cannot start the worker");

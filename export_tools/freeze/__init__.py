@@ -1,0 +1,1 @@
+"""Freezing octa_rt into a folder that runs without Python."""
