@@ -1,5 +1,6 @@
 """octa_rt beside `torch.compile` and MONAI on a GPU, in one run. Needs the `cuda` extra and a CUDA build of PyTorch."""
 
+import json
 import math
 import tempfile
 from pathlib import Path
@@ -66,6 +67,7 @@ def compiled(network: peer_networks.Network, volume: torch.Tensor, dtype: str, r
 def main() -> None:
     parser = parser_with_scan_options(__doc__)
     parser.add_argument("--device", default="cuda", help="cpu tries the script itself, with a small --shape")
+    parser.add_argument("--json", type=Path, help="also write the seconds to this file")
     args = parser.parse_args()
     device, repeats = args.device, args.repeats
     source, scan = args.source or files.download(), simulate_scan(tuple(args.shape), SPACING, args.seed).scan
@@ -99,6 +101,8 @@ def main() -> None:
             "total"
         ]
         del ballast
+    if args.json:
+        args.json.write_text(json.dumps(rows), encoding="utf-8")
     print(f"\n{describe_computer()}\n\n| | ms |\n|---|--:|")
     for label, duration in rows.items():
         print(f"| {label} | {1000 * duration:.0f} |")
