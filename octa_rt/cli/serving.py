@@ -4,7 +4,7 @@ import json
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -43,11 +43,16 @@ class Worker:
         """Return when `requests` has ended and its jobs are done."""
         self._send(Ready(PROTOCOL, __version__, self._pipeline.device, self._pipeline.why_not_cuda))
         threading.Thread(target=self._listen, args=(requests,), daemon=True, name="octa_rt-listen").start()
-        while (job := self._jobs.get()) is not None:
+        while (job := self._next_job()) is not None:
             # Sent once the job's frames are gone, so that the host may delete the file that was mapped.
             reply = self._reply_to(job)
             del self._pushes[job["id"]], self._cancels[job["id"]]
             self._send(reply)
+
+    def _next_job(self) -> Request | None:
+        while True:
+            with suppress(queue.Empty):
+                return self._jobs.get(timeout=0.5)  # On Windows, Ctrl-C does not end a wait.
 
     def _listen(self, requests: Iterable[bytes]) -> None:
         try:

@@ -13,6 +13,7 @@ import os
 import shutil
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -42,6 +43,10 @@ _WORK = ".octa_rt.partial"
 _NEW, _OLD, _PLAN = (f"{_WORK}/{name}" for name in ("new", "old", "plan.json"))
 _SET_ASIDE = "earlier-files-"
 _PAUSES_S = (0.05, 0.2, 0.5, 1, 2, 4) if sys.platform == "win32" else ()
+_MOST_PATH = 259 if sys.platform == "win32" else sys.maxsize
+"""Characters, unless long paths have been turned on."""
+_PATH_ROOM = 70
+"""Characters for the longest name in a result, within its work folder."""
 
 T = TypeVar("T")
 
@@ -125,8 +130,25 @@ def check_target(
         raise InputError(f"The result cannot be saved in {target}, since {nearest} is a file. Name a folder.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"The folder {nearest} is not writable. Save the result elsewhere.")
+    _check_length(target.absolute(), nearest)
     sources, names = [Path(path).resolve() for path in inputs], list(names)
     read_whole(target, lambda: _check_contents(target, overwrite, sources, names))
+
+
+def _check_length(target: Path, nearest: Path) -> None:
+    """Windows reports a path that is too long as one that does not exist. Only a try shows whether it has the limit."""
+    if len(str(target)) + _PATH_ROOM <= _MOST_PATH:
+        return
+    probe = nearest / f".octa_rt-{uuid.uuid4().hex[:8]}".ljust(min(_MOST_PATH - len(str(nearest)), 255), "-")
+    try:
+        probe.touch()
+    except OSError:
+        raise InputError(
+            f"The path {target} is too long for Windows to hold a result's files. Keep it within "
+            f"{_MOST_PATH - _PATH_ROOM} characters, or have an administrator turn on LongPathsEnabled."
+        ) from None
+    with suppress(OSError):  # A virus scanner may hold it.
+        probe.unlink()
 
 
 def _check_contents(folder: Path, overwrite: bool, inputs: list[Path], names: list[str]) -> None:
@@ -182,7 +204,13 @@ def writing(
     except OSError as error:
         # NumPy reports a full disk as no more than a short write.
         free = f"{shutil.disk_usage(folder.parent).free / 2**20:,.0f} MiB of disk space was left"
-        message = f"The result could not be saved in {folder}: {error.strerror or error} ({free})."
+        cause = f"{error.strerror or error} ({free})"
+        if isinstance(error, PermissionError) and error.filename:
+            cause = (
+                f"{Path(error.filename).name} is open in another program, or protected ({error.strerror}). "
+                "Close it and try again"
+            )
+        message = f"The result could not be saved in {folder}: {cause}."
         raise (OSError(error.errno, message) if error.errno else OSError(message)) from error
 
 

@@ -1,5 +1,3 @@
-import signal
-import subprocess
 import sys
 import time
 
@@ -10,6 +8,7 @@ import octa_rt
 from octa_rt.cli.main import main
 from octa_rt.study.batch.recipe import Recipe
 from octa_rt.study.batch.watch import Watcher
+from tests.ctrl_c import interruptible
 
 
 @pytest.fixture
@@ -109,22 +108,16 @@ def test_a_name_that_is_used_again_loses_no_result(tmp_path, scans, look):
     assert len({result.summary["total_length_um"] for result in results}) == 3
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_the_command_resumes_after_a_restart(tmp_path, files, options, cohort, wait_for, capsys):
     late = files[2].rename(tmp_path / "late.tif")
     arguments = ["watch", str(tmp_path / "in"), *options, "--settle", "0.1", "--overwrite"]
-    with subprocess.Popen([sys.executable, "-m", "octa_rt", *arguments]) as watch:
-        try:
-            wait_for(
-                lambda: (
-                    watch.poll() is not None
-                    or ((tmp_path / "out/cohort.csv").exists() and len(cohort()) == 2)
-                )
+    with interruptible(tmp_path, *arguments) as (watch, press_ctrl_c):
+        wait_for(
+            lambda: (
+                watch.poll() is not None or ((tmp_path / "out/cohort.csv").exists() and len(cohort()) == 2)
             )
-            watch.send_signal(signal.SIGINT)
-            assert watch.wait(30) == 0
-        finally:
-            watch.kill()
+        )
+        assert press_ctrl_c() == 0
     late.rename(files[2])
     assert main([*arguments, "--once"]) == 0
     assert capsys.readouterr().out.count("skipped") == 2
