@@ -105,7 +105,9 @@ def test_no_file_is_kept_open_by_a_result(tmp_path, name):
     (tmp_path / "in").rename(tmp_path / "moved")
 
 
-def test_long_paths_in_any_script(tmp_path):
+def test_long_paths_in_any_script(tmp_path, monkeypatch):
+    if "WINEPREFIX" in os.environ:  # Wine 8 cannot resolve the links in a long path.
+        monkeypatch.setattr(os.path, "realpath", lambda path, strict=False: str(Path(path).absolute()))
     deep = tmp_path.joinpath(*[NAME * 4] * 6)
     try:
         masks = [write_mask(deep / f"{NAME} {length}.tif", length) for length in (30, 40)]

@@ -147,7 +147,9 @@ def blamed_on(path: Path, kind: str) -> Iterator[None]:
     except (InputError, Cancelled, ImportError):
         raise
     except PermissionError as error:
-        raise InputError(f"{path.name} cannot be opened: {error.strerror}.") from error
+        raise InputError(
+            f"{path.name} cannot be opened: {error.strerror}. It is open in another program, or you may not read it."
+        ) from error
     except MemoryError as error:
         raise InputError(f"Reading {path.name} needs more memory than there is: {error}") from error
     except Exception as error:  # Each library has exceptions of its own for a damaged file.
