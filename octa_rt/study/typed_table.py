@@ -58,8 +58,13 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
+def plain(cell: str) -> str:
+    """With ordinary letters, digits and minus signs in place of their typographic forms."""
+    return re.sub("[\u2010-\u2015\u2212]", "-", unicodedata.normalize("NFKC", cell))
+
+
 def letters(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.casefold())
+    return re.sub(r"[\W_]", "", plain(cell).casefold())
 
 
 def meaning_of(meanings: dict[str, str], cell: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,17 +40,14 @@ def plot_course(comparison: Comparison, timeline: Timeline, measure: str, label:
         axes = canvas.add_subplot(ylabel=textwrap.fill(label, 34))
         _course(axes, comparison, timeline, measure)
         axes.set_title(_verdict(comparison, measure), fontsize=8, loc="left")
-        if len(comparison.groups) > 1:
-            handles, names, columns = _key(comparison.groups, 48)
-            canvas.legend(
-                handles, names, loc="outside upper center", ncols=columns, frameon=False, fontsize=8
-            )
+        handles, names, columns = _key(comparison, 52)
+        canvas.legend(handles, names, loc="outside upper center", ncols=columns, frameon=False, fontsize=8)
 
 
 def plot_courses(comparison: Comparison, timeline: Timeline, labels: Mapping[str, str], path: Path) -> None:
     """Up to `PANELS` measures, by their `labels`."""
     (width, height), columns = _PANEL_IN, min(len(labels), 3)
-    handles, names, across = _key(comparison.groups, 32 * columns)
+    handles, names, across = _key(comparison, 32 * columns)
     top = 0.1 + 0.2 * -(-len(names) // across) * max(name.count("\n") + 1 for name in names)
     size = np.array([width * columns, height * -(-len(labels) // columns) + top])
     # Fixed margins in inches, since fitting them to dozens of plots takes many seconds.
@@ -134,8 +131,9 @@ def _verdict(comparison: Comparison, measure: str) -> str:
     return ""
 
 
-def _key(groups: Sequence[str], characters: int) -> tuple[list[Artist], list[str], int]:
+def _key(comparison: Comparison, characters: int) -> tuple[list[Artist], list[str], int]:
     """A legend's handles, names and number of columns, for a width of so many characters."""
+    groups = [f"{group} (n = {len(comparison.design.subjects_of(group))})" for group in comparison.groups]
     names = [textwrap.fill(group, characters - 8) for group in groups]
     columns = min(len(groups), max(characters // (max(map(len, groups)) + 8), 1))
     return [Line2D([], [], **_style(place)) for place in range(len(groups))], names, columns

@@ -10,13 +10,14 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.words import listed
 from octa_rt.study.compare.groups import Groups
-from octa_rt.study.compare.times import words
-from octa_rt.study.typed_table import UNKNOWN, letters, meaning_of
+from octa_rt.study.compare.times import NUMBER, words
+from octa_rt.study.typed_table import UNKNOWN, letters, meaning_of, plain
 
 _BY_DEFAULT = {"age", "sex", "gender", "axiallength", "al", "covariate"}
 """No treatment changes these. Adjusting for what it does change, such as weight or pressure, would hide its effect."""
 _SEXES = {"female": "f female w woman", "male": "m male man"}
-_QUANTITY = re.compile(r"([+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?) ?([^\d.,]*)\.?", re.IGNORECASE)
+_QUANTITY = re.compile(rf"({NUMBER.pattern})\.? ?([^\d.,+-]*)\.?")
+"""A number and its unit."""
 _MOST_LEVELS = 20
 
 
@@ -63,7 +64,7 @@ def read_covariate(heading: str, cells: Sequence[str], table: Groups, times: Seq
     for member, cell in zip(members, cells, strict=True):
         if cell.casefold() in UNKNOWN:
             raise InputError(f"line {member.line} of {table.name} has no value for it")
-    matches = [_QUANTITY.fullmatch(cell.replace("\u2212", "-")) for cell in cells]
+    matches = [_QUANTITY.fullmatch(plain(cell)) for cell in cells]
     if is_age or 2 * sum(map(bool, matches)) > len(cells):
         for member, cell, match in zip(members, cells, matches, strict=True):
             if not match and any(matches):

@@ -114,6 +114,9 @@ class Design:
             *(Contrast(INTERACTION, a, b, first, time) for a, b in pairs for time in later),
         ]
 
+    def subjects_of(self, group: str) -> list[str]:
+        return list(dict.fromkeys(unit.subject for unit in self.units if unit.group == group))
+
     def named(self, contrast: Contrast) -> str:
         effect, a, b, early, late = contrast
         if not self.timeline:

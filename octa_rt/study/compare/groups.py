@@ -1,7 +1,6 @@
 """The table that gives each scan's place in a study, as spreadsheets save it and people type it."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,36 +9,19 @@ from pathlib import Path
 from octa_rt.core.errors import InputError
 from octa_rt.core.words import listed
 from octa_rt.study.compare.times import is_time_heading
-from octa_rt.study.typed_table import EYES, UNKNOWN, letters, meaning_of, read_typed_table
+from octa_rt.study.typed_table import EYES, UNKNOWN, letters, meaning_of, plain, read_typed_table
 
 # In order of preference.
 _HEADINGS = {
-    "scan": ("scan", "result", "folder", "dir", "directory", "name", "file", "input", "path", "sample", "id"),
-    "group": (
-        "group",
-        "condition",
-        "treatment",
-        "genotype",
-        "diagnosis",
-        "cohort",
-        "treatmentgroup",
-        "studygroup",
-    ),
-    "subject": (
-        "subject",
-        "animal",
-        "mouse",
-        "rat",
-        "patient",
-        "participant",
-        "pig",
-        "rabbit",
-        "monkey",
-        "person",
-    ),
-    "eye": ("eye", "laterality", "odos", "side", "hemisphere"),
+    role: headings.split()
+    for role, headings in {
+        "scan": "scan result folder dir directory name file input path sample id",
+        "group": "group condition treatment genotype diagnosis cohort treatmentgroup studygroup",
+        "subject": "subject animal mouse rat patient participant pig rabbit monkey person subj individual",
+        "eye": "eye laterality odos side hemisphere",
+    }.items()
 }
-_HEADING_ENDINGS = ("", "s", "id", "ids", "name", "names", "no", "nr", "number", "code")
+_HEADING_ENDINGS = ("", "s", "id", "ids", "name", "names", "no", "nr", "number", "code", "tag")
 _SPELLINGS = {
     heading + ending: heading
     for names in _HEADINGS.values()
@@ -143,7 +125,7 @@ def _columns(row: Sequence[str], path: Path, needs_group: bool) -> dict[str, int
 
 def _gist(name: str) -> str:
     """What is left of a name without the slips of typing."""
-    name = re.sub("[\u2010-\u2015\u2212]", "-", unicodedata.normalize("NFKC", name).casefold())
+    name = plain(name).casefold()
     name = re.sub(r"^['\"`‘“„(](.*)['\"`’”“)]$", r"\1", name)
     return _SLIPS.sub("", re.sub(r"(?<=\d),(?=\d)", ".", name))
 

@@ -39,7 +39,7 @@ def on_design(design: Design, table: Groups, unit: str) -> Iterator[str]:
 def _on_visits(design: Design, labels: Sequence[str]) -> Iterator[str]:
     for group in design.groups:
         units = [unit for unit in design.units if unit.group == group]
-        subjects = dict.fromkeys(unit.subject for unit in units)
+        subjects = design.subjects_of(group)
         for time, label in enumerate(labels):
             seen = {unit.subject for unit in units if unit.time == time}
             if not seen:
@@ -63,7 +63,7 @@ def on_scans(scans: Sequence[Scan], found: set[Path]) -> Iterator[str]:
 def on_groups(design: Design, scans: Sequence[Scan], unit: str) -> Iterator[str]:
     for group in design.groups:
         yield f"The group {group} holds {listed(s.member.scan for s in scans if s.member.group == group)}."
-    lone = [g for g in design.groups if len({each.subject for each in design.units if each.group == g}) == 1]
+    lone = [group for group in design.groups if len(design.subjects_of(group)) == 1]
     yield from (f"The group {group} has one {unit}, so it cannot be tested." for group in lone)
     if design.needs_model and not lone and not design.model().is_testable:
         yield "Nothing can be tested, since the groups and times leave no two subjects to tell how much they vary."

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from octa_rt.core.errors import InputError
-from octa_rt.io.tables import write_csv
+from octa_rt.io.tables import as_text, write_csv
 from octa_rt.measure.layers import measure_named
 from octa_rt.results import folder as folders
 from octa_rt.results.provenance import versions
@@ -30,10 +30,11 @@ def write_comparison(comparison: Comparison, directory: Path, overwrite: bool) -
             f"{directory} holds the results that are compared. Name another folder, or one inside it."
         )
     tables = {name: getattr(comparison, name) for name in _TABLES}
+    timeline = comparison.design.timeline
     with folders.writing(directory, overwrite) as folder:
         for name, rows in tables.items():
             if rows:
-                columns = {key: np.array([row[key] for row in rows]) for key in rows[0]}
+                columns = {as_text(key): np.array([row[key] for row in rows]) for key in rows[0]}
                 write_csv(columns, path := folder / f"{name}.csv")
                 path.write_bytes(codecs.BOM_UTF8 + path.read_bytes())  # For Excel, and the groups' names.
         (folder / "report.html").write_bytes(page_of(comparison, _plot(comparison, folder / "figures")))
@@ -49,11 +50,12 @@ def write_comparison(comparison: Comparison, directory: Path, overwrite: bool) -
             "scans": [
                 vars(scan.member)
                 | {
+                    "time": timeline.labels[timeline.of_members[at]] if timeline else None,
                     "reviewed": "review" in scan.summary,
                     "warnings": scan.summary["warnings"],
                     "versions": scan.summary["versions"],
                 }
-                for scan in comparison.scans
+                for at, scan in enumerate(comparison.scans)
             ],
             **tables,
             "versions": versions(),

@@ -23,6 +23,8 @@ _MOST_DETAILED = 12
 def page_of(comparison: Comparison, figures: dict[str, list[Path]]) -> bytes:
     """`figures` are the SVG files of each section."""
     has_times, has_tests = bool(comparison.times), bool(comparison.statistics)
+    # Without times, the tables of the differences hold the means.
+    shows_means = len(comparison.groups) == 1 or (has_times and len(comparison.measures) <= _MOST_DETAILED)
     return document.render(
         "comparison.html",
         Path(__file__).parent,
@@ -33,7 +35,7 @@ def page_of(comparison: Comparison, figures: dict[str, list[Path]]) -> bytes:
         has_times=has_times,
         methods=methods(comparison) if has_tests else "",
         tests=[*_overall(comparison), *_details(comparison)] if has_times else list(_pairs(comparison)),
-        means=[] if has_tests and len(comparison.groups) > 1 else list(_means(comparison, comparison.means)),
+        means=list(_means(comparison, comparison.means)) if shows_means else [],
         quality=list(_means(comparison, comparison.quality)),
         plots={
             section: [document.data_address(path.read_bytes(), "image/svg+xml") for path in paths]
@@ -44,8 +46,8 @@ def page_of(comparison: Comparison, figures: dict[str, list[Path]]) -> bytes:
 
 
 def group_sizes(comparison: Comparison) -> str:
-    groups = [group for _, group in {unit[:2] for unit in comparison.design.units}]
-    sizes = listed(f"{name} ({counted(groups.count(name), comparison.unit)})" for name in comparison.groups)
+    subjects = comparison.design.subjects_of
+    sizes = listed(f"{name} ({counted(len(subjects(name)), comparison.unit)})" for name in comparison.groups)
     return f"{sizes} at {counted(len(comparison.times), 'time')}" if comparison.times else sizes
 
 

@@ -124,7 +124,9 @@ def compare_groups(
         )
     table = _completed(table, scans, paired)
     scans = [replace(scan, member=member) for scan, member in zip(scans, table.members, strict=True)]
-    figures = dict.fromkeys(k for scan in scans for k, v in scan.summary["quality"].items() if v is not None)
+    figures = dict.fromkeys(
+        k for scan in scans for k, v in scan.summary["quality"].items() if isinstance(v, int | float)
+    )
     quality = {figure: [scan.summary["quality"].get(figure) for scan in scans] for figure in figures}
     offered = {name: list(map(str, column)) for name, column in quality.items()}
     offered |= {"eye": [member.eye or "" for member in table.members]} if table.members[0].eye else {}

@@ -1,6 +1,7 @@
 """Which column of the table is the study's time, and the visits that it describes."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,8 @@ from octa_rt.study.compare.times import Moment
 from octa_rt.study.typed_table import UNKNOWN
 
 _VISIT_WINDOW = 1 / 3
-"""Times may be one visit if they span at most this share of their mean, as days 6 to 8 do. Trials allow about that."""
+"""Times may be one visit if they span at most this share of their mean, as days 6 to 8 do, and at most half of the
+time to any of their subjects' other visits."""
 _MOST_VISITS = 40
 """Each visit adds a column to the model for each group."""
 
@@ -67,18 +69,19 @@ def find_timeline(table: Groups) -> tuple[Timeline | None, dict[str, str]]:
     """Also returns the other columns that look like times, each with the reason why it is not used."""
     found = {heading: cells for heading, cells in table.columns.items() if times.is_time_heading(heading)}
     ages = {heading: cells for heading, cells in table.columns.items() if "age" in times.words(heading)}
-    stamps = {heading for heading, cells in found.items() if times.are_stamps(heading, cells)}
-    # Typed times go before dates, and dates before times of day.
-    order = sorted(
-        found, key=lambda heading: (heading in stamps, all(len(c) < 12 and ":" in c for c in found[heading]))
-    )
+    dates = {heading for heading, cells in found.items() if times.are_dates(heading, cells)}
+    order = sorted(found, key=dates.__contains__)
     followed = [h for h in (*order, *ages) if _changes(table.members, table.columns[h])]
-    shared = [h for h in order if h not in stamps and len(_shared(table.members, found[h])) > 1]
+    shared = [
+        h
+        for h in order
+        if h not in dates and len(_shared(table.members, [*map(times.without_clock, found[h])])) > 1
+    ]
     heading = next(iter(followed + shared), None)
     if heading is None:
         return None, {each: _why_not(table.members, found[each]) for each in found}
     try:
-        timeline = _timeline(table, heading, heading in stamps, bool(followed))
+        timeline = _timeline(table, heading, heading in dates, bool(followed))
     except times.CellError as error:
         raise InputError(f"Line {table.members[error.index].line} of {table.name} {error}") from None
     if len(timeline.labels) < 2:
@@ -120,6 +123,8 @@ def _shared(members: Sequence[Member], visits: Sequence[Hashable]) -> set[Hashab
 def _why_not(members: Sequence[Member], cells: Sequence[str]) -> str:
     if len(set(cells)) == 1:
         return "it is the same for all scans"
+    if not any(map(times.without_clock, cells)):
+        return "it gives times of day, and not the time since the start, such as 30 min"
     if all(len(own) == 1 for own in _sets(zip((m.group for m in members), cells, strict=True)).values()):
         return (
             "each group has only one time, so that a difference between groups may also be one between times"
@@ -129,13 +134,11 @@ def _why_not(members: Sequence[Member], cells: Sequence[str]) -> str:
     return "no subject has two times in a group, and too few share a time"
 
 
-def _timeline(table: Groups, heading: str, are_stamps: bool, is_followed: bool) -> Timeline:
+def _timeline(table: Groups, heading: str, are_dates: bool, is_followed: bool) -> Timeline:
     cells, members = table.columns[heading], table.members
-    if are_stamps:
-        stamps, unit = times.read_stamps(cells)
-        numbers, notes = _since_start(members, stamps, unit)
-        moments = [Moment(1, number) for number in numbers]
-        cells = [f"{unit.removesuffix('s')} {number:g}" for number in numbers]
+    if are_dates:
+        days, notes = _since_start(members, times.read_dates(cells))
+        moments, cells, unit = [Moment(1, day) for day in days], [f"day {day}" for day in days], "days"
     else:
         (moments, unit), notes = times.read_moments(heading, cells), []
     labels = dict(zip(reversed(moments), reversed(cells), strict=True))
@@ -176,30 +179,29 @@ def _are_regular(members: Sequence[Member], visits: Sequence[Moment]) -> bool:
     return is_shared and count <= _MOST_VISITS
 
 
-def _since_start(
-    members: Sequence[Member], stamps: Sequence[float], unit: str
-) -> tuple[list[float], list[str]]:
-    """From the study's first scan if all were scanned together, and else from each subject's own."""
-    own, first = _sets(zip((m.subject for m in members), stamps, strict=True)), min(stamps)
-    if {stamp for each in own.values() if first in each for stamp in each} == set(stamps):
-        notes = [f"Day 0 is {date.fromordinal(int(first))}."] if unit == "days" else []
-        return [stamp - first for stamp in stamps], notes
+def _since_start(members: Sequence[Member], days: Sequence[int]) -> tuple[list[int], list[str]]:
+    """From the study's first scan if all were scanned together, and else from each subject's own. Also a note."""
+    own, first = _sets(zip((m.subject for m in members), days, strict=True)), min(days)
+    if {day for each in own.values() if first in each for day in each} == set(days):
+        return [day - first for day in days], [f"Day 0 is {date.fromordinal(first)}."]
     note = (
-        f"The {unit} are counted from each subject's first scan. If a subject missed its baseline, that is wrong: "
+        "The days are counted from each subject's first scan. If a subject missed its baseline, that is wrong: "
         "then give the times in a column day or visit."
     )
-    return [stamp - min(own[m.subject]) for m, stamp in zip(members, stamps, strict=True)], [note]
+    return [day - min(own[m.subject]) for m, day in zip(members, days, strict=True)], [note]
 
 
 def _close_times(members: Sequence[Member], moments: Sequence[Moment]) -> list[list[Moment]]:
-    """Runs of times that are close, and of which no subject has two. The closest are joined first."""
-    seen = _sets(zip(moments, map(_series, members), strict=True))
-    order = sorted(moment for moment in seen if moment.stage == 1 and moment.is_after)
-    runs = {moment: [moment] for moment in order}
-    for early, late in sorted(itertools.pairwise(order), key=lambda pair: pair[1].number - pair[0].number):
+    """Runs of times that may be one visit. The closest are joined first."""
+    apart = {moment: math.inf for moment in sorted(moments) if moment.stage == 1 and moment.is_after}
+    for own in _sets(zip(map(_series, members), moments, strict=True)).values():
+        for early, late in itertools.pairwise(sorted(own & apart.keys())):
+            apart |= {each: min(apart[each], late.number - early.number) for each in (early, late)}
+    runs = {moment: [moment] for moment in apart}
+    for early, late in sorted(itertools.pairwise(apart), key=lambda pair: pair[1].number - pair[0].number):
         run = runs[early] + runs[late]
-        low, high, series = run[0].number, run[-1].number, [each for moment in run for each in seen[moment]]
-        if high - low <= _VISIT_WINDOW * abs(high + low) / 2 and len(set(series)) == len(series):
+        low, high = run[0].number, run[-1].number
+        if high - low <= min(_VISIT_WINDOW * abs(high + low) / 2, *(apart[moment] / 2 for moment in run)):
             runs |= dict.fromkeys(run, run)
     return [run for moment, run in runs.items() if len(run) > 1 and moment == run[0]]
 

@@ -1,14 +1,13 @@
 """Times as people type them: "baseline", "d7", "2 weeks", "V3" and dates."""
 
 import re
-import unicodedata
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
 from octa_rt.core.errors import InputError
-from octa_rt.study.typed_table import UNKNOWN, letters, meaning_of
+from octa_rt.study.typed_table import UNKNOWN, letters, meaning_of, plain
 
 _UNITS = {
     "seconds": "sec secs second seconds",
@@ -47,12 +46,11 @@ _TIME_WORDS = {
     "followup",
     "follow",
 }
-_FILLERS = {"study", "imaging", "elapsed", "point", "up", "no", "nr", "number", "id", "name", "of", "in"}
+_FILLERS = {"study", "imaging", "elapsed", "point", "up", "no", "nr", "number", "id", "name", "of", "in", "s"}
 
-_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?")
-_CLOCK = re.compile(
-    r"(?:^|[ T])(\d\d?):(\d\d)(?::(\d\d))?(?:\.\d+)? ?([ap]m)?(?:Z|[+-]\d\d:?\d\d)?$", re.IGNORECASE
-)
+NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d+)?|(?<![\w.])[.,]\d+)(?:[eE][+-]\d+)?")
+_CLOCK = re.compile(r"(^|[ T])\d\d?:\d\d[\d:.]* ?([ap]m)?(Z|[+-]\d\d:?\d\d)?$", re.IGNORECASE)
+_DATE_ORDERS = ("%d %m", "%m %d")
 _PLAIN_DATES = (
     "%Y %m %d",
     "%Y%m%d",
@@ -95,33 +93,26 @@ def is_time_heading(heading: str) -> bool:
     own = set(_SINCE.sub("", " ".join(words(heading))).split()) - _FILLERS
     if "date" in own or letters(heading) in ("scandate", "examdate", "datetime", "timestamp", "t"):
         return not own & {"birth", "born"}
+    own -= set() if "time" in own else {"scan"}
     # A batch's table has "seconds", and a lone letter may be anything.
     is_telling = any(len(word) > 1 and word != "seconds" for word in own)
     return is_telling and all(word in _TIME_WORDS or unit_in(word) for word in own)
 
 
-def are_stamps(heading: str, cells: Sequence[str]) -> bool:
-    """Whether these are dates or times of day, and not times since the study's start."""
-    is_stamp = [
-        bool(_CLOCK.search(cell) or re.search(r"\d[-/. ]+\w+[-/., ]+\d", cell)) for cell in cells if cell
-    ]
-    return "date" in heading.casefold() or 2 * sum(is_stamp) > len(is_stamp)
+def are_dates(heading: str, cells: Sequence[str]) -> bool:
+    sample = [without_clock(cell) for cell in cells[:9] if not cell.isdecimal()]
+    return "date" in heading.casefold() or any(_day(cell, order) for cell in sample for order in _DATE_ORDERS)
 
 
 def without_clock(cell: str) -> str:
-    """A date counts by its day. A time of day alone is left as it is."""
-    return _CLOCK.sub("", cell) or cell
+    """A date counts by its day, since the scans of one visit are minutes apart."""
+    return _CLOCK.sub("", cell)
 
 
-def read_stamps(cells: Sequence[str]) -> tuple[list[float], str]:
-    """Dates as days, or times of day as minutes, and that unit."""
+def read_dates(cells: Sequence[str]) -> list[int]:
+    """As `date.toordinal` numbers them."""
     _check_filled(cells)
-    if len(clocks := [match for cell in cells if (match := _CLOCK.match(cell))]) == len(cells):
-        hours = (int(h[1]) % 12 + 12 * (h[4].lower() == "pm") if h[4] else int(h[1]) for h in clocks)
-        return [
-            60 * hour + int(h[2]) + int(h[3] or 0) / 60 for hour, h in zip(hours, clocks, strict=True)
-        ], "minutes"
-    readings = [[_day(without_clock(cell), order) for cell in cells] for order in ("%d %m", "%m %d")]
+    readings = [[_day(without_clock(cell), order) for cell in cells] for order in _DATE_ORDERS]
     best = min(readings, key=lambda days: days.count(0))
     if 0 in best:
         raise CellError(
@@ -134,17 +125,18 @@ def read_stamps(cells: Sequence[str]) -> tuple[list[float], str]:
                 at,
                 f"has the date {cell!r}, whose day and month could be either way round. Write it like 2026-03-31.",
             )
-    return [float(day) for day in best], "days"
+    return best
 
 
 def read_moments(heading: str, cells: Sequence[str]) -> tuple[list[Moment], str]:
     """Each cell's time, and the unit of its number, which is empty if none is stated."""
     _check_filled(cells)
-    texts = [re.sub("[\u2010-\u2015\u2212]", "-", unicodedata.normalize("NFKC", cell)) for cell in cells]
-    numbered = [text for text in texts if _NUMBER.search(text)]
-    if all(re.search(r"[^\W\d_]-\d", text) for text in numbered if words(text)):  # As in day-0 and day-7.
+    texts = [plain(cell) for cell in cells]
+    numbered = [text for text in texts if NUMBER.search(text)]
+    worded = [text for text in numbered if not NUMBER.fullmatch(text)]
+    if worded and all(re.search(r"[^\W\d_]-\d", text) for text in worded):  # As in day-0 and day-7.
         texts = [re.sub(r"(?<=[^\W\d_])-", " ", text) for text in texts]
-    units = [unit_in(text) if _NUMBER.search(text) else None for text in texts]
+    units = [unit_in(text) if NUMBER.search(text) else None for text in texts]
     if {"hours", "minutes"} & {*units, unit_in(heading)} and not {"days", "weeks", "years"} & {*units}:
         units = ["minutes" if "m" in words(text) else unit for text, unit in zip(texts, units, strict=True)]
     stated = [unit for unit in _UNITS if unit in units]
@@ -152,7 +144,7 @@ def read_moments(heading: str, cells: Sequence[str]) -> tuple[list[Moment], str]
     moments, places = [], dict[Hashable, int]()
     spellings, series = dict[Moment, set[str]](), set[str]()
     for at, (text, own) in enumerate(zip(texts, units, strict=True)):
-        said, numbers = set(words(text)), _NUMBER.findall(text)
+        said, numbers = set(words(NUMBER.sub(" ", text))), NUMBER.findall(text)
         is_earlier = bool(said & _EARLIER) and not said & {"post", "after"}
         if not numbers or (is_earlier and not own):
             stage = 0 if is_earlier else 2 if said & _LAST else 1
@@ -173,6 +165,7 @@ def read_moments(heading: str, cells: Sequence[str]) -> tuple[list[Moment], str]
             is_clear = (
                 len(numbers) == 1 and spellings.setdefault(moments[-1], rest) == rest and len(series) < 2
             )
+            is_clear &= bool(said or NUMBER.fullmatch(text.strip("#.")))  # (1) and 1- may be negative.
             if not own and number and stated:
                 is_clear &= not said and (len(stated) == 1 or bool(unit_in(heading)))
         if not is_clear:
@@ -186,7 +179,7 @@ def read_moments(heading: str, cells: Sequence[str]) -> tuple[list[Moment], str]
 
 def _check_filled(cells: Sequence[str]) -> None:
     for at, cell in enumerate(cells):
-        if cell.casefold() in UNKNOWN:
+        if cell.casefold() in UNKNOWN or re.fullmatch(r"#.+[!?]", cell):  # Or a spreadsheet's error.
             raise CellError(at, "has no time. Fill it in, or remove the line.")
 
 

@@ -16,7 +16,8 @@ def timeline_of(heading, *mice):
     "heading",
     [
         "time", "Day", "week", "Visit no.", "timepoint", "Time point", "time_point", "Time (days)", "Study day", "dpi",
-        "days_post_stroke", "Weeks after surgery", "Follow-up (months)", "session", "VisitID", "age_weeks", "t",
+        "days_post_stroke", "Weeks after surgery", "Follow-up (months)", "session", "VisitID", "scan day",
+        "age_weeks", "t",
     ],
 )  # fmt: skip
 def test_headings_of_a_time(heading):
@@ -42,7 +43,7 @@ def test_headings_that_are_no_time(heading):
         ("0|30m|1,5 h", [0, 30, 90], "minutes"),
         ("pre-op|3M|1 year", [0, 3, 12], "months"),
         ("V1|V2|visit 10", [1, 2, 10], ""),
-        ("0.5|2|10", [0.5, 2, 10], ""),
+        (".5|2|1E+01", [0.5, 2, 10], ""),
         ("baseline|d0|d7", [0, 1, 2], ""),
         ("d0 pre|d0 post|d7|final", [0, 1, 2, 3], ""),
         ("pre|post", [0, 1], ""),
@@ -79,7 +80,11 @@ def test_dates(dates):
 def test_subjects_that_start_apart_count_from_their_own_start_and_close_days_are_one_visit():
     found = timeline_of("time", "2026-03-02|2026-03-09|2026-03-16", "2026-03-09|2026-03-17|2026-03-23")
     assert (found.labels, found.of_members) == (["day 0", "day 7 to day 8", "day 14"], [0, 1, 2] * 2)
-    assert timeline_of("time", "9:50|10:20", "12:45 pm|1:15 pm").labels == ["minute 0", "minute 30"]
+    assert len(timeline_of("week", "1|2|3", "4|5|6").labels) == 6
+
+
+def test_times_of_day_are_no_visits():
+    assert timeline_of("time", "9:50|9:52", "12:45 pm|1:15 pm", "9:50|9:52") is None
 
 
 def test_without_shared_visits_the_model_is_a_line():
@@ -95,6 +100,8 @@ def test_without_shared_visits_the_model_is_a_line():
         ("d0|stroke|d14", "Line 3 .* 'stroke'"),
         ("6h|7|2w", "Line 3 .* '7'"),
         ("d7 am|d7 pm", "'d7 pm'"),
+        ("(1)|0|7", "Line 2 .* '.1.'"),
+        ("0|#DIV/0!", "Line 3 of t.csv has no time"),
         ("E18|P7", "'P7'"),
         ("01/02/2026|01/03/2026", "Line 2 .* either way round"),
         ("2026-02-01|2026-02-31", "Line 3 .* where a date belongs"),
