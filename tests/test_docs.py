@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its reference is that of the code."""
 
+import json
 import re
 import shlex
 import shutil
@@ -58,6 +59,12 @@ def test_the_tutorial_leads_from_scans_to_its_finding(tmp_path, monkeypatch):
     (test,) = names["comparison"].statistics
     assert test["p"] < 0.05 and 1.08 < test["mean_b"] / test["mean_a"] < 1.2
     assert names["result"].warnings == [] and (tmp_path / "figure.png").is_file()
+    over_time = json.loads((tmp_path / "over_time/summary.json").read_text("utf-8"))
+    gain, start = over_time["statistics"][-1], over_time["means"][3]["mean"]
+    assert (gain["effect"], gain["time_b"]) == ("group:time", "14") and 0.25 < gain["difference"] / start < 0.55
+    assert over_time["effects"][-1]["p_corrected"] < 0.05
+    assert any("quality differs between times" in note for note in over_time["notes"])
+    assert (tmp_path / "over_time/figures/tracked_capillary_mean_diameter_um.svg").is_file()
 
 
 @pytest.mark.parametrize(

@@ -89,8 +89,8 @@ def unequal_regions(scans: Sequence[Scan]) -> str:
 
 
 def _field_mm2(summary: Facts) -> float | None:
-    if "shape" not in summary:
-        return None
+    if "analysed_area_mm2" in summary or "shape" not in summary:
+        return summary.get("analysed_area_mm2")
     measured = 1 - (summary.get("layers") or {}).get("left_out_fraction", 0)
     return float(measured * math.prod(summary["shape"][1:]) * math.prod(summary["spacing_um"][1:]) / 1e6)
 
