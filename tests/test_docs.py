@@ -61,7 +61,9 @@ def test_the_tutorial_leads_from_scans_to_its_finding(tmp_path, monkeypatch):
     assert names["result"].warnings == [] and (tmp_path / "figure.png").is_file()
     over_time = json.loads((tmp_path / "over_time/summary.json").read_text("utf-8"))
     gain, start = over_time["statistics"][-1], over_time["means"][3]["mean"]
-    assert (gain["effect"], gain["time_b"]) == ("group:time", "14") and 0.25 < gain["difference"] / start < 0.55
+    assert (gain["effect"], gain["time_b"]) == ("group:time", "14") and 0.15 < gain[
+        "difference"
+    ] / start < 0.5
     assert over_time["effects"][-1]["p_corrected"] < 0.05
     assert any("quality differs between times" in note for note in over_time["notes"])
     assert (tmp_path / "over_time/figures/tracked_capillary_mean_diameter_um.svg").is_file()

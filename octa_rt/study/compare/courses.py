@@ -37,7 +37,7 @@ _LEAST_GAP = 0.06
 def plot_course(comparison: Comparison, timeline: Timeline, measure: str, label: str, path: Path) -> None:
     """One measure, as a figure for a paper."""
     with figure(path, _COLUMN_IN, 2.9) as canvas:
-        axes = canvas.add_subplot(ylabel=textwrap.fill(label, 34))
+        axes = canvas.add_subplot(ylabel=textwrap.fill(label, 30))
         _course(axes, comparison, timeline, measure)
         axes.set_title(_verdict(comparison, measure), fontsize=8, loc="left")
         handles, names, columns = _key(comparison, 52)

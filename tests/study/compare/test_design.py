@@ -8,6 +8,7 @@ from scipy import stats
 from benchmarks.studies import clouding_study, has_finding
 from octa_rt import InputError
 from octa_rt.cli.main import main
+from octa_rt.results.summary import read_summary
 from octa_rt.study.compare.study import compare_groups
 from tests.browser import printed, visiting
 
@@ -221,3 +222,22 @@ def test_groups_of_different_quality_are_told(study):
 
 def test_slight_clouding_rarely_gives_a_finding():
     assert sum(has_finding(clouding_study(np.random.default_rng(seed), 0.15)) for seed in range(40)) <= 2
+
+
+def test_trackings_give_their_scans_and_their_places_are_the_subjects(study, table, tmp_path):
+    study(NO_EFFECT, MICE)
+    for mouse in range(10):
+        names = [f"s{3 * mouse + visit}" for visit in range(3)]
+        scans = {
+            name: read_summary(tmp_path / "cohort" / name)
+            | {"tracked_mean_diameter_um": DILATED[int(name[1:])]}
+            for name in names
+        }
+        (folder := tmp_path / "tracked" / f"m{mouse}").mkdir(parents=True)
+        (folder / "summary.json").write_text(
+            json.dumps({"format_version": 1, "kind": "tracking", "scans": scans}), "utf-8"
+        )
+    rows = [f"cohort/s{at},{MICE['Treatment'][at]},{MICE['Day'][at]}" for at in range(30)]
+    comparison = compare_groups(tmp_path / "tracked", table("\n".join(["scan,group,day", *rows])))
+    assert comparison.measures == ["tracked_mean_diameter_um"] and "group:time" in found_in(comparison)
+    assert [row["subject"] for row in comparison.values] == MICE["Mouse"]
