@@ -2,7 +2,7 @@
 
     python -m benchmarks.graph_accuracy [--data DIR] [--only tubes|graphs|stability] [--result DIR ...]
 
-DIR holds cortex_graphs/, two_photon/ and masks/ (default: $OCTA_RT_DATA). Without it only the tubes are measured.
+DIR holds cortex_graphs/, two_photon/, doppler/ and masks/ (default: $OCTA_RT_DATA). Without it only the tubes are measured.
 """
 
 import argparse
@@ -153,7 +153,7 @@ def instability(mask: Array, spacing_um: Spacing, seeds: int) -> dict[str, Array
         "2% of the wall": [measured(with_wall_noise(mask, seed)) for seed in range(seeds)],
     }
     plain = measured(mask)
-    return {name: np.abs(np.array(rows) / plain - 1).max(axis=0) for name, rows in changed.items()}
+    return {name: np.abs(rows - plain).max(axis=0) / np.maximum(plain, 1) for name, rows in changed.items()}
 
 
 def real_masks(data: Path, results: list[Path]) -> Iterator[tuple[str, Array, Spacing]]:
@@ -165,6 +165,12 @@ def real_masks(data: Path, results: list[Path]) -> Iterator[tuple[str, Array, Sp
         yield path.stem, tifffile.imread(path) > 0, TWO_PHOTON_SPACING
     for name, variable in (("synth2", "seg"), ("testvol", "testvol")):
         yield name, loadmat(data / "masks" / f"{name}.mat")[variable] > 0, (1.0, 1.0, 1.0)
+    patches = np.load(data / "doppler" / "odt_testing.npy")[:, 1] > 0
+    yield (
+        "Doppler patches",
+        np.concatenate(np.pad(patches, ((0, 0), (0, 0), (0, 0), (0, 3))), 2),
+        (1.0, 1.0, 1.0),
+    )
     for folder in results:
         result = load_result(folder)
         yield folder.name, result.mask, tuple(result.summary["spacing_um"])

@@ -24,10 +24,10 @@ def vessel_distances(mask: Array, tissue: Tissue, job: Job) -> Array:
         stride += 2
     z, y, x = (np.arange((size - 1) % stride // 2, size, stride) for size in mask.shape)
     dz, dy, dx = map(float, tissue.spacing_um)
-    in_slice, voxels = np.empty((mask.shape[0], len(x), len(y))), read_only(mask)
+    in_slice, voxels = np.full((len(mask), len(x), len(y)), np.inf), read_only(mask)
 
     def slab(z0: int, z1: int) -> None:
-        for depth in range(z0, z1):
+        for depth in z0 + np.flatnonzero([plane.any() for plane in voxels[z0:z1]]):
             in_slice[depth] = _nearest(_along_columns(voxels[depth], y, dy), x, dx)
 
     job.map_slabs(slab, mask.shape)

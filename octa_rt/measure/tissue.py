@@ -12,6 +12,8 @@ from octa_rt.core.arrays import Array, Box, Spacing, read_only
 from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
 
+_RUN = 16  # The voxels that one vector instruction tests.
+
 
 @dataclass(frozen=True)
 class Tissue:
@@ -67,13 +69,11 @@ class Tissue:
         """
         surface, region, vessels = np.array(self.surface, np.int64), read_only(self.region), read_only(mask)
         above, count = max(int(surface.max()), 0), max(len(mask) - int(surface.min()), 0) + 1
-        slabs = job.map_slabs(
-            partial(_count_by_depth, region, vessels, surface, above, above + count), mask.shape
-        )
-        tissue, vessel = np.add.reduceat(
-            np.sum(slabs, axis=0), np.append(0, np.arange(1, count) + above), axis=1
-        )
-        return tissue, vessel
+        count_in = partial(_count_by_depth, region, vessels, surface - above, above + count)
+        steps, vessel = np.sum(job.map_slabs(count_in, mask.shape), axis=0)
+        steps -= np.bincount(above + len(mask) - surface[region[-1]], minlength=above + count)
+        firsts = np.append(0, np.arange(above + 1, above + count))
+        return np.add.reduceat(np.cumsum(steps), firsts), np.add.reduceat(vessel, firsts)
 
     def _voxels(self, points: Array) -> Array:
         return np.clip(
@@ -82,27 +82,22 @@ class Tissue:
 
 
 @kernel
-def _count_by_depth(
-    region: Array, mask: Array, surface: Array, above: int, size: int, z0: int, z1: int
-) -> Array:
-    """(2, size) the voxels of `region`, and those of `mask` in it, in slices `z0:z1` by depth from `-above` voxels.
-
-    A row is counted in runs over which the (y, x) `surface` is level, since a sum over one vectorises.
-    """
+def _count_by_depth(region: Array, mask: Array, top: Array, size: int, z0: int, z1: int) -> Array:
+    """(2, size) for slices `z0:z1`, by voxels under the (y, x) `top`: the change in the number of voxels of `region`
+    from the depth above, and the voxels of `mask` in it. Both are 0 in most runs of voxels, which are passed over."""
     counts = np.zeros((2, size), np.int64)
-    rows, width = surface.shape
-    for y in range(rows):
-        start = 0
-        for stop in range(1, width + 1):
-            if stop < width and surface[y, stop] == surface[y, start]:
-                continue
-            for z in range(z0, z1):
-                measured, vessels = region[z, y, start:stop], mask[z, y, start:stop]
-                tissue = vessel = np.int32(0)
-                for x in range(stop - start):
-                    tissue = np.int32(tissue + measured[x])
-                    vessel = np.int32(vessel + (measured[x] & vessels[x]))
-                counts[0, above + z - surface[y, start]] += tissue
-                counts[1, above + z - surface[y, start]] += vessel
-            start = stop
+    for z in range(z0, z1):
+        for y in range(top.shape[0]):
+            own, before, vessels, surface = region[z, y], region[max(z - 1, 0), y], mask[z, y], top[y]
+            for start in range(0, len(own), _RUN):
+                busy = z == 0 or start + _RUN > len(own)
+                if not busy:
+                    for k in range(_RUN):
+                        at = np.uint64(start + k)
+                        busy |= vessels[at] | (own[at] != before[at])
+                for x in range(start, min(start + _RUN, len(own)) if busy else 0):
+                    if own[x] != (before[x] and z > 0):
+                        counts[0, z - surface[x]] += 1 if own[x] else -1
+                    if vessels[x] & own[x]:
+                        counts[1, z - surface[x]] += 1
     return counts

@@ -78,8 +78,9 @@ def _peel_layers(
         peeled_um = np.maximum(peeled_um, peeled_um[axis])
         peeled_um[axis] += spacing_um[axis]
         idle.add(axis)
+        if len(active) > _BYTES_PER_PIECE:
+            job.report(1 - len(active) / at_first)
         for sign in (-1, 1):
-            job.report(1 - len(active) / at_first if keep_curves else 0.0)
             step = sign * (grid.plane, grid.row, 1)[axis]
             cleared, active = _peel(
                 grid, bits, staying, loose, active, step, original, keep_curves, memo, job

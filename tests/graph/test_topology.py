@@ -276,3 +276,19 @@ def test_a_comb_keeps_every_tooth(tooth_radius, seed):
     found = lengths(extract_graph(framed_mask(comb, CUBIC), CUBIC))
     assert len(found) == 11
     assert found.sum() == pytest.approx(215, rel=0.02)
+
+
+@pytest.mark.parametrize("spacing", [CUBIC, TALL])
+def test_a_capillary_that_runs_beside_a_wide_vessel_and_joins_it_twice_is_kept(spacing):
+    wide = polyline([[0, 0, 0], [0, 0, 220]], 20)
+    capillary = polyline([[0, 0, 50], [0, 26, 55], [0, 26, 165], [0, 0, 170]], 3)
+    result = extract_graph(framed_mask(wide.beside(capillary), spacing), spacing)
+    assert degrees(result) == [1, 1, 3, 3]
+    assert result.graph.segments["diameter_um"].min() == pytest.approx(6, rel=0.1)
+
+
+def test_a_patch_of_a_face_on_the_rim_of_a_flat_vessel_is_no_branch():
+    z, y, x = np.indices((12, 130, 260))
+    mask = (z >= 1) & (np.hypot((z - 1) / 7, (y - 65) / 55) < 1)
+    mask |= (z == 0) & (np.hypot(y - 112, x - 100) < 5)
+    assert extract_graph(mask, (4.0, 1.0, 1.0)).summary["n_segments"] == 1
