@@ -2,7 +2,8 @@
 
     python -m benchmarks.graph_accuracy [--data DIR] [--only tubes|graphs|stability] [--result DIR ...]
 
-DIR holds cortex_graphs/, two_photon/, doppler/ and masks/ (default: $OCTA_RT_DATA). Without it only the tubes are measured.
+DIR holds cortex_graphs/, two_photon/, doppler/ and masks/ (default: $OCTA_RT_DATA). Without it only the tubes
+are measured.
 """
 
 import argparse

@@ -205,7 +205,7 @@ class Centrelines:
         line runs on straight with `order` 2, and keeps its curvature with 3.
         """
         pitch = np.maximum(self.lengths / (np.diff(self.starts) - 1), scale_um / _STIFFEST)
-        stiffness, difference = (scale_um / pitch) ** (2 * order), np.diff(np.eye(_BAND), order)[:, 0]
+        stiffness, difference = (scale_um / pitch) ** (2 * order), np.diff(np.eye(_BAND), order, axis=0)[0]
         pinned = np.ones(len(self.points))
         pinned[self.tips] = 1e12
         targets, weights = towards or (self.points, pinned)

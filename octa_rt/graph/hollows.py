@@ -76,7 +76,7 @@ def _seeds(lumen: Lumen) -> tuple[Array, Array]:
     for line in _LINES:
         open_lines += ~np.isfinite(_chords(lumen, points, line, _CHORD_DIAMETERS * gap))
         points, gap, open_lines = (column[open_lines <= _OPEN_LINES] for column in (points, gap, open_lines))
-    pieces = lumen.job.map_range(lambda a, b: _in_tubes(lumen, points[a:b], gap[a:b]), len(points), 256)
+    pieces = lumen.job.map_range(lambda a, b: _in_tubes(lumen, points[a:b], gap[a:b]), len(points), 64)
     found = np.concatenate([np.empty((0, 4)), *pieces])
     return np.rint(found[:, :3] / lumen.spacing).astype(np.int64), found[:, 3]
 

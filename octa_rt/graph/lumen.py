@@ -17,7 +17,7 @@ _FIRST_RAY_VOXELS = 5.0  # Past the wall of most vessels.
 _RING_ANGLES = np.arange(16) * np.pi / 8
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _CHORD_OFFSETS = (-0.375, -0.125, 0.125, 0.375)  # In pixels along the vessel, to even out its staircase.
-_POINTS_PER_PIECE = 4096
+_POINTS_PER_PIECE, _RAYS_PER_PIECE = 4096, 8192
 _SPHERE_DIRECTIONS = unit(
     np.array([d for d in product((-1.0, 0.0, 1.0), repeat=3) if np.count_nonzero(d) in (1, 3)])
 )
@@ -110,8 +110,18 @@ class Lumen:
 
         Unless `in_vessel`, the rays start outside the vessels and stop at the first.
         """
-        rays = (np.require(array, float, ["C", "W"]) for array in (points, directions, limits))
-        return reaches(self.mask, self.spacing, in_vessel, *rays)
+        points, directions, limits = (
+            np.require(array, float, ["C", "W"]) for array in (points, directions, limits)
+        )
+
+        def piece(start: int, stop: int) -> tuple[Array, Array]:
+            rays = directions[start:stop] if len(directions) > 1 else directions
+            return reaches(self.mask, self.spacing, in_vessel, points[start:stop], rays, limits[start:stop])
+
+        if len(points) <= (step := _RAYS_PER_PIECE // directions.shape[1]):
+            return piece(0, step)
+        reach, face = zip(*self.job.map_range(piece, len(points), step), strict=True)
+        return np.concatenate(reach), np.concatenate(face)
 
     def longest_chord(self, points: Array, normals: Array, limits: Array) -> Array:
         """(n,) through each point and across its unit normal, as far as `limits` to either side."""
@@ -150,9 +160,7 @@ class Lumen:
                 reach[wider] = shortest(points[wider], 3 * limit)
             return reach
 
-        limit = _FIRST_RAY_VOXELS * self.spacing.max()
-        pieces = self.job.map_range(lambda a, b: shortest(points[a:b], limit), len(points), _POINTS_PER_PIECE)
-        return np.concatenate([np.empty((0, len(rays))), *pieces])
+        return shortest(points, _FIRST_RAY_VOXELS * self.spacing.max())
 
     def sections(self, lines: Centrelines, radius: Array) -> Sections:
         """The sections at all points of `lines`, each line being of about that `radius`."""

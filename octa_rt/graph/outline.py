@@ -33,7 +33,7 @@ class Outline:
         is_tall = lumen.spacing.max() >= _TALL * np.median(lumen.spacing)
         tall_axis = int(lumen.spacing.argmax()) if is_tall else -1
         grid = BitGrid(vessels.shape)
-        bits, layout = grid.pack(vessels), (grid.plane, grid.row, tall_axis)
+        bits, layout = grid.pack(vessels, job), (grid.plane, grid.row, tall_axis)
         for _ in range(_SPECK_ROUNDS):
             specks = job.map_range(lambda a, b: find_specks(bits, a, b, *layout), len(bits), _BYTES_PER_PIECE)
             voxels = grid.voxels_at(flip_specks(bits, np.concatenate(specks), *layout))

@@ -27,6 +27,7 @@ from octa_rt.measure.network import tabulate
 from octa_rt.measure.segments import measure_image, measure_sections
 from octa_rt.measure.tissue import Tissue
 from octa_rt.measure.vasculature import MaskStatistics, Vasculature
+from octa_rt.skeleton.bits import draw_voxels
 from octa_rt.skeleton.orientation import Mirror
 from octa_rt.skeleton.recentring import recentre
 from octa_rt.skeleton.thinning import face_anchors, thin
@@ -72,8 +73,7 @@ def build_graph(
             lines = _with_ends_at_the_edge(lines, tissue)
         graph = tabulate(lines, tissue, settings, specks=specks)
         measured = Vasculature.of(graph, tissue, measure_mask(), settings.depth_bin_um, job)
-        skeleton = job.memory.zeros(mask.shape, bool)
-        skeleton[tuple(mirror.points(voxels).T)] = True
+        skeleton = draw_voxels(mirror.points(voxels), mask.shape, job)
         return skeleton, replace(measured, diameter_fit=fit)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.jit import kernel
+from octa_rt.core.job import Job
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,16 @@ class BitGrid:
     def empty(self) -> Array:
         return np.zeros(np.prod(self._bytes), np.uint8)
 
-    def pack(self, mask: Array) -> Array:
+    def pack(self, mask: Array, job: Job) -> Array:
         """The bytes of a (z, y, x) bool array."""
         bits = self.empty()
-        bits.reshape(self._bytes)[1:-1, 1:-1, 1:-1] = np.packbits(mask, axis=2, bitorder="little")
+        inner = bits.reshape(self._bytes)[1:-1, 1:-1, 1:-1]
+
+        def slab(z0: int, z1: int) -> None:
+            inner[z0:z1] = np.packbits(mask[z0:z1], axis=2, bitorder="little")
+
+        if mask.size:
+            job.map_slabs(slab, mask.shape)
         return bits
 
     def pack_voxels(self, voxels: Array) -> Array:
@@ -83,8 +90,14 @@ def set_bits(bits: Array, addresses: Array) -> None:
         bits[address >> 3] |= 1 << (address & 7)
 
 
-def draw_voxels(voxels: Array, shape: tuple[int, ...]) -> Array:
-    """A bool volume in which the (n, 3) `voxels` are set."""
-    volume = np.zeros(shape, bool)
-    volume[tuple(voxels.T)] = True
+def draw_voxels(voxels: Array, shape: tuple[int, ...], job: Job | None = None) -> Array:
+    """A bool volume in which the (n, 3) `voxels` are set. A `job` finds the room, and its threads share the wait for
+    the fresh pages."""
+    job = job or Job(1)
+    volume = job.memory.zeros(shape, bool)
+
+    def piece(start: int, stop: int) -> None:
+        volume[tuple(voxels[start:stop].T)] = True
+
+    job.map_range(piece, len(voxels), 2**14)
     return volume

@@ -21,7 +21,7 @@ def recentre(voxels: Array, mask: Array, image: Array, job: Job) -> Array:
     """
     grid, (flat, layout) = BitGrid(mask.shape), flattened(image)
     bits = grid.pack_voxels(voxels)
-    unused = grid.pack(mask) & ~bits
+    unused = grid.pack(mask, job) & ~bits
     calm, addresses = grid.empty(), grid.addresses(voxels)
     waiting = addresses[~classify(bits, addresses, grid.plane, grid.row)[1]]
 

@@ -43,7 +43,7 @@ def thin(mask: Array, spacing_um: Spacing, job: Job, anchors: Array | None = Non
     axis at the same speed in µm, so that the curves are central whatever the voxel's shape.
     """
     grid = BitGrid(mask.shape)
-    bits = grid.pack(mask)
+    bits = grid.pack(mask, job)
     loose = bits.copy() if anchors is None else bits & ~grid.pack_voxels(anchors)
     _peel_layers(grid, bits, loose, spacing_um, job, keep_curves=True)
     return _trimmed(grid, bits, job)
@@ -56,7 +56,7 @@ def face_anchors(mask: Array, spacing_um: Spacing, job: Job) -> Array:
         for index in (0, length - 1) if length > 1 else ():
             face = mask[(slice(None),) * axis + (slice(index, index + 1),)]
             grid = BitGrid(face.shape)
-            bits = grid.pack(face)
+            bits = grid.pack(face, job)
             _peel_layers(grid, bits, bits.copy(), spacing_um, job, keep_curves=False)
             voxels = grid.voxels(bits)
             simple, end = classify(bits, grid.addresses(voxels), grid.plane, grid.row)

@@ -8,8 +8,7 @@ from benchmarks.graph_accuracy import TWO_PHOTON_SPACING, instability
 from benchmarks.shapes import polyline
 from octa_rt.simulate import draw_mask, grow_network
 
-# Of length, mean diameter and junctions. In fields this small, one wide branch is 5% of the mean diameter.
-LIMITS = (0.03, 0.06, 0.09)
+LIMITS = (0.02, 0.03, 0.06)  # Of length, mean diameter and junctions.
 
 
 def test_capillaries_among_wide_irregular_vessels():
@@ -24,7 +23,7 @@ def test_capillaries_among_wide_irregular_vessels():
         assert (change < LIMITS).all(), (name, change)
 
 
-def test_length_and_diameter_of_a_real_mask(data):
+def test_a_real_mask(data):
     mask = tifffile.imread(data / "two_photon" / "bbbDisruption_label.tif") > 0
     for name, change in instability(mask, TWO_PHOTON_SPACING, seeds=1).items():
-        assert (change[:2] < LIMITS[:2]).all(), (name, change)
+        assert (change < LIMITS).all(), (name, change)

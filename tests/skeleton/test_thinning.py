@@ -44,7 +44,7 @@ def test_simple_voxels_are_those_that_change_no_topology():
         cube[1, 1, 1] = False
         # The cube with its centre is a solid star, so the centre is simple if the rest is one solid too.
         expected = topology(cube) == (1, 0, 0)
-        assert classify(grid.pack(cube), centre, grid.plane, grid.row)[0][0] == expected
+        assert classify(grid.pack(cube, Job(1)), centre, grid.plane, grid.row)[0][0] == expected
         found.add(expected)
     assert found == {False, True}
 
