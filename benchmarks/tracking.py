@@ -1,15 +1,15 @@
 """Tracking on simulated studies with other noise, blur and pose at each time.
 
 Each place is scanned three times: as it is, with closed and with dilated vessels, and unchanged through a clouded
-window. Every later scan is turned by any angle, tilted by 5°, deformed by 10 µm and shifted. Tune on the `development`
-scanners only.
+window. Every later scan is turned by any angle, tilted by 5°, deformed by 10 µm and shifted. Tracking was tuned on the
+scanners interferometric and decorrelation, and must not be on the default ones.
 """
 
 import argparse
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,7 +19,8 @@ from scipy import ndimage, stats
 
 import octa_rt
 from benchmarks.accuracy import Row, print_table
-from benchmarks.accuracy_scans import HELD_OUT_GRAPH, SCANNERS, Scanner
+from benchmarks.accuracy_scans import HELD_OUT_GRAPH, Scanner
+from benchmarks.development_scanners import SCANNERS
 from octa_rt.core.arrays import Array
 from octa_rt.core.neighbours import kd_tree
 from octa_rt.measure.tracked import OF_TRACKS
@@ -141,16 +142,16 @@ def false_findings(all_scores: Sequence[dict[str, Array]]) -> Row:
     }
 
 
-def places(count: int, first_seed: int, graph: str) -> Iterator[Place]:
-    """Grown networks, and as every third a part of a real one if the public data is at hand."""
-    for seed in range(first_seed, first_seed + count):
+def place_of(seed: int) -> Place:
+    """A grown network, or for every third seed a part of a real one if the public data is at hand."""
+    if seed % 3 or "OCTA_RT_DATA" not in os.environ:
         place = Place.grow(SHAPE, SPACING, seed)
-        if seed % 3 == 0 and "OCTA_RT_DATA" in os.environ:
-            real = load_cortex_graph(Path(os.environ["OCTA_RT_DATA"], "cortex_graphs", graph))
-            aside = np.random.default_rng(seed).uniform(-60, 60, 2)
-            middle = real.points_um[:, 0].min(), *(np.median(real.points_um[:, 1:], axis=0) + aside)
-            place = Place(real.moved(-np.array(middle)), SHAPE, SPACING)
-        yield replace(place, air_um=-10.0)  # These scanners see tissue from the first slice on.
+    else:
+        real = load_cortex_graph(Path(os.environ["OCTA_RT_DATA"], "cortex_graphs", HELD_OUT_GRAPH))
+        aside = np.random.default_rng(seed).uniform(-60, 60, 2)
+        middle = real.points_um[:, 0].min(), *(np.median(real.points_um[:, 1:], axis=0) + aside)
+        place = Place(real.moved(-np.array(middle)), SHAPE, SPACING)
+    return replace(place, air_um=-10.0)  # These scanners see tissue from the first slice on.
 
 
 def speed(threads: int | None) -> Row:
@@ -170,7 +171,11 @@ def speed(threads: int | None) -> Row:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scanners", choices=SCANNERS, default="blind")
+    # Clouding is added to linear values, so the logarithmic scanner has no part.
+    parser.add_argument(
+        "--scanners", nargs="+", choices=sorted({*SCANNERS} - {"cedar"}), default=["alder", "birch"]
+    )
+    parser.add_argument("--seed", type=int, default=9000)
     parser.add_argument("--places", type=int, default=9, help="for each scanner")
     parser.add_argument("--speed", action="store_true", help="time a full-size pair instead")
     parser.add_argument("--threads", type=int)
@@ -178,17 +183,13 @@ def main() -> None:
     if args.speed:
         print_table([speed(args.threads)])
         return
-    first_seed, graph = (9000, HELD_OUT_GRAPH) if args.scanners == "blind" else (100, "mouse_20100203.mat")
-    # Clouding is added to linear values, so the logarithmic scanner has no part.
-    scanners = {name: render for name, render in SCANNERS[args.scanners].items() if name != "cedar"}
     found: dict[str, list[dict[str, Array]]] = {}
     with octa_rt.Pipeline(threads=args.threads) as pipeline:
-        for name, render in scanners.items():
+        for number, name in enumerate(args.scanners):
+            seeds = args.seed + number * args.places + np.arange(args.places)
             found[name] = [
-                scores(simulate_series(place, render, first_seed + number, pipeline))
-                for number, place in enumerate(places(args.places, first_seed, graph))
+                scores(simulate_series(place_of(seed), SCANNERS[name], seed, pipeline)) for seed in seeds
             ]
-            first_seed += args.places
     print_table(report(name, each) for name, each in found.items())
     print(f"\nFalse findings in studies of {_ANIMALS} clouded places\n")
     print_table({"Scanner": name} | false_findings(each) for name, each in found.items())

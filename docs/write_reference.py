@@ -20,6 +20,7 @@ from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.io.options import ReadOptions
 from octa_rt.measure.catalogue import MEASURES
 from octa_rt.measure.retina.sectors import SECTORS
+from octa_rt.measure.stalls import Stalls
 from octa_rt.pipelines.acquisition import Acquisition
 from octa_rt.study.compare.study import Comparison
 
@@ -91,7 +92,7 @@ def _python() -> Iterator[str]:
     for name in sorted(octa_rt.__all__, key=lambda name: (name[0].isupper(), name.endswith("Error"), name)):
         if not name.startswith("_"):
             yield from _entry(f"octa_rt.{name}", getattr(octa_rt, name))
-    for item in (Acquisition, VesselGraph, Comparison):
+    for item in (Acquisition, VesselGraph, Stalls, Comparison):
         yield from _entry(item.__name__, item)
     for title, item in (
         ("Settings", Settings),

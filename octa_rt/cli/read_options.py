@@ -51,9 +51,17 @@ def add_read_options(parser: argparse.ArgumentParser, masks: bool = False) -> No
     group.add_argument(
         "--axes",
         metavar="ORDER",
-        help="the order of the file's axes, z being depth: zyx for slices, yzx for B-scans, yrzx for repeats",
+        help="the order of the file's axes, z being depth: zyx for slices, yzx for B-scans, yrzx for repeats, "
+        "tzyx for volumes in time",
     )
     group.add_argument("--flip", metavar="AXES", help="the axes that are stored reversed, such as z or yx")
+    group.add_argument(
+        "--frame-interval",
+        dest="frame_interval_s",
+        type=float,
+        metavar="S",
+        help="seconds between volumes in time; default: what the file says, or none",
+    )
     if masks:
         group.add_argument(
             "--label", action=_Numbers, nargs="+", metavar="N", help="the values that are vessel"

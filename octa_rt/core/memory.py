@@ -5,7 +5,8 @@ Every figure is in bytes, and is a measured peak of resident memory (`python -m 
 
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -123,6 +124,7 @@ class MemoryPlan:
         self._footprint = Footprint("", 0, 0)
         self._largest_file = self._largest_unpaged_file = 0.0
         self._kept: list[tuple[weakref.ref[Array], int]] = []
+        self._is_full = False
         self.inputs: list[float] = []
         self.pages = False
         """Whether the pipeline can keep its volumes in files. It says so before anything is read."""
@@ -151,7 +153,17 @@ class MemoryPlan:
 
     def has_room_for(self, size: int) -> bool:
         """Whether a further volume of `size` bytes stays in memory."""
-        return sum(size for array, size in self._kept if array() is not None) + size <= self._most_kept()
+        kept = sum(size for array, size in self._kept if array() is not None)
+        return not self._is_full and kept + size <= self._most_kept()
+
+    @contextmanager
+    def in_files(self) -> Iterator[None]:
+        """Meanwhile there is no room, so that what is read stays in a file."""
+        self._is_full = True
+        try:
+            yield
+        finally:
+            self._is_full = False
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike, depths: int | None = None) -> Array:
         """A volume, in memory or else in a file. If only so many `depths` will be written, the others take no room."""

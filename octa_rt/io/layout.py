@@ -13,6 +13,8 @@ from octa_rt.core.job import Job
 _MOST_COLOURS = 4  # Red, green, blue and alpha.
 MOST_REPEATS = 64
 """No scanner repeats a B-scan more often for an angiogram, so a longer axis is a sign of a wrong order."""
+FOURTH_AXES = {"r": ("repeats", MOST_REPEATS), "t": ("frames", 50_000)}
+"""What each letter counts, and how many at most."""
 
 
 def shape_text(shape: Sequence[int]) -> str:
@@ -24,7 +26,7 @@ def axis_order(axes: str) -> tuple[int, ...]:
     if not isinstance(axes, str) or sorted(axes.lower()) != ["x", "y", "z"]:
         raise InputError(
             f"--axes must name z, y and x once each, in the file's order (such as zyx or yzx), and may "
-            f"name r for repeated B-scans (such as yrzx). It cannot be {axes!r}."
+            f"name either r for repeated B-scans (yrzx) or t for volumes in time (tzyx). It cannot be {axes!r}."
         )
     return tuple(axes.lower().index(letter) for letter in "zyx")
 
@@ -80,7 +82,8 @@ def find_layout(
     channels = 1 if channel_axis is None else shape[channel_axis]
     if channel is None and channels > _MOST_COLOURS:
         raise InputError(
-            f"{found}. Pick a channel or time point with --channel, or name repeated B-scans as r in --axes."
+            f"{found}. Pick a channel or time point with --channel, or name repeated B-scans as r in --axes, "
+            "or volumes in time as t."
         )
     if channel is not None and not (isinstance(channel, int | np.integer) and 0 <= channel < channels):
         raise InputError(
@@ -89,16 +92,19 @@ def find_layout(
     return Layout(tuple(space), channel_axis)
 
 
-def find_repeats(shape: Sequence[int], axes: str, name: str) -> int:
-    """Which stored axis holds the repeats, where `axes` names r."""
-    long = [axis for axis, size in enumerate(shape) if size != 1 or len(shape) == 4]
-    if len(long) != 4 or shape[long[axes.index("r")]] not in range(2, MOST_REPEATS + 1):
+def find_fourth_axis(shape: Sequence[int], axes: str, letter: str, name: str) -> int:
+    """Which stored axis `axes` names by `letter`, which is one of `FOURTH_AXES`."""
+    long, (what, most) = (
+        [axis for axis, size in enumerate(shape) if size != 1 or len(shape) == 4],
+        FOURTH_AXES[letter],
+    )
+    if len(long) != 4 or shape[long[axes.index(letter)]] not in range(2, most + 1):
         raise InputError(
-            f"--axes {axes} needs four axes, with 2 to {MOST_REPEATS} repeats along r, but {name} is "
-            f"{shape_text(shape)}. Check their order. If the repeats follow each other in one stack, save it with an "
+            f"--axes {axes} needs four axes, with 2 to {most} {what} along {letter}, but {name} is "
+            f"{shape_text(shape)}. Check their order. If the {what} follow each other in one stack, save it with an "
             "axis of their own."
         )
-    return long[axes.index("r")]
+    return long[axes.index(letter)]
 
 
 def _as_grey(planes: list[Array], has_alpha: bool) -> Array | None:

@@ -1,6 +1,7 @@
 """What a caller can say about a file that the file does not say itself."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, TypedDict, cast
 
 import numpy as np
@@ -25,6 +26,9 @@ class ReadOptions(TypedDict, total=False):
 
     invert: bool | None
     """Whether the vessels of a mask are its zeros."""
+
+    frame_interval_s: float | None
+    """The seconds from one volume to the next, where `axes` has t. Without it, only a TIFF's header can tell."""
 
     raw_shape: Sequence[int] | None
     """The shape of a raw binary file, slowest axis first."""
@@ -52,6 +56,14 @@ def flipped_axes(options: ReadOptions) -> str:
     if len(axes) != len(letters):
         raise InputError(f"--flip takes z, y or x, each at most once (such as z or yx), not {flip!r}.")
     return axes
+
+
+def frame_interval(options: ReadOptions) -> float | None:
+    """The checked `frame_interval_s`."""
+    seconds: Any = options.get("frame_interval_s")
+    if seconds is not None and not (isinstance(seconds, Real) and 0 < float(seconds) < np.inf):
+        raise InputError(f"--frame-interval takes a positive number of seconds, not {seconds!r}.")
+    return None if seconds is None else float(seconds)
 
 
 def vessel_choice(options: ReadOptions) -> dict[str, Any]:

@@ -16,9 +16,9 @@ from octa_rt.core.job import Job
 from octa_rt.core.paging import followed
 from octa_rt.io.formats.opening import check_size, format_of, opened
 from octa_rt.io.formats.stored import Stored
-from octa_rt.io.layout import axis_order, contiguous, find_layout, find_repeats, shape_text
+from octa_rt.io.layout import FOURTH_AXES, axis_order, contiguous, find_fourth_axis, find_layout, shape_text
 from octa_rt.io.masks import mask_values
-from octa_rt.io.options import ReadOptions, flipped_axes, split_keywords, vessel_choice
+from octa_rt.io.options import ReadOptions, flipped_axes, frame_interval, split_keywords, vessel_choice
 from octa_rt.io.shading import inverse_if_meant
 from octa_rt.io.volume import Volume
 
@@ -39,7 +39,8 @@ def read_volume(
     """Read a file or a folder of slices, with its values as its header means them.
 
     `axes` names the order of the file's axes, such as "yzx" for a stack of B-scans. With r among them for
-    repeated B-scans, the data is their angiogram. With `label` or `invert`, it is the bool mask that they pick.
+    repeated B-scans, the data is their angiogram, and with t for volumes in time their aligned mean.
+    With `label` or `invert`, it is the bool mask that they pick.
     """
     job, choice = Job(threads=1), vessel_choice(options)
     volume = view_file(Path(path), axes, options, job)
@@ -100,7 +101,8 @@ def flipped(volume: Volume, axes: str) -> Volume:
         in_file = tuple(map(volume.record["axes"].index, axes))
         geometry = replace(geometry, write=partial(_write_flipped, geometry.write, in_file))
     in_all = "".join(axis for axis in "zyx" if (axis in axes) != (axis in volume.record.get("flip", "")))
-    turn = partial(np.flip, axis=tuple(map("zyx".index, axes)))
+    turn = partial(np.flip, axis=(numbers := tuple(map("zyx".index, axes))))
+    volume = replace(volume, series=volume.series and volume.series.flipped(numbers))
     structure = None if volume.structure is None else turn(volume.structure)
     record = {**volume.record, "flip": in_all}
     return replace(volume, data=turn(volume.data), structure=structure, record=record, geometry=geometry)
@@ -121,6 +123,12 @@ def _view(
     inspect: Inspect,
     expected: Expected,
 ) -> Volume:
+    if isinstance(axes, str) and "t" in axes.lower():
+        return _view_series(stored, volume, axes.lower(), options, job, inspect, expected)
+    if options.get("frame_interval_s") is not None:
+        raise InputError(
+            "--frame-interval is for volumes in time. Name their axis as t in --axes, such as tzyx."
+        )
     if isinstance(axes, str) and "r" in axes.lower():
         return _view_repeats(stored, volume, axes.lower(), options, job, inspect)
     _check_real(stored.dtype, volume.name)
@@ -164,14 +172,12 @@ def _view(
     return flipped(replace(volume, data=data), flip)
 
 
-def _view_repeats(
-    stored: Stored, volume: Volume, axes: str, options: ReadOptions, job: Job, inspect: Inspect
-) -> Volume:
-    """The angiogram of repeated B-scans. Its header is inspected as that of one repeat, in float32."""
-    from octa_rt.io.repeats import angiogram
-
-    space = axes.replace("r", "", 1)
-    order, at = axis_order(space), find_repeats(stored.shape, axes, volume.name)
+def _header_of_one(
+    stored: Stored, volume: Volume, axes: str, letter: str, options: ReadOptions, job: Job, inspect: Inspect
+) -> tuple[Volume, Callable[[], Array]]:
+    """One of the volumes along the axis `letter`, inspected as float32, and a reader of all as (z, y, x, n)."""
+    space = axes.replace(letter, "", 1)
+    order, at = axis_order(space), find_fourth_axis(stored.shape, axes, letter, volume.name)
     if options.get("channel") is not None and not stored.channel_picked:
         raise InputError(f"With --axes {axes}, {volume.name} has no axis of channels. Leave out --channel.")
     shape, steps = [*stored.shape], [*stored.steps_um]
@@ -180,13 +186,49 @@ def _view_repeats(
     count = shape.pop(at)
     blank = np.broadcast_to(np.float32(0), shape)
     one = Stored(blank.shape, blank.dtype, lambda: blank, steps_um=steps)
-    volume = replace(volume, record={**volume.record, "repeats": count}, geometry=None)
-    volume = _view(one, volume, space, {**options, "channel": None, "flip": None}, job, inspect, "volume")
+    volume = replace(volume, record={**volume.record, FOURTH_AXES[letter][0]: count}, geometry=None)
+    plain: ReadOptions = {**options, "channel": None, "flip": None, "frame_interval_s": None}
+    volume = _view(one, volume, space, plain, job, inspect, "volume")
+    sizes = np.take(volume.data.shape, np.argsort(order))
+    return volume, lambda: np.moveaxis(stored.read(), at, -1).reshape(*sizes, count).transpose(*order, 3)
+
+
+def _view_series(
+    stored: Stored,
+    volume: Volume,
+    axes: str,
+    options: ReadOptions,
+    job: Job,
+    inspect: Inspect,
+    expected: Expected,
+) -> Volume:
+    """The aligned mean of volumes in time. They themselves stay in a file."""
+    from octa_rt.io.series import aligned_mean
+
+    if expected != "volume":
+        raise InputError(
+            f"t in --axes is for cortex angiograms in time. Give one mask or image, not {volume.name}."
+        )
+    _check_real(stored.dtype, volume.name)
+    record = {**volume.record, "frame_interval_s": frame_interval(options) or stored.interval_s}
+    volume, read = _header_of_one(stored, replace(volume, record=record), axes, "t", options, job, inspect)
+    with job.memory.in_files():
+        frames = np.moveaxis(read(), -1, 0)
+    _check_real(frames.dtype, volume.name)
+    mean, series = aligned_mean(frames, job)
+    record = {**volume.record, "largest_shift_voxels": int(np.abs(series.shifts).max())}
+    return flipped(replace(volume, data=mean, series=series, record=record), flipped_axes(options))
+
+
+def _view_repeats(
+    stored: Stored, volume: Volume, axes: str, options: ReadOptions, job: Job, inspect: Inspect
+) -> Volume:
+    """The angiogram of repeated B-scans."""
+    from octa_rt.io.repeats import angiogram
+
+    volume, read = _header_of_one(stored, volume, axes, "r", options, job, inspect)
     job.memory.add_input(volume.data.nbytes)  # The structural volume.
-    data = np.moveaxis(stored.read(), at, -1)
-    found = angiogram(
-        data.reshape(*np.take(volume.data.shape, np.argsort(order)), count).transpose(*order, 3), job
-    )
+    found = angiogram(data := read(), job)
     record = {**volume.record, "complex": np.iscomplexobj(data), "shifted_b_scans": found.shifted_b_scans}
     return flipped(
         replace(volume, data=found.flow, structure=found.structure, record=record), flipped_axes(options)

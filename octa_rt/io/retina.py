@@ -131,7 +131,8 @@ def load_oct(
                 "Give the OCT of the same scan, with its axes in the same order."
             )
 
-    axes = None if isinstance(source, Volume) else axes and axes.lower().replace("r", "")
+    axes = None if isinstance(source, Volume) else axes and axes.lower().replace("r", "").replace("t", "")
+    reading = {**reading, "frame_interval_s": None}
     if isinstance(source, str | os.PathLike) and known_ending(Path(source)) == ("Thorlabs OCT", ".oct"):
         reading = {**reading, "variable": reading.get("variable") or STRUCTURE}
     volume = load_scan(

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from octa_rt.core.arrays import Array, Spacing
+
+if TYPE_CHECKING:
+    from octa_rt.io.series import Series
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ class Volume:
 
     structure: Array | None = None
     """The structural OCT on the same grid, where the angiogram was computed from repeated B-scans."""
+
+    series: "Series | None" = None
+    """The volumes in time, where `data` is their aligned mean."""
 
     @property
     def name(self) -> str:

@@ -11,6 +11,7 @@ from octa_rt.core.kind import Kind
 from octa_rt.measure.classes import CLASSES, VESSEL_TYPES
 from octa_rt.measure.definition import GRAPHS, VOLUMES, Measure, total
 from octa_rt.measure.retina.catalogue import OF_THE_EYE
+from octa_rt.measure.stalls import mean_of
 from octa_rt.measure.tracked import OF_TRACKS
 from octa_rt.measure.vasculature import Vasculature, ratio
 
@@ -79,6 +80,19 @@ _OF_ANY_NETWORK = (
           lambda v: v.centrality["mean_betweenness"]),
 )
 
+_OF_STALLS = (
+    Measure("stalled_fraction", "Stalled capillaries", "",
+            "Of volumes in time: the mean share of the capillaries that is stalled in one.",
+            lambda v: v.stalls and mean_of(v.stalls.by_time["stalled_fraction"]), (Kind.CORTEX,)),
+    Measure("ever_stalled_fraction", "Capillaries that ever stall", "",
+            "The share that is stalled in at least one volume. It grows with the length of the series.",
+            lambda v: v.stalls and mean_of(np.sign(v.stalls.columns["n_stalls"])), (Kind.CORTEX,)),
+    Measure("mean_stall_frames", "Mean duration of a stall", "frames", "The mean number of volumes that a stall lasts.",
+            lambda v: v.stalls and mean_of(v.stalls.events["duration_frames"]), (Kind.CORTEX,)),
+    Measure("mean_stall_s", "Mean duration of a stall", "s", "The same in seconds, if the interval is known.",
+            lambda v: v.stalls and mean_of(v.stalls.events["duration_s"]), (Kind.CORTEX,)),
+)
+
 
 def _of_class(name: str) -> Iterator[Measure]:
     """The measures of the whole network that are also given for one `vessel_class`, or one marked type."""
@@ -105,7 +119,10 @@ def _of_class(name: str) -> Iterator[Measure]:
 
 
 _OF_CLASSES = [measure for name in (*CLASSES, *VESSEL_TYPES) for measure in _of_class(name)]
-MEASURES = {measure.name: measure for measure in (*_OF_ANY_NETWORK, *_OF_CLASSES, *OF_THE_EYE, *OF_TRACKS)}
+MEASURES = {
+    measure.name: measure
+    for measure in (*_OF_ANY_NETWORK, *_OF_CLASSES, *_OF_STALLS, *OF_THE_EYE, *OF_TRACKS)
+}
 
 
 def measure_all(kind: Kind, vessels: Vasculature) -> dict[str, Any]:

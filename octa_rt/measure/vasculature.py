@@ -19,6 +19,7 @@ from octa_rt.measure.distance import vessel_distances
 from octa_rt.measure.fractal import fractal_dimension
 from octa_rt.measure.network import centrelines_of
 from octa_rt.measure.retina.eye import Eye
+from octa_rt.measure.stalls import Stalls
 from octa_rt.measure.tissue import Tissue
 
 
@@ -59,6 +60,8 @@ class Vasculature:
     """What was found in a retina beside its graph."""
     diameter_fit: DiameterFit | None = None
     """If the radii were fitted to a scan."""
+    stalls: Stalls | None = None
+    """If the scan is the mean of volumes in time."""
 
     @classmethod
     def of(
@@ -67,6 +70,11 @@ class Vasculature:
         """Its graph is `graph` with each node's centralities."""
         columns, centrality = centralities(len(graph.nodes["node_id"]), graph.end_rows, job)
         return cls(replace(graph, nodes=graph.nodes | columns), tissue, mask, centrality, depth_bin_um, job)
+
+    def with_stalls(self, stalls: Stalls) -> Self:
+        return replace(
+            self, stalls=stalls, graph=replace(self.graph, segments=self.graph.segments | stalls.columns)
+        )
 
     @property
     def eye(self) -> Eye:

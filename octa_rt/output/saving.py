@@ -10,6 +10,7 @@ from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.job import Event, Job
 from octa_rt.core.paging import paging_out
 from octa_rt.io.stacks import write_overlay, write_picture, write_stack
+from octa_rt.io.tables import write_csv
 from octa_rt.output.exports import write_exports
 from octa_rt.output.report.page import write_report
 from octa_rt.output.report.thumbnail import THUMBNAIL, write_thumbnail
@@ -17,7 +18,7 @@ from octa_rt.output.retina_files import eye_files
 from octa_rt.results import folder as folders
 from octa_rt.results.graph_files import write_graph
 from octa_rt.results.journal import REVIEWED, set_aside_if_stale
-from octa_rt.results.loading import ARRAY_FILES, REPORT
+from octa_rt.results.loading import ARRAY_FILES, REPORT, STALL_STATES
 from octa_rt.results.result import Result, Writer
 from octa_rt.results.summary import write_summary
 
@@ -58,6 +59,10 @@ def _files(result: Result, job: Job) -> dict[str, Writer]:
     for field, name in ARRAY_FILES.items():
         if (array := getattr(result, field)) is not None:
             files[name] = partial(_write_array, array, made.spacing_um, job)
+    if stalls := result.stalls:
+        files[STALL_STATES] = partial(_write_array, stalls.states, made.spacing_um, job)
+        files["stalls.csv"] = partial(write_csv, stalls.events)
+        files["stalls_by_time.csv"] = partial(write_csv, stalls.by_time)
     if geometry := result.geometry:
         start = [first for first, _ in made.roi or [(0, 0)] * 3]
         overlay = partial(

@@ -28,6 +28,7 @@ from octa_rt.io.scan import Source, load_scan
 from octa_rt.measure.diameters import blur_quality
 from octa_rt.measure.quality import Quality
 from octa_rt.measure.scan_checks import OTHER_AXIS, region_caveats, scan_caveats
+from octa_rt.measure.stalls import Stalls, find_stalls
 from octa_rt.measure.tissue import Tissue
 from octa_rt.pipelines.acquisition import Acquisition
 from octa_rt.pipelines.graph_stages import build_graph
@@ -189,6 +190,14 @@ class Pipeline(NetworkPipeline):
         tissue = Tissue.of(part, spacing, np.stack([found.surface, found.bounds[1]]), measured)
         grey = prepared.preview.within(boxes.within(part, prepared.shown))
         skeleton, vessels = build_graph(mask, tissue, enhanced, settings, job, cut_by_region=True, scan=grey)
+        if series := volume.series:
+            with job.stage("stalls"):
+                lines, capillaries = vessels.lines, vessels.is_of("capillary")
+                states = find_stalls(
+                    series, lines, capillaries, mask, np.array(spacing), np.array(boxes.corner(part)), job
+                )
+                ids = vessels.graph.segments["segment_id"]
+                vessels = vessels.with_stalls(Stalls(states, ids, volume.record["frame_interval_s"]))
         with job.stage("quality"):
             voxels, needs_surface = math.prod(boxes.extent(roi)), settings.surface_depth_um is not None
             quality = Quality.of(grey.grey, measured, mask, skeleton, spacing, prepared.clipped, voxels)

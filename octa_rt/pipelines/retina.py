@@ -108,6 +108,8 @@ class RetinaPipeline(NetworkPipeline):
             check_memory=analysis.check_memory,
             **reading,
         )
+        if scan.series:
+            raise InputError("t in --axes is for stalls in cortex scans. Give one volume of the eye.")
         if settings.check_orientation:
             check_retina_axes(scan)
         labels = inputs.load_labels(arteries, veins, scan.data.shape[1:])

@@ -32,6 +32,7 @@ def measured_fields(kind: Kind, vessels: Vasculature, of_scan: Iterable[Caveat] 
         if name in (layers := measures.get("by_depth", {})):
             layers[name] = [None] * len(layers[name])
     fields = {"kind": kind, "graph": vessels.graph, "measures": measures, "caveats": tuple(caveats)}
+    fields["stalls"] = vessels.stalls
     if eye := vessels.findings:
         fields |= {"eye": eye, "graph": eye.with_plexuses(vessels.graph)}
     return fields

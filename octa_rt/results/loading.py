@@ -23,6 +23,7 @@ from octa_rt.measure.checks import OF_THE_GRAPH, Caveat
 from octa_rt.measure.retina.crossings import Crossing, from_picture
 from octa_rt.measure.retina.eye import Eye
 from octa_rt.measure.retina.faz import Faz
+from octa_rt.measure.stalls import Stalls
 from octa_rt.results import folder as folders
 from octa_rt.results.graph_files import read_graph
 from octa_rt.results.journal import REVIEWED
@@ -43,7 +44,7 @@ ARRAY_FILES = {
 }
 """The file of each of a result's arrays."""
 
-REPORT = "report.html"
+REPORT, STALL_STATES = "report.html", "stalls.npy"
 GRID_PREFIX = "grid_"
 """Of the pictures of an en-face image that are on its measuring grid."""
 
@@ -86,7 +87,11 @@ def _load(folder: Path, only: tuple[str, ...] = ()) -> Result:
             name: (folder / name).read_bytes() for name in sorted(further) if (folder / name).is_file()
         }
         writers = {name: partial(Path.write_bytes, data=content) for name, content in carried.items()}
-        result = Result(graph=read_graph(folder), more_files=writers, **fields)
+        graph = read_graph(folder)
+        if STALL_STATES in names:
+            states, interval_s = np.load(folder / STALL_STATES), summary["input"]["frame_interval_s"]
+            fields["stalls"] = Stalls(states, graph.segments["segment_id"], interval_s)
+        result = Result(graph=graph, more_files=writers, **fields)
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, msgspec.ValidationError) as error:
         raise InputError(f"The result in {folder} is damaged or incomplete: {error}") from error
     with suppress(InputError):  # Only a review needs all of an eye's pictures.

@@ -16,6 +16,7 @@ from octa_rt.graph.vessel_graph import VesselGraph
 from octa_rt.io.volume import Geometry
 from octa_rt.measure.checks import Caveat
 from octa_rt.measure.retina.eye import Eye
+from octa_rt.measure.stalls import Stalls
 from octa_rt.results.journal import REVIEWED
 from octa_rt.results.provenance import Provenance
 from octa_rt.results.summary import FORMAT_VERSION, plain
@@ -66,6 +67,9 @@ class Result:
 
     layers: Array | None = None
     """A retina's (3, y, x) first voxels under the ILM, the IPL and the OPL. All are 0 in A-lines left out."""
+
+    stalls: Stalls | None = None
+    """Of volumes in time: when each capillary was stalled."""
 
     eye: Eye | None = None
     geometry: Geometry | None = None

@@ -138,6 +138,8 @@ def with_vessels(
     made = msgspec.structs.replace(
         made, settings=made.settings | plain(settings), review=plain({**record, "edits": edits})
     )
+    if result.stalls:
+        vessels = vessels.with_stalls(result.stalls.of_segments(vessels.graph.segments["segment_id"]))
     of_scan = [caveat for caveat in result.caveats if caveat.code not in OF_THE_GRAPH]
     fields = measured_fields(result.kind, vessels, of_scan)
     if eye:

@@ -31,6 +31,9 @@ class Stored:
     steps_um: Sequence[float | None] = ()
     """The spacing along each axis of `shape`, where it is stored."""
 
+    interval_s: float | None = None
+    """From one time point to the next, where it is stored."""
+
     channel_axis: int | None = None
     variable: str | None = None
     geometry: Geometry | None = None

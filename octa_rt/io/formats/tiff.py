@@ -20,6 +20,7 @@ from octa_rt.io.shading import Shading, inverted_bits, read_palette
 from octa_rt.io.spacing import to_um
 
 _MOST_COMPOSITE_CHANNELS = 4
+_SECONDS = {"ms": 0.001, "msec": 0.001, "s": 1, "sec": 1, "seconds": 1, "min": 60, "h": 3600}
 
 
 def open_tiff_slice(path: Path, options: ReadOptions, job: Job) -> AbstractContextManager[Stored]:
@@ -48,6 +49,7 @@ def open_tiff(path: Path, options: ReadOptions, job: Job, **flags: Any) -> Itera
             page.dtype if greys is None else greys.dtype,
             read,
             steps_um=_steps_um(file, file.series.index(parts[0]), axes),
+            interval_s=_interval_s(file, file.series.index(parts[0])) if "T" in axes else None,
             channel_axis=_channel_axis(file, shape, axes, options),
             variable=variable if len(stacks) > 1 else None,
             shading=shading,
@@ -183,6 +185,16 @@ def _read(file: tifffile.TiffFile, parts: Sequence[Any], job: Job) -> Array:
     decode(0)
     job.map(decode, range(1, len(pages)))
     return out
+
+
+def _interval_s(file: tifffile.TiffFile, image: int) -> float | None:
+    notes = file.imagej_metadata or {}
+    step, unit = notes.get("finterval"), notes.get("tunit", "s")
+    if file.is_ome:
+        pixels = ElementTree.fromstring(file.ome_metadata or "").findall(".//{*}Pixels")[image].attrib
+        step, unit = pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s")
+    seconds = float(step or 0) * _SECONDS.get(unit, 0)
+    return seconds if 0 < seconds < math.inf else None
 
 
 def _steps_um(file: tifffile.TiffFile, image: int, axes: str) -> list[float | None]:

@@ -78,6 +78,11 @@ def _input(kind: Kind, made: Provenance) -> Iterator[str]:
     what = "Vessel masks" if kind is Kind.MASK else "Angiograms"
     grid = voxel_size(made.shape, made.spacing_um) + " (depth first)" * (made.shape[0] > 1)
     yield f"{what} with {grid} were analysed with octa_rt {made.versions['octa_rt']}."
+    if frames := made.input.get("frames"):
+        yield (
+            f"Each was the mean of {frames} volumes in time, aligned by whole voxels. A capillary counted as "
+            "stalled in a volume if its contrast fell below 25% to 50% of its usual one, depending on its noise."
+        )
     if index := made.refractive_index:
         yield f"The depth spacing, stated in air, had been divided by a refractive index of {index:g}."
     if made.roi:

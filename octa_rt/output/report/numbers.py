@@ -13,10 +13,11 @@ from octa_rt.output.report.content import Chart, Table
 from octa_rt.output.report.packing import LABELS, labels_of
 from octa_rt.results.provenance import Provenance
 from octa_rt.results.result import Result
+from octa_rt.results.summary import plain
 
 _HEADLINES = (
     "vessel_volume_fraction", "total_length_um", "length_density_mm_per_mm3", "mean_diameter_um", "n_segments",
-    "n_junctions", "mean_tortuosity", "mean_vessel_distance_um",
+    "n_junctions", "mean_tortuosity", "mean_vessel_distance_um", "stalled_fraction",
 )  # fmt: skip
 _EYE_HEADLINES = (
     "vessel_density_2d",
@@ -85,6 +86,10 @@ def charts(result: Result) -> list[Chart]:
         tuple(filter(labels_of(is_flat=True).__contains__, columns)) if len(result.mask) == 1 else columns
     )
     found = [_histogram(name, segments[name]) for name in columns if np.isfinite(segments[name]).any()]
+    if result.stalls:
+        by_time, step = result.stalls.by_time, result.stalls.interval_s
+        when, shares = plain([by_time["time_s" if step else "frame"], 100 * by_time["stalled_fraction"]])
+        found.append(Chart("Stalled capillaries", "Time (s)" if step else "Frame", "Share (%)", when, shares))
     tissue = np.array(by_depth.get("tissue_volume_mm3", ()), float)
     # A sliver of tissue at the bottom holds a vessel or none by chance.
     if len(bins := np.flatnonzero(tissue > 0.05 * tissue.max(initial=0))) > 1:
