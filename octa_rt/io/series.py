@@ -26,7 +26,7 @@ class Series:
     def flipped(self, axes: tuple[int, ...]) -> Self:
         signs = [-1 if axis in axes else 1 for axis in range(3)]
         return replace(
-            self, frames=np.flip(self.frames, [1 + axis for axis in axes]), shifts=self.shifts * signs
+            self, frames=np.flip(self.frames, tuple(1 + axis for axis in axes)), shifts=self.shifts * signs
         )
 
 
