@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -115,16 +116,24 @@ def _greys(
     return is_whole, means
 
 
-def decide(paths: Centrelines, sights: list[Sight], scan: int, partner: Array) -> tuple[Array, Array, Array]:
-    """(tracks,) each one's status in a scan, whether it is traced there, and its share of the expected contrast.
+class Verdict(NamedTuple):
+    """(tracks,) in one scan."""
 
-    `sights` are all the scans', and `partner` is this one's `Match.partner`.
-    """
+    status: Array
+    of_seen_part: Array
+    """The status of as much of the track as lies in the region."""
+    is_traced: Array
+    contrast_left: Array
+    """Where the graph lacks the track, the share of its expected contrast that the image shows."""
+
+
+def decide(paths: Centrelines, sights: list[Sight], scan: int, partner: Array) -> Verdict:
+    """`sights` are all the scans', and `partner` is this one's `Match.partner`."""
     sight, own, first = sights[scan], own_lengths(paths), paths.values["scan"][paths.starts[:-1]]
     seen = paths.mean(sight.in_region.astype(float), paths.shares + 1e-9)
     on_line = paths.mean((partner >= 0).astype(float), own * sight.in_region)
     covered = paths.mean((sight.in_mask | (partner >= 0)).astype(float), own * sight.in_region)
-    is_open = (first == scan) | ((covered >= _TRACED) & (seen >= _LEAST_SEEN))
+    is_open = (first == scan) | (covered >= _TRACED)
     status, left = np.where(is_open, PRESENT, UNSEEN), np.full(len(paths), np.nan)
 
     # Where the path runs through another vessel, the image says nothing of it.
@@ -134,7 +143,7 @@ def decide(paths: Centrelines, sights: list[Sight], scan: int, partner: Array) -
     for origin in np.setdiff1d(first, scan):
         before = _Contrast.of(paths, sights[origin], weights)
         is_known = np.isfinite(now.height + before.height)
-        asked = np.flatnonzero((first == origin) & ~is_open & (seen >= _LEAST_SEEN) & is_known)
+        asked = np.flatnonzero((first == origin) & ~is_open & is_known)
         peers = np.flatnonzero(is_open & is_known & (before.height > 0) & (on_line >= _TRACED))
         if not (len(asked) and len(peers)):
             continue
@@ -148,18 +157,18 @@ def decide(paths: Centrelines, sights: list[Sight], scan: int, partner: Array) -
         is_lit = light[asked] > _SHADED * np.median(light[around], axis=1)
         was_clear = before.height[asked] > before.error(asked, around)
         status[asked[found >= np.maximum(_GONE * expected, error)]] = PRESENT
-        may_have_gone = (
-            (found < _GONE * expected) & (covered[asked] < 1 - _TRACED) & (seen[asked] >= _SEEN_WHOLE)
-        )
+        may_have_gone = (found < _GONE * expected) & (covered[asked] < 1 - _TRACED)
         # Less than no contrast is clutter, and no further proof.
         shortfall = (expected - np.maximum(found, -error)) / np.hypot(error + 1e-9, _FLOW * expected)
         chance[asked] = np.where(may_have_gone & was_clear & is_lit, ndtr(-shortfall), 1)
         left[asked] = found / np.where(expected > 0, expected, np.nan)
-    tested = (first != scan) & (seen >= _SEEN_WHOLE)
+    tested = (first == scan) | (seen >= _LEAST_SEEN)
     rising = np.sort(chance[tested])
     passes = rising <= _FALSE_DISCOVERIES * np.arange(1, len(rising) + 1) / len(rising)
     status[chance <= rising[passes].max(initial=-1)] = ABSENT
-    return status, (status == PRESENT) & (on_line >= 1 - _TRACED), left
+    is_seen = (first == scan) | (seen >= np.where(status == ABSENT, _SEEN_WHOLE, _LEAST_SEEN))
+    is_traced = (first == scan) | (is_seen & (status == PRESENT) & (on_line >= 1 - _TRACED))
+    return Verdict(np.where(is_seen, status, UNSEEN), status, is_traced, left)
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def _tracked_vessels(visits: Sequence[Visit], tracks: Tracks, region: Array) -> 
     lengths = paths.sum(paths.shares * inside * paths.values["new"])
     volume_mm3 = np.count_nonzero(region) * math.prod(first.made.spacing_um) / 1e9
     # A track that a scan cannot decide stays as it was last seen, or else as it is first seen.
-    status = tracks.status.copy()
+    status = tracks.status_of_seen_part.copy()
     for rows in (status, status[::-1]):
         for scan in range(1, len(rows)):
             rows[scan] = np.where(rows[scan] == UNSEEN, rows[scan - 1], rows[scan])

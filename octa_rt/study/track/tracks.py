@@ -27,6 +27,7 @@ class Tracks:
     paths: Centrelines
     """In the first scan's coordinates."""
     status: Array
+    status_of_seen_part: Array
     segment_id: Array
     diameter_um: Array
     length_um: Array
@@ -99,17 +100,17 @@ def follow(
     was_whole = np.array([each.is_whole for each in sights])[
         paths.values["scan"], np.arange(len(paths.points))
     ]
-    status = np.full((len(visits), len(paths)), PRESENT)
+    status, of_seen_part = np.full((2, len(visits), len(paths)), PRESENT)
     ids, diameter, in_mask, length, compared, left = np.full((6, *status.shape), np.nan)
 
     def fill(scan: int) -> None:
         found, is_first = matches[scan], first == scan
-        status[scan], is_traced, left[scan] = decide(paths, sights, scan, found.partner)
+        status[scan], of_seen_part[scan], traced, left[scan] = decide(paths, sights, scan, found.partner)
         is_whole = sights[scan].is_whole & was_whole
         both_fitted = is_fitted[scan] & is_fitted[paths.values["scan"]]
         change, compared[scan] = widths.log_changes(paths, lines[scan], found.partner, is_whole, both_fitted)
         in_mask[scan] = widths.log_changes(paths, lines[scan], found.partner, is_whole, False)[0]
-        rows, traced = np.where(is_first, row, found.row), is_traced | is_first
+        rows = np.where(is_first, row, found.row)
         ids[scan, traced] = visits[scan].graph.segments["segment_id"][rows[traced]]
         diameter[scan, traced] = (own_diameter * np.exp(np.where(is_first, 0, change)))[traced]
         length[scan] = np.where(status[scan] == PRESENT, own_length + found.longer_um * ~is_first, np.nan)
@@ -121,4 +122,4 @@ def follow(
             diameter[[0, scan]], in_mask[scan] - in_mask[0], compared[scan], visits[0], visits[scan]
         )
         common.append(change)
-    return Tracks(paths, status, ids, diameter, length, compared, left, common)
+    return Tracks(paths, status, of_seen_part, ids, diameter, length, compared, left, common)
