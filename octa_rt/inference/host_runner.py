@@ -106,7 +106,7 @@ class HostRunner:
         workers = int(np.clip(voxels // tiling.working_voxels(_WORTHWHILE_TILE, network), 1, self._threads))
         ranges = tiling.plan(box, network, (loaded.slab, *loaded.tile[1:]), voxels / workers, workers, rolls)
         tiles: Iterable[Box] = itertools.product(*ranges)
-        if zone is not None:
+        if zone and zone.unfilled(box):
             tiles = tiling.within_zone(tiles, zone, network, workers)
         out = Block.zeros(box, shape, np.float32 if above is None else bool, self._job)
 

@@ -7,6 +7,7 @@ mirrored or repeated. So every voxel sees the same neighbours whatever the tile 
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -140,14 +141,20 @@ def source_indices(
     tile: Box, network: NetworkSpec, block: Block, halos: Sequence[int] | None = None
 ) -> list[Array]:
     """Along each axis, the voxels of the block that make up the tile and its halo, by default the network's."""
-    indices = []
-    for side, halo, length, held in zip(tile, halos or network.halo, block.shape, block.box, strict=True):
-        places = np.arange(side.start - halo, side.stop + halo, dtype=np.int64)
-        indices.append(
-            (mirrored(places, length) if network.mirror else places.clip(0, length - 1)) - held.start
-        )
-        assert 0 <= indices[-1].min() <= indices[-1].max() < held.stop - held.start, "The block is too small."
-    return indices
+    axes = zip(tile, halos or network.halo, block.shape, block.box, strict=True)
+    return [
+        _indices(side.start - halo, side.stop + halo, length, held.start, held.stop, network.mirror)
+        for side, halo, length, held in axes
+    ]
+
+
+@lru_cache(4096)
+def _indices(start: int, stop: int, length: int, held_start: int, held_stop: int, mirror: bool) -> Array:
+    """Many tiles share a range, so the array is shared too and must not be changed."""
+    places = np.arange(start, stop, dtype=np.int64)
+    places = mirrored(places, length) if mirror else places.clip(0, length - 1)
+    assert held_start <= places.min() <= places.max() < held_stop, "The block is too small."
+    return places - held_start
 
 
 @kernel

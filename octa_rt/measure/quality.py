@@ -91,7 +91,7 @@ def _contrast_and_noise(
     rows, columns = _runs(grey.shape[1], side[1], _CUBE_ROWS), _runs(grey.shape[2], 2 * side[2], _CUBE_PAIRS)
 
     def cubes(volume: Array) -> Array:
-        sample = volume[: len(volume) // side[0] * side[0]].take(rows, 1).take(columns, 2)
+        sample = volume[: len(volume) // side[0] * side[0], rows].take(columns, 2)
         for size in side:
             sample = np.moveaxis(
                 sample.reshape(len(sample) // size, size, *sample.shape[1:]).sum(1, np.float32), 0, 2

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -68,12 +69,9 @@ class Acquisition:
             raise InputError(
                 f"B-scans are pushed along y, so the axes must begin with it, as yzx does, not {axes!r}."
             )
-        try:
-            blank = np.broadcast_to(np.uint8(0), shape)
-        except (TypeError, ValueError):
-            raise InputError(
-                f"The shape must be the scan's size along each of {axes}, not {shape!r}."
-            ) from None
+        if not (np.shape(shape) == (len(axes),) and all(isinstance(n, Integral) and n > 0 for n in shape)):
+            raise InputError(f"The shape must be the scan's size along each of {axes}, not {shape!r}.")
+        blank = np.broadcast_to(np.uint8(0), shape)
         self._pipeline, self._options, self._shape = pipeline, options, blank.shape
         self._progress, self._stop = progress, _Stop(cancel)
         own = {key: value for key, value in options.items() if key not in _OF_THE_WHOLE_SCAN}

@@ -18,8 +18,9 @@ from octa_rt.inference.host_runner import Runner
 from octa_rt.inference.model_set import ModelSet
 from octa_rt.segment.cortex import Compute, Stage, stage_zones, stages_of
 
-_MOST_CHANGE = 0.025
-"""The mean change of the input, as a share of its mean, up to which B-scans are kept."""
+_MOST_CHANGE = 0.15
+"""The mean change of the input, as a share of its mean, up to which B-scans are kept. Chance gives up to a tenth, which
+moved simulated scans' lengths and diameters by under 0.5%. Strong vignetting gives more, and moved diameters by 2%."""
 _MOST_SHIFT = 2
 """The voxels by which the region's top or bottom may have moved. The region is not found more exactly."""
 _SEAM = 24

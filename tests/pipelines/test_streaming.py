@@ -122,6 +122,18 @@ def test_pushed_b_scans_give_nearly_the_whole_scans_result(pipeline, scan, whole
         assert_same(pushed(other, scan, 77), result)
 
 
+def test_pushing_works_with_resampling_padding_and_the_options_of_run(pipeline, scan):
+    stored = np.pad(scan[:, ::-2].astype(np.float32), [(6, 0), (3, 0), (0, 5)])
+    stored[9, 20, 20] = np.nan
+    options = {"spacing": (3.0, 2.7, 1.5), "flip": "z", "roi": ((0, None), (20, None), (4, 60))}
+    result = pushed(pipeline, stored[:150], 64, **options)
+    assert result.summary["preprocessing"]["share_done_while_scanning"] > 0.5
+    assert (
+        dice(result.mask, pipeline.run(stored[:150], options.pop("spacing"), axes="yzx", **options).mask)
+        > 0.98
+    )
+
+
 def test_early_work_is_dropped_if_the_scan_turns_out_otherwise(pipeline, scan):
     changed = scan.copy()
     changed[:176] //= 3
@@ -144,7 +156,7 @@ def test_mistakes_in_pushing_are_named(pipeline, scan):
     for options, message in [
         ({"axes": "zyx"}, "begin with it"),
         ({"spacing_um": (3, 15, 15)}, "too coarse"),
-        ({"shape": (200, 88)}, "3D volume"),
+        ({"shape": (200, 88)}, "The shape must"),
         ({"shape": "large"}, "The shape must"),
     ]:
         with pytest.raises(octa_rt.InputError, match=message):
