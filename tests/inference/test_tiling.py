@@ -81,6 +81,17 @@ def test_the_tiling_never_shows(models, name, shape):
     np.testing.assert_allclose(many.run_network(name, volume), output, rtol=0, atol=1e-5, equal_nan=False)
 
 
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+def test_slabs_give_what_one_tall_tile_gives(precision):
+    models, volume = load_model_set("bundled"), blobs(1, (45, 20, 27))
+    rolled = Engine(models, "cpu", precision, (8, 16, 16)).apply("enhvess", volume, 2**28, Job(2))
+    if precision == "exact":
+        del models.networks["enhvess"].files["cpu-rolling"]
+    whole = Engine(models, "cpu", precision, 64).apply("enhvess", volume, 2**28, Job(1))
+    assert whole.max() > 0.5
+    np.testing.assert_allclose(rolled, whole, rtol=0, atol=1e-5)
+
+
 def test_the_faces_have_no_rim(models):
     output = octa_rt.Pipeline(models).run_network("enhvess", np.full((48, 48, 48), 0.25))
     assert output.max() <= output[16:32, 16:32, 16:32].max() + 1e-5

@@ -134,9 +134,10 @@ def test_pushing_works_with_resampling_padding_and_the_options_of_run(pipeline, 
     )
 
 
-def test_early_work_is_dropped_if_the_scan_turns_out_otherwise(pipeline, scan):
+def test_early_work_is_dropped_if_the_scan_turns_out_otherwise(pipeline, scan, monkeypatch):
+    monkeypatch.setattr(acquisition, "_LAST_ROUND", 0.65)
     changed = scan.copy()
-    changed[:176] //= 3
+    changed[:130] //= 8
     result = pushed(pipeline, changed, 50)
     assert result.summary["preprocessing"]["share_done_while_scanning"] == 0
     assert_same(result, pipeline.run(changed, SPACING, axes="yzx"))
