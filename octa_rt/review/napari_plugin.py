@@ -54,7 +54,7 @@ def read_result(path: str) -> list[Layer]:
         return np.asarray(volume[0]) if first_axis else volume
 
     def labels(mask: Array, colour: str) -> dict[str, Any]:
-        return {"data": np.array(mask, np.uint8), "colormap": {None: "transparent", 1: colour}}
+        return {"data": np.array(mask, np.uint8), "colormap": {0: "transparent", None: colour}}
 
     def layers() -> Iterator[Layer]:
         if result.preview is not None:
