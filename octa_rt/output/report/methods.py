@@ -177,17 +177,17 @@ def _graph(made: Provenance) -> Iterator[str]:
         yield f"Pruning removed {listed(kind for kind in pruned if kind)}."
     if gap := settings.get("bridge_gap_um"):
         yield f"Gaps of up to {gap:g} µm were bridged by tensor voting (Risser, Plouraboué and Descombes, 2008)."
+    yield "Tortuosity is a segment's length over the distance between its ends."
     if made.shape[0] > 1:
-        fwhm = (
-            " The full width at half maximum is that of 2D Gaussian fits with R² above 0.8."
-            if has_image
-            else ""
+        yield _diameters(made)
+        if has_image:
+            yield "The full width at half maximum is that of 2D Gaussian fits with R² above 0.8."
+        source = (
+            "chosen points"
+            if settings.get("order_points_um")
+            else f"the {settings.get('order_from')} vessels"
         )
-        yield f"{_diameters(made)}{fwhm}"
-    source = (
-        "chosen points" if settings.get("order_points_um") else f"the {settings.get('order_from')} vessels"
-    )
-    yield f"Tortuosity is a segment's length over the distance between its ends, and order counts from {source}."
+        yield f"The branching order counts from {source}."
 
 
 def _diameters(made: Provenance) -> str:

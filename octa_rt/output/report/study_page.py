@@ -20,7 +20,7 @@ from octa_rt.results.loading import REPORT
 _OUTLIER_SCORE, _SD_PER_MAD = 3.5, 1.4826
 """An outlier lies this many standard deviations from the median, as estimated from the median absolute deviation."""
 _LEAST_ALIKE = 5
-"""Fewer scans say too little of what is usual."""
+"""Fewer scans say too little of what is usual. The spread of n is uncertain too, so it is taken 1 + 5 / n times."""
 _LEAST_SPREAD, _LEAST_SPREAD_OF_SHARES = 0.03, 0.01
 """Of the median, and for a share of the scan, which is mostly 0, of the whole. Repeated scans differ by about the
 first, so where all values are nearly the same, a trifle makes no outlier."""
@@ -103,4 +103,5 @@ def _outliers(rows: Sequence[ScanRow]) -> list[dict[str, str]]:
 def _scores(values: Array, is_share: bool) -> Array:
     deviations = values - (median := np.median(values))
     least = max(_LEAST_SPREAD * abs(median), _LEAST_SPREAD_OF_SHARES if is_share else 1e-9)
-    return np.asarray(deviations / max(_SD_PER_MAD * np.median(np.abs(deviations)), least))
+    spread = max(_SD_PER_MAD * np.median(np.abs(deviations)), least)
+    return np.asarray(deviations / (spread * (1 + _LEAST_ALIKE / len(values))))

@@ -6,7 +6,7 @@ const table = $("#scans");
 /** Rows without a value come last either way. */
 function sortBy(heading) {
   const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-  const key = (row) => sign * Number(row.cells[heading.cellIndex].dataset.value ?? sign * Number.MAX_VALUE);
+  const key = (row) => sign * Number(row.cells[heading.cellIndex]?.dataset.value ?? sign * Number.MAX_VALUE);
   for (const other of $$("th")) other.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
   table.tBodies[0].append(...$$("tbody tr").sort((a, b) => key(a) - key(b)));
