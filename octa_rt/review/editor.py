@@ -143,12 +143,6 @@ class Review:
 
     def count_order_from(self, vessels: str) -> None:
         """Let the "surface" or the "penetrating" vessels have branching order 1."""
-        if vessels == "penetrating" and not any(
-            each.facts["penetrating"] for each in self.network.segments.values()
-        ):
-            raise InputError(
-                "No segment is marked as penetrating, so none would have an order. Mark one first."
-            )
         self._edit({"edit": "order_from", "value": vessels})
 
     def undo(self) -> None:
@@ -277,11 +271,30 @@ class Review:
         """The journal comes first, so that the graph never shows an edit that a crash would lose."""
         with self.lock:
             change = self._change(entry)
+            self._check_orders_remain(entry, change)
             if not self.journal.entries:
                 self._check_result_unchanged()
             self.journal.append({**entry, "added": list(change.added)}, self._fingerprint)
             self._apply(entry, change)
             return list(change.added)
+
+    def _check_orders_remain(self, entry: Entry, change: Change) -> None:
+        """Refuse to count the order from the penetrating vessels without any, or to take the last of them away."""
+        settings = self.history.settings
+        if entry["edit"] == "order_from":
+            is_at_stake = entry["value"] == "penetrating"
+        else:
+            is_in_use = settings.order_from == "penetrating" and not settings.order_points_um
+            is_new = entry["edit"] not in ("undo", "redo")
+            is_at_stake = (
+                is_in_use and is_new and any(old.facts["penetrating"] for old in change.removed.values())
+            )
+        kept = (segment for key, segment in self.network.segments.items() if key not in change.removed)
+        if is_at_stake and not any(each.facts["penetrating"] for each in (*kept, *change.added.values())):
+            raise InputError(
+                "No segment is marked as penetrating after that, so none would have an order. Mark one first, or count "
+                "the order from the surface."
+            )
 
     def _replay(self) -> None:
         for number, entry in enumerate(self.journal.entries, 1):

@@ -242,6 +242,11 @@ def test_an_accepted_gap_does_not_return_from_its_other_end(review):
 def test_orders_cannot_count_from_no_vessel(review):
     with pytest.raises(InputError, match="No segment is marked"):
         review.count_order_from("penetrating")
+    review.mark_penetrating(0)
+    review.count_order_from("penetrating")
+    for edit in (lambda: review.mark_penetrating(0, value=False), lambda: review.delete(0)):
+        with pytest.raises(InputError, match="none would have an order"):
+            edit()
 
 
 def test_a_join_does_not_run_back_along_its_own_vessel(tmp_path):
