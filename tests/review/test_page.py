@@ -153,7 +153,8 @@ def test_marking_colouring_and_trimming(server, browser):
         press(page, "Escape", "2", "Control+z")
         assert page.inner_text("#message").startswith("Undone: trimming")
         page.wait_for_selector("#slice[data-slab^='axis=0']")
-        assert review.history.tissue.region.all()
+        page.wait_for_selector("#findings[data-saved=true]")
+        assert review.history.tissue.region.all() and review.is_saved
 
 
 def test_an_image_gets_a_flat_page_on_which_its_faz_is_corrected(image_result, tmp_path):

@@ -49,6 +49,8 @@ export function showColourings() {
     marks: "Marks",
     ...Object.fromEntries(Object.entries(store.scales).map(([name, { title }]) => [name, title])),
   };
+  // New options would close the menu under the user's pointer.
+  if (String(Object.keys(titles)) === String(Array.from(menu.options, ({ value }) => value))) return;
   const chosen = menu.value in titles ? menu.value : "marks";
   menu.replaceChildren(
     ...Object.entries(titles).map(([name, title]) => new Option(title, name, false, name === chosen)),
