@@ -11,8 +11,10 @@ import pytest
 import octa_rt
 from export_tools.cli import main
 from octa_rt.output.exports import EXPORTS
+from octa_rt.simulate import simulate_scan
 from tests.cpp_client import check_client
 from tests.io.conftest import saved  # noqa: F401
+from tests.io.test_zarr import store
 
 
 @pytest.fixture(scope="module")
@@ -67,8 +69,6 @@ def test_it_analyses_the_raw_repeats_that_the_cpp_client_hands_it(frozen, bare_c
 
 
 def test_it_gives_the_library_s_result_with_every_export(ask, tmp_path):
-    from octa_rt.simulate import simulate_scan
-
     np.save(tmp_path / "scan.npy", scan := simulate_scan((32, 48, 48), (3, 1.5, 1.5)).scan)
     settings = {"spacing_um": (3, 1.5, 1.5), "bridge_gap_um": 10}
     summary = ask(input=tmp_path / "scan.npy", output=tmp_path / "out", exports=list(EXPORTS), **settings)
@@ -96,4 +96,10 @@ def array():
 def test_it_reads_every_format(ask, saved, array):  # noqa: F811
     path, keywords, _ = saved
     summary = ask(pipeline="mask", input=path, spacing_um=(2, 2, 2), **keywords)
+    assert summary["mask_volume_fraction"] == pytest.approx((array > 0).mean())
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_it_reads_ome_zarr(ask, array, tmp_path, version):
+    summary = ask(pipeline="mask", input=store(tmp_path / "mask.ome.zarr", array, version=version))
     assert summary["mask_volume_fraction"] == pytest.approx((array > 0).mean())
