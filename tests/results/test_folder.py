@@ -117,6 +117,7 @@ def test_a_locked_file_at_any_step_of_the_exchange_restores_the_old_result(folde
         replace(source, target)
 
     monkeypatch.setattr(os, "replace", locked)
+    monkeypatch.setattr("octa_rt.results.folder._PAUSES_S", ())  # On Windows, a second try would succeed.
     with pytest.raises(PermissionError):
         save(folder, "new")
     assert texts(folder) == OLD and is_whole(folder)
