@@ -1,4 +1,4 @@
-"""The retina pipeline beside the bundled cortex job, and its network beside PyTorch with the same weights."""
+"""The time for an eye's volume, and the retina's networks beside PyTorch."""
 
 import argparse
 import statistics
@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
+from scipy.special import logit
 from torch import nn
 
 import octa_rt
@@ -24,11 +25,12 @@ from octa_rt.inference.engine import Engine
 from octa_rt.inference.model_set import load_model_set
 from octa_rt.io.layout import shape_text
 from octa_rt.segment.retina.networks import Segmenter
+from octa_rt.segment.retina.orientation import Turn
 from octa_rt.simulate.retina import simulate_eye
 
 SPACING = (3.125, 15.0, 15.0)
-_SLICES = 64
-"""About as many as an eye's inner retina is cut into."""
+_SLICES = 32
+"""About half as many as an eye's inner retina is cut into."""
 
 
 @dataclass(frozen=True)
@@ -48,48 +50,38 @@ def time_eye(octa: Array, oct: Array, precision: str, timer: Timer) -> float:
         return timer(run)
 
 
-def in_pytorch(name: str, file: Path) -> UNet:
-    """The network with plain `Conv2d` layers, which hold the weights of its ONNX file."""
-    graph, network, order = onnx.load(file).graph, UNet(LEVELS[name]), []
-    constants = {
-        tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor)) for tensor in graph.initializer
-    }
-    for path, layer in network.named_modules():
-        if isinstance(layer, Conv):
-            layer.register_forward_hook(lambda conv, *_, path=path: order.append((path, conv)))
-    network(torch.zeros(1, 1, 32, 32))  # The file lists the layers in the order in which they run.
-    for (path, conv), node in zip(
-        order, (node for node in graph.node if node.op_type == "Conv"), strict=True
-    ):
-        plain = nn.Conv2d(conv.shape[1], conv.shape[0], conv.shape[2], conv.stride, conv.padding)
-        plain.load_state_dict({"weight": constants[node.input[1]], "bias": constants[node.input[2]]})
-        network.set_submodule(path, plain)
+def in_pytorch(network: UNet) -> UNet:
+    """With plain `Conv2d` layers in the channels-last layout, which is PyTorch's quicker one."""
+    for path, conv in list(network.named_modules()):
+        if isinstance(conv, Conv):
+            plain = nn.Conv2d(conv.shape[1], conv.shape[0], conv.shape[2], conv.stride, conv.padding)
+            plain.load_state_dict({"weight": conv.kernel(), "bias": conv.bias})
+            network.set_submodule(path, plain)
+    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return network
 
 
 def time_network(name: str, slices: Array, timer: Timer) -> dict[str, float]:
-    """Seconds from float32 slices to their masks. PyTorch gets its best batch size in each layout."""
+    """Seconds from float32 slices to their masks. PyTorch gets its best batch size."""
     models, times = load_model_set("retina"), {}
+    slices = np.ascontiguousarray(Turn.picked_by(slices).of(slices))
     for precision in ("fast", "exact"):
         segment = Segmenter(Engine(models, "cpu", precision), slices.shape[1:], Job(timer.threads))
         ours = segment.slices(name, slices)
         times[precision] = timer(partial(segment.slices, name, slices))
-    network = in_pytorch(name, models.folder / f"{name}.onnx")
 
     @torch.inference_mode()
-    def peer(batch: int) -> Array:
-        return torch.cat([network(part) > 0 for part in torch.from_numpy(slices)[:, None].split(batch)])[
-            :, 0
-        ].numpy()
+    def peer(network: UNet, batch: int) -> Array:
+        least = logit(models.networks[name].threshold)
+        parts = torch.from_numpy(slices)[:, None].split(batch)
+        return torch.cat([network(part) > least for part in parts])[:, 0].numpy()
 
-    for label, layout in (
-        ("PyTorch", torch.contiguous_format),
-        ("PyTorch, channels-last", torch.channels_last),
-    ):
-        network.to(memory_format=layout)  # type: ignore[call-overload]
-        if np.mean(peer(1) != ours) > 1e-4:
-            raise RuntimeError("PyTorch and ONNX Runtime do not compute the same network.")
-        times[label] = min(timer(partial(peer, batch)) for batch in (1, 4))
+    same = in_pytorch(UNet.from_onnx(onnx.load(models.folder / f"{name}.onnx")))
+    if np.mean(peer(same, 1) != ours) > 1e-4:
+        raise RuntimeError("PyTorch and ONNX Runtime do not compute the same network.")
+    # The teacher's weights do not ship, and do not change its time.
+    for label, network in {"The same weights": same, "Its teacher": in_pytorch(UNet(LEVELS[name]))}.items():
+        times[label] = min(timer(partial(peer, network, batch)) for batch in (1, 4))
     return times
 
 
@@ -119,9 +111,8 @@ def main() -> None:
 
     middle = int(octa.mean((1, 2)).argmax())
     slices = (octa[max(middle - _SLICES, 0) : middle] / np.float32(octa.max())).astype(np.float32)
-    print(
-        f"\n| {len(slices)} slices | Peer | Its seconds | Over ours, exact | Over ours, fast |\n|---|---|--:|--:|--:|"
-    )
+    print(f"\n| {len(slices)} slices | PyTorch runs | Its seconds | Over ours, exact | Over ours, fast |")
+    print("|---|---|--:|--:|--:|")
     for name in LEVELS:
         times = time_network(name, slices, timer)
         exact, fast = times.pop("exact"), times.pop("fast")

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--start", metavar="SET", help="fine-tune this model set, such as retina; default: start anew"
     )
-    parser.add_argument("--teacher", metavar="SET", help="distil this model set into quicker networks")
+    parser.add_argument("--teacher", metavar="SET", help="distil this set's `all` into a quicker network")
     add_training_options(parser)
 
 
@@ -59,14 +59,13 @@ def run(args: argparse.Namespace) -> int:
         print(f"{name}: step {done} of {args.steps}, loss {loss:.4f}", flush=True)
 
     checkpoints = args.checkpoints or args.output / "checkpoints"
+    train = partial(recipe.train, steps=args.steps, seed=args.seed, checkpoints=checkpoints, device=device)
     trained = {
-        name: recipe.train(
-            name, sources, args.steps, args.seed, checkpoints, device, partial(report, name), **given
+        name: train(name, sources, report=partial(report, name), start=given.get("start"), teacher=teacher)
+        for name, sources, teacher in (
+            ("all", Sources(trees, with_capillaries, drawn), given.get("teacher")),
+            ("large", Sources(trees, trees), None),
         )
-        for name, sources in {
-            "all": Sources(trees, with_capillaries, drawn),
-            "large": Sources(trees, trees),
-        }.items()
     }
     used = {"ROSSA": args.rossa, "OCTA-autosegmentation": args.synthetic, "OCTA-500": args.octa500}
     data = ["simulation", *(name for name, folder in used.items() if folder)]

@@ -113,7 +113,7 @@ class UNet(nn.Module):
 
     def __init__(self, levels: Sequence[tuple[int, int, int]], separable: bool = False) -> None:
         super().__init__()
-        self.alignment = 2 ** len(levels)
+        self.alignment, self.separable = 2 ** len(levels), separable
         self.levels = Level(1, levels, separable)
         self.pixels = Conv(levels[0][0], 4, 1)
 

@@ -39,6 +39,14 @@ def test_the_faz_keeps_its_corners_and_stays_behind_a_gap():
     assert not faz.mask[:, 116:].any()
 
 
+def test_a_bay_with_a_wide_mouth_is_part_of_the_faz():
+    bay = (np.abs(Y) <= 4) & (X > 0) & (X < 36)
+    walled = ring_around(np.hypot(Y, X) / 25) | ((np.abs(Y) <= 7) & (X > 25) & (X < 39))
+    vessels = walled & ~bay
+    vessels[96, 126] = vessels[104, 126] = True  # Its mouth is a little narrower.
+    assert find_faz(vessels, EVERYWHERE, (10, 10)).mask[bay & ~vessels].mean() > 0.97
+
+
 def test_there_is_no_faz_in_a_full_mesh_an_empty_image_or_across_a_blink():
     assert find_faz(MESH, EVERYWHERE, (10, 10)) is None
     assert find_faz(~EVERYWHERE, EVERYWHERE, (10, 10)) is None

@@ -19,6 +19,7 @@ from octa_rt.measure.retina.faz import find_faz
 from octa_rt.output.report.numbers import charts
 from octa_rt.output.report.overview import panels_of
 from octa_rt.segment.retina.networks import Segmenter
+from octa_rt.segment.retina.orientation import TURNS
 
 
 @pytest.fixture(scope="module")
@@ -116,11 +117,30 @@ def test_the_axial_length_scales_the_measures_and_not_the_mask(retina_pipeline, 
     assert "vessel_density_3d" not in plain.summary
 
 
-def test_it_does_not_matter_how_an_image_lies(retina_pipeline, enface):
-    plain, turned = (
-        retina_pipeline.run(image, (12, 12)).enface_mask for image in (enface[3:], enface[3:].T[::-1])
+@pytest.mark.parametrize("turn", TURNS[1::2], ids=str)
+def test_it_does_not_matter_how_an_image_lies(retina_pipeline, enface, turn):
+    plain, turned = (retina_pipeline.run(image, (12, 12)) for image in (enface[3:], turn.of(enface[3:])))
+    assert dice(turn.of(plain.enface_mask), turned.enface_mask) > 0.9999
+    names = [
+        "length_density_2d_per_mm",
+        "branch_points_per_mm",
+        "tortuosity_2d",
+        "fractal_dimension_2d",
+        "fd_300",
+    ]
+    assert [turned.summary[name] for name in names] == pytest.approx(
+        [plain.summary[name] for name in names], rel=1e-3
     )
-    assert dice(plain.T[::-1], turned) > 0.9999
+
+
+def test_it_does_not_matter_how_a_volumes_slices_lie(retina_pipeline, eye):
+    slices, engine = eye.octa[40:120:16, 3:] / np.float32(255), Engine(retina_pipeline.models, "cpu", "exact")
+    plain = Segmenter(engine, slices.shape[1:], Job(1)).slices("all", slices)
+    assert plain.any()
+    for turn in TURNS:
+        turned = turn.of(slices)
+        found = Segmenter(engine, turned.shape[1:], Job(1)).slices("all", turned)
+        np.testing.assert_array_equal(turn.back(found), plain)
 
 
 def test_fine_pixels_are_resampled_and_fast_agrees(retina_pipeline, enface):
@@ -194,7 +214,7 @@ def test_the_command_reads_octa_500s_layout_and_writes_every_file(tmp_path, eye,
         main(["retina", "--spacing", "3.125", "12", "12", str(tmp_path / "OCTA"), "--axes", "yzx", *options])
         == 0
     )
-    assert "FAZ 0.2" in capsys.readouterr().out
+    assert f"FAZ {eye_result.summary['faz_area_mm2']:.3f} mm²" in capsys.readouterr().out
 
     loaded = octa_rt.load_result(out)
     for name in ("mask", "enface_mask", "layers", "enhanced"):

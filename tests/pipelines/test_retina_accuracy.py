@@ -36,6 +36,14 @@ def test_the_real_eye(data, retina_pipeline, with_oct):
     assert 0.01 < left_out < 0.04
 
 
+def test_an_export_with_fewer_pixels_than_a_lines_loses_little_length(data, retina_pipeline):
+    _, image, _, field_um = list(retina_accuracy.whole_eyes(data))[2]
+    (changes,) = retina_accuracy.fault_changes(
+        retina_pipeline, image, field_um, ["Exported at 304 pixels"]
+    ).values()
+    assert (np.abs(changes[:2]) < (0.03, 0.08)).all()  # Unsharpened, it loses 12% of its length.
+
+
 def test_poor_images_of_a_real_eye_keep_its_density(data, retina_pipeline):
     _, image, _, field_um = next(retina_accuracy.whole_eyes(data))
     names = ["Half the signal, noise of 12", "Speckle of 30%", "Gamma 0.6", "A floater that leaves 20%"]

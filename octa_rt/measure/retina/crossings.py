@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.errors import InputError
+from octa_rt.segment.retina.orientation import TURNS, Turn
 
 KINDS = ("artery", "vein")
 UNTOLD = "cannot be told"
@@ -85,21 +85,15 @@ def find_crossings(
 
 def from_picture(found: Sequence[Crossing], labels: Array, orientation: str) -> Crossings:
     """From corrected `labels` as they were written, which is as they were given."""
-    way = [int(turn in orientation) for turn in _TURNS]
-    return Crossings(found, _turned(labels, way), orientation, partial(_turned, way=way, back=True))
-
-
-def _turned(values: Array, way: Sequence[int], back: bool = False) -> Array:
-    swap, up, left = way
-    flips, axes = np.s_[..., :: 1 - 2 * up, :: 1 - 2 * left], (-1, -1 - swap)
-    return values[flips].swapaxes(*axes) if back else values.swapaxes(*axes)[flips]
+    turn = Turn(*(step in orientation for step in _TURNS))
+    return Crossings(found, turn.of(labels), orientation, turn.back)
 
 
 def _oriented(labels: Array, projection: Array) -> tuple[Array, str, Callable[[Array], Array]]:
     """The labels turned to lie on the vessels. OCTA-500's are flipped or transposed against its volumes."""
     either, fits = labels[0] | labels[1], {}
-    for way in np.ndindex(2, 2, 2):
-        if (mask := _turned(either, way)).shape == projection.shape:
+    for way in TURNS:
+        if (mask := way.of(either)).shape == projection.shape:
             excess = projection[mask].mean() - projection.mean() if mask.any() else np.inf
             fits[way] = excess / (projection.std() or 1)
     best = max(fits, key=lambda way: fits[way] * (1 if any(way) else 1.25))
@@ -109,7 +103,7 @@ def _oriented(labels: Array, projection: Array) -> tuple[Array, str, Callable[[A
             "Give the labels of this scan, with 0 for the background."
         )
     steps = [name for name, done in zip(_TURNS, best, strict=True) if done]
-    return _turned(labels, best), ", ".join(steps) or "as given", partial(_turned, way=best, back=True)
+    return best.of(labels), ", ".join(steps) or "as given", best.back
 
 
 def _contacts(labels: Array) -> Array:

@@ -109,7 +109,8 @@ class Eye:
 
     def per_pixel(self, measure: str, slab: str = "inner", sector: str | None = None) -> float:
         """One of `PER_PIXEL` in a slab, within a sector or the whole field."""
-        return self._ratio(*PER_PIXEL[measure](self.slabs[slab]), sector)
+        part, whole, factor = PER_PIXEL[measure](self.slabs[slab])
+        return factor * self._ratio(part, whole, sector)
 
     def length_density_3d(self, plexus: str, graph: VesselGraph) -> float:
         """The mm of the graph in a mm³ of a plexus."""

@@ -14,6 +14,8 @@ _SMALLEST_RADIUS_UM = 80.0
 """The spaces between healthy capillaries are narrower."""
 _GAP_UM = 70.0
 """The zone does not leak through a gap in its ring of capillaries that is under twice this wide."""
+_DOOR, _BAY_UM = 0.75, 140.0
+"""A space belongs to the zone if the way into it has this share of its own width, and as far as this depth."""
 _SPECK_UM2 = 6000.0
 """A smaller piece of the mask on its own is noise."""
 _OFF_CENTRE_UM = 800.0
@@ -30,7 +32,8 @@ _DOUBT_UM, _DOUBTS, _THRESHOLDS = 60.0, (0.3, 0.55), (0.5, 0.2)
 """Noise smears faint capillaries into a haze of low likelihood. Where 4p(1 − p), blurred by this sigma, rises from the
 first doubt to the second, the threshold for a capillary falls from the first to the second."""
 _OTHER_THRESHOLDS, _MOST_CHANGE = (0.6, 1.5), 0.35
-"""If the areas at these multiples of the threshold differ by more than this share, faint capillaries decide it."""
+"""If the areas at these multiples of the threshold, the first without its bays, differ by more than this share, faint
+capillaries decide it."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,8 @@ def find_faz(likelihood: Array, analysed: Array, pixel_um: Sequence[float]) -> F
     faz = Faz.of(whole, pixel_um)
     if likelihood.dtype == bool:
         return faz
-    least, most = (_zone(strength > factor, unknown, seed, pixel_um) for factor in _OTHER_THRESHOLDS)
+    least = _zone(strength > _OTHER_THRESHOLDS[0], unknown, seed, pixel_um, door=1)
+    most = _zone(strength > _OTHER_THRESHOLDS[1], unknown, seed, pixel_um)
     if least is None or most is None or abs(most.sum() - least.sum()) > _MOST_CHANGE * zone.sum():
         return replace(faz, doubt="its outline depends on capillaries that hardly show")
     return faz
@@ -126,7 +130,9 @@ def _start(walls: Array, known: Array, pixel_um: Sequence[float]) -> tuple[Box, 
     return box, np.hypot(y[box[0], None] - y[row], x[box[1]] - x[column]) < clearance[middle]
 
 
-def _zone(vessels: Array, unknown: Array, seed: Array, pixel_um: Sequence[float]) -> Array | None:
+def _zone(
+    vessels: Array, unknown: Array, seed: Array, pixel_um: Sequence[float], door: float = _DOOR
+) -> Array | None:
     """The empty area that is widest within `seed`. It runs on across a single line if that makes it rounder."""
     from scipy import ndimage
 
@@ -141,7 +147,7 @@ def _zone(vessels: Array, unknown: Array, seed: Array, pixel_um: Sequence[float]
         if (unknown & (reach <= _GAP_UM + max(pixel_um))).any():
             return None
         rounded = (reach <= _GAP_UM + min(pixel_um) / 2) & ~walls
-        zone = _with_corners(rounded, clearance) & (reach <= 2 * _GAP_UM)
+        zone = _with_corners(rounded, clearance, door) & (reach <= _GAP_UM + _BAY_UM)
         # A stump that ends in the zone is no part of its outline.
         return np.asarray(ndimage.binary_fill_holes(distance(distance(zone) > _LINE_UM) > _LINE_UM) | zone)
 
@@ -164,10 +170,10 @@ def _roundness(zone: Array, pixel_um: Sequence[float]) -> float:
     )
 
 
-def _with_corners(rounded: Array, clearance: Array) -> Array:
-    """Closing the gaps also cuts off the corners. A corner narrows to its end, whereas behind a gap it widens again."""
-    from skimage.morphology import local_maxima
+def _with_corners(rounded: Array, clearance: Array, door: float) -> Array:
+    """Closing the gaps also cuts off corners and bays. Only behind a gap does the space widen again clearly."""
+    from skimage.morphology import local_maxima, reconstruction
     from skimage.segmentation import watershed
 
-    seeds = np.where(rounded, 1, 2 * local_maxima(clearance))
+    seeds = np.where(rounded, 1, 2 * local_maxima(reconstruction(door * clearance, clearance)))
     return np.asarray(watershed(-clearance, seeds, mask=rounded | (clearance > 0)) == 1)

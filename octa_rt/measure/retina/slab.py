@@ -9,18 +9,20 @@ import numpy as np
 
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.job import Job
-from octa_rt.core.settings import Settings
 from octa_rt.graph.centrelines import Centrelines, norms
 from octa_rt.graph.lumen import Lumen
+from octa_rt.graph.pruning import prune_short
 from octa_rt.graph.tracing import link_voxels
-from octa_rt.graph.voxels import trace_skeleton
 from octa_rt.measure.retina.faz import Faz
+from octa_rt.segment.retina.orientation import Turn
 from octa_rt.skeleton.thinning import thin
 
 _STAIRCASE = 0.948
 """A line's length over that of its chain of pixels, averaged over all directions (Kulpa 1977)."""
 _SMOOTHING_PIXELS = 1.5
 """Enough to take the staircase out of a traced line, whose tortuosity it would raise by 5%."""
+_TWIG_PIXELS = 2.0
+"""A free branch that is no longer than this and the vessels' mean radius is a bump on a wall."""
 _PERFUSED_UM = 30.0
 """Retina farther than this from any vessel is a geometric perfusion deficit, as Nesper, Ong and Fawzi define it."""
 _FOVEAL_RING_UM = 300.0
@@ -45,10 +47,11 @@ class Slab:
     @cached_property
     def centreline_um(self) -> Array:
         """(y, x) the length of skeleton in each pixel."""
-        ends = self._skeleton[link_voxels(self._skeleton, (1, *self.vessels.shape))]
-        halves = np.repeat(_STAIRCASE * norms(np.diff(ends, axis=1)[:, 0] * self.spacing_um) / 2, 2)
-        pixels = np.ravel_multi_index(tuple(ends.reshape(-1, 3).T[1:]), self.vessels.shape)
-        return np.bincount(pixels, halves, self.vessels.size).reshape(self.vessels.shape)
+        shape, spacing_um = self._upright.mask.shape, self._upright.spacing
+        ends = self._skeleton[self._links]
+        halves = np.repeat(_STAIRCASE * norms(np.diff(ends, axis=1)[:, 0] * spacing_um) / 2, 2)
+        pixels = np.ravel_multi_index(tuple(ends.reshape(-1, 3).T), shape)
+        return self._turn.back(np.bincount(pixels, halves, self.vessels.size).reshape(shape[1:]))
 
     @cached_property
     def outside_faz(self) -> Array:
@@ -106,18 +109,18 @@ class Slab:
         """Of the centrelines. The share of boxes that they meet grows with the boxes' side to the power 2 − D."""
         if not len(self._lines):
             return math.nan
-        points = self._lines.resampled(_BOX_SIDES_UM[0] / 4).points[:, 1:] + np.divide(self.spacing_um[1:], 2)
-        field, shares = np.multiply(self.vessels.shape, self.spacing_um[1:]), []
+        analysed, pixel_um = self._turn.of(self.analysed), self._upright.spacing[1:]
+        points, shares = self._lines.resampled(_BOX_SIDES_UM[0] / 4).points[:, 1:] + pixel_um / 2, []
         for side in _BOX_SIDES_UM:
-            met = np.zeros(np.maximum(field // side, 1).astype(int), bool)
-            boxes = (points // side).astype(int)
-            met[tuple(boxes[(boxes < met.shape).all(axis=1)].T)] = True
+            counts = np.maximum(pixel_um * analysed.shape // side, 1).astype(int)
+            met = np.zeros(counts + 1, bool)  # The last row and column take what is left over.
+            met[tuple(np.minimum((points / side).astype(int), counts).T)] = True
             middles = (
                 ((np.arange(n) + 0.5) * side / step).astype(int).clip(0, size - 1)
-                for n, step, size in zip(met.shape, self.spacing_um[1:], self.vessels.shape, strict=True)
+                for n, step, size in zip(counts, pixel_um, analysed.shape, strict=True)
             )
-            counted = self.analysed[np.ix_(*middles)]
-            shares.append(met[counted].sum() / max(counted.sum(), 1))
+            counted = analysed[np.ix_(*middles)]
+            shares.append(met[:-1, :-1][counted].sum() / max(counted.sum(), 1))
         return float(2 - np.polyfit(np.log(_BOX_SIDES_UM), np.log(shares), 1)[0]) if all(shares) else math.nan
 
     def lacunarity(self) -> float:
@@ -133,14 +136,29 @@ class Slab:
         return float(np.mean(values))
 
     @cached_property
+    def _turn(self) -> Turn:
+        return Turn.picked_by(self.vessels)
+
+    @cached_property
+    def _upright(self) -> Lumen:
+        """The vessels as they are thinned and traced, whichever way the image lies."""
+        y, x = self.spacing_um[:0:-1] if self._turn.transposes else self.spacing_um[1:]
+        return Lumen(self._turn.of(self.vessels)[None].copy(), (math.sqrt(y * x), y, x), Job(1))
+
+    @cached_property
     def _skeleton(self) -> Array:
-        return thin(self.vessels[None], self.spacing_um, Job(1))
+        return thin(self._upright.mask, tuple(self._upright.spacing), Job(1))
+
+    @cached_property
+    def _links(self) -> Array:
+        return link_voxels(self._skeleton, self._upright.mask.shape)
 
     @cached_property
     def _lines(self) -> Centrelines:
-        pixel_um = math.sqrt(1e6 * self.pixel_mm2)
-        lumen = Lumen(self.vessels[None], (pixel_um, *self.spacing_um[1:]), Job(1))
-        lines = trace_skeleton(self._skeleton, lumen, Settings.prune_radii)[0].resampled(pixel_um)
+        lumen, pixel_um = self._upright, self._upright.pitch
+        lines = Centrelines.traced(self._skeleton * lumen.spacing, self._links, {})
+        radius_um = self.vessels.sum() * pixel_um**2 / max(2 * self.centreline_um.sum(), pixel_um)
+        lines = prune_short(lines, lumen, radius_um + _TWIG_PIXELS * pixel_um).resampled(pixel_um)
         return lines.smoothed(np.full(len(lines), _SMOOTHING_PIXELS * pixel_um))
 
     def _distance_um(self, mask: Array) -> Array:
@@ -154,9 +172,9 @@ class Slab:
         )
 
 
-PER_PIXEL: dict[str, Callable[[Slab], tuple[Array, Array]]] = {
-    "length_density_2d_per_mm": lambda slab: (slab.centreline_um / 1000, slab.analysed * slab.pixel_mm2),
-    "vessel_calibre_um": lambda slab: (slab.vessels * slab.pixel_mm2 * 1e6, slab.centreline_um),
-    "nonperfused_fraction": lambda slab: (slab.nonperfused, slab.outside_faz),
+PER_PIXEL: dict[str, Callable[[Slab], tuple[Array, Array, float]]] = {
+    "length_density_2d_per_mm": lambda slab: (slab.centreline_um, slab.analysed, 1e-3 / slab.pixel_mm2),
+    "vessel_calibre_um": lambda slab: (slab.vessels, slab.centreline_um, 1e6 * slab.pixel_mm2),
+    "nonperfused_fraction": lambda slab: (slab.nonperfused, slab.outside_faz, 1.0),
 }
-"""The measures that are a ratio of two sums over (y, x) pixels, and so can be given for each sector too."""
+"""The measures that are a ratio of two sums over (y, x) pixels times a factor, and so can be given for each sector."""

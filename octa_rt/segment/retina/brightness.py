@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from octa_rt.core.arrays import Array
+from octa_rt.segment.retina.orientation import Turn
 
 _NOISE, _CAPILLARY_BED = 0.08, 0.26
 """Their usual brightness in the training images, on the scale from black to white."""
@@ -42,11 +43,12 @@ def stretched(image: Array, where: Array | None = None) -> Array:
 
 def bed_level(image: Array, where: Array | None = None) -> float:
     """The median brightness of the well perfused parts of an en-face image."""
-    rows, columns = (n // _BED_TILE for n in image.shape)
+    upright = Turn.picked_by(image)  # The tiles cannot always lie in the very middle.
+    rows, columns = (n // _BED_TILE for n in upright.of(image).shape)
 
     def tiles(values: Array) -> Array:
-        y, x = (n % _BED_TILE // 2 for n in image.shape)
-        whole = values[y : y + rows * _BED_TILE, x : x + columns * _BED_TILE]
+        y, x = (n % _BED_TILE // 2 for n in upright.of(values).shape)
+        whole = upright.of(values)[y : y + rows * _BED_TILE, x : x + columns * _BED_TILE]
         return whole.reshape(rows, _BED_TILE, columns, _BED_TILE).swapaxes(1, 2).reshape(-1, _BED_TILE**2)
 
     seen = tiles(image) if where is None else tiles(image)[tiles(where).all(axis=1)]

@@ -8,7 +8,7 @@ import numpy as np
 from octa_rt.core.arrays import Array
 from octa_rt.segment.retina.artefacts import Artefacts, bridged
 from octa_rt.segment.retina.brightness import bed_level, normalised, stretched
-from octa_rt.segment.retina.grid import regridded
+from octa_rt.segment.retina.grid import regridded, sharpened
 from octa_rt.segment.retina.networks import Segmenter
 from octa_rt.segment.retina.shadows import find_shadows
 
@@ -75,7 +75,8 @@ def examine(
             own = replace(segment, size=picture.shape).likelihood(name, filled, known)
             likelihoods[name] = regridded(own, shape)
         else:
-            likelihoods[name] = segment.likelihood(name, image, where)
+            crisp = sharpened(filled, shape) if np.less(picture.shape, shape).any() else image
+            likelihoods[name] = segment.likelihood(name, crisp, where)
     if networks and networks[0] == "all" and not is_noise:  # Large vessels show even in a shadow.
         with segment.job.stage("region"):
             step_um = (np.multiply(pixel_um, picture.shape) / shape).tolist()

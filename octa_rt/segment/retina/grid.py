@@ -13,6 +13,9 @@ _FINE_UM, _COARSE_UM = 3000 / 304, 6000 / 400
 """The pixels of small and of large fields. Scanners sample them about so, and an export's finer ones add nothing."""
 _CLOSE_ENOUGH = 0.02
 """An image within this share of the grid's size keeps its pixels, since resampling would change it more."""
+_SHARPENING, _MOST_SHARPENING = 0.8, 0.25
+"""The weight of a pixel's neighbours, for the share of the grid's pixels that an image lacks along an axis. It was set
+so that ROSSA's training images and simulated ones keep their length when they are shrunk with any usual filter."""
 
 
 def measuring_shape(known: Array, pixel_um: Sequence[float]) -> tuple[int, ...]:
@@ -40,6 +43,16 @@ def regridded(image: Array, shape: Sequence[int], part: Sequence[float] | None =
     n = 3 if bottom - top > shape[0] + 0.5 or right - left > shape[1] + 0.5 else 1
     values = np.asarray(picture.resize((n * shape[1], n * shape[0]), Image.Resampling.LANCZOS, box))
     return values[n // 2 :: n, n // 2 :: n].copy()
+
+
+def sharpened(image: Array, shape: Sequence[int]) -> Array:
+    """Like `regridded`, and with the fine contrast that a coarser `image` has lost, without which capillaries merge."""
+    from scipy import ndimage
+
+    for axis, (pixels, wanted) in enumerate(zip(image.shape, shape, strict=True)):
+        if (weight := min(_SHARPENING * (1 - pixels / wanted), _MOST_SHARPENING)) > 0:
+            image = ndimage.convolve1d(image, [-weight, 1 + 2 * weight, -weight], axis, np.float32)
+    return regridded(image, shape)
 
 
 def with_changes(mask: Array, before: Array, after: Array) -> Array:

@@ -12,8 +12,11 @@ from octa_rt.filters.resample import resample
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.model_set import ModelSet, RetinaGamma
 from octa_rt.segment.retina.brightness import normalised, stretched
+from octa_rt.segment.retina.orientation import TURNS, Turn
 
 NETWORKS = ("all", "large")
+_AVERAGED = {"all": [turn for turn in TURNS if turn.flips_y == turn.flips_x], "large": TURNS}
+"""The orientations in which a network sees an en-face image. For capillaries, four more would add 0.001 of Dice."""
 _LEAST_PIXELS = 16
 """Along each side: two cells of the networks' coarsest level."""
 _SHRUNK_PIXEL = 1.25
@@ -63,23 +66,21 @@ class Segmenter:
     def likelihood(self, network: str, image: Array, where: Array) -> Array:
         """Of a vessel in each pixel of a (y, x) en-face image, whose brightness is set by the pixels `where`.
 
-        It is averaged over the eight orientations, so that it does not matter how the image lies. Over 0.5 is vessel.
+        It is the mean over several orientations, and over 0.5 is vessel.
         """
-        flips = [np.s_[::y, ::x] for y in (1, -1) for x in (1, -1)]
         with self.job.stage("network"):
-            small, total = (
-                self._shrunk(self._prepared(network, image, where)[None])[0],
-                np.zeros(self.size, np.float32),
-            )
-            for turned, votes in ((small, total), (small.T, total.T)):
-                found = self._apply(network, np.stack([turned[flip] for flip in flips]))
-                for part, flip in zip(found, flips, strict=True):
-                    votes += part[flip] / 8
-            found = resample(total[None], (1, *image.shape), self.job)[0]
+            small = self._shrunk(self._prepared(network, image, where)[None])
+            upright, votes = Turn.picked_by(small), []
+            for transposes in (False, True):
+                turns = [turn for turn in _AVERAGED[network] if turn.transposes == transposes]
+                found = self._apply(network, np.concatenate([turn.of(upright.of(small)) for turn in turns]))
+                votes += [turn.back(each) for turn, each in zip(turns, found, strict=True)]
+            mean = np.ascontiguousarray(upright.back(np.mean(votes, axis=0)))
+            found = resample(mean[None], (1, *image.shape), self.job)[0]
             return np.asarray(np.interp(found, (0, self._threshold(network), 1), (0, 0.5, 1)), np.float32)
 
     def large_vessels(self, image: Array) -> Array:
-        """A quick mask of a (y, x) en-face image, in one orientation."""
+        """A quick mask of a (y, x) en-face image, from a single pass."""
         return np.asarray(self._masked("large", self._prepared("large", image)[None])[0])
 
     def _prepared(self, network: str, image: Array, where: Array | None = None) -> Array:
@@ -89,11 +90,11 @@ class Segmenter:
         return normalised(image, where, least_gamma=1) if network == "large" else normalised(image, where)
 
     def _masked(self, network: str, images: Array) -> Array:
-        if images.shape[1:] == self.size:
-            return self._apply(network, images, self._threshold(network))
-        return resample(self._apply(network, self._shrunk(images)), images.shape, self.job) > self._threshold(
-            network
-        )
+        threshold, is_fine = self._threshold(network), images.shape[1:] != self.size
+        upright, small = Turn.picked_by(images), self._shrunk(images) if is_fine else images
+        found = self._apply(network, np.ascontiguousarray(upright.of(small)), None if is_fine else threshold)
+        found = np.ascontiguousarray(upright.back(found))
+        return resample(found, images.shape, self.job) > threshold if is_fine else found
 
     def _threshold(self, network: str) -> float:
         return self.engine.models.networks[network].threshold or 0.5

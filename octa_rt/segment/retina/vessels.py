@@ -13,7 +13,7 @@ from octa_rt.filters.components import remove_small
 from octa_rt.segment.retina.artefacts import bridged, find_artefacts
 from octa_rt.segment.retina.brightness import display_range, lateral_gains, slice_gains
 from octa_rt.segment.retina.enface import Examined, examine
-from octa_rt.segment.retina.grid import measuring_shape, regridded, same_share
+from octa_rt.segment.retina.grid import measuring_shape, regridded, same_share, sharpened
 from octa_rt.segment.retina.layers import PLEXUSES, EnFace, Layers
 from octa_rt.segment.retina.networks import Segmenter
 from octa_rt.segment.retina.projections import remove_projections
@@ -103,7 +103,7 @@ def segment_volume(
     masks = segment.slices(settings.vessels, slices)
     plexuses, where = {}, regridded(known, grid)
     for name, view in zip(PLEXUSES, views, strict=True):
-        found = on_grid.likelihood(settings.vessels, regridded(bridged(view, known), grid), where)
+        found = on_grid.likelihood(settings.vessels, sharpened(bridged(view, known), grid), where)
         plexuses[name] = EnFace(
             view, same_share(regridded(found, shape), known, (found[where] > 0.5).mean().item())
         )
