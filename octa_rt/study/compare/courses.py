@@ -21,7 +21,7 @@ from octa_rt.study.compare.plots import colour_of
 from octa_rt.study.compare.statistics import SIGNIFICANT
 from octa_rt.study.compare.study import Comparison
 from octa_rt.study.compare.timeline import Timeline
-from octa_rt.study.compare.times import words
+from octa_rt.study.compare.times import NUMBER, unit_in, words
 
 PANELS = 12
 """So many fill a sheet of paper."""
@@ -78,7 +78,14 @@ def _course(axes: Axes, comparison: Comparison, timeline: Timeline, measure: str
         ]
         faint: dict[str, Any] = {"color": colour, "alpha": 0.4 if len(lines) <= 12 else 0.2}
         axes.add_collection(LineCollection(lines, linewidths=0.6, **faint))
-        axes.plot([at[u.time] for u, _ in own], [y for _, y in own], "o", ms=2.2, mew=0, **faint)
+        axes.plot(
+            [at[u.time] for u, _ in own],
+            [y for _, y in own],
+            "o",
+            ms=2.2 if len(lines) < len(own) else 4.5,
+            mew=0,
+            **faint,
+        )
         rows = [
             r for r in comparison.means + comparison.quality if (r["measure"], r["group"]) == (measure, group)
         ]
@@ -98,19 +105,19 @@ def _course(axes: Axes, comparison: Comparison, timeline: Timeline, measure: str
 
 def _time_axis(axes: Axes, timeline: Timeline) -> Array:
     """Labels it, and returns where each time lies."""
-    x, ticks = timeline.positions, timeline.labels
-    if timeline.unit and np.allclose(x, x.round(1)) | timeline.is_trend:
-        is_age = "age" in words(timeline.heading)
-        axes.set_xlabel(f"{'Age' if is_age else 'Time'} ({timeline.unit})")
-        ticks = [
-            f"{at:g}" if any(map(str.isdigit, tick)) else tick for at, tick in zip(x, ticks, strict=True)
-        ]
+    x, ticks, unit = timeline.positions, timeline.labels, timeline.unit
+    if not timeline.is_trend and np.diff(x).min() < _LEAST_GAP * np.ptp(x) and np.ptp(np.diff(x)) > 0:
+        x = np.arange(len(x), dtype=float)
+    if len({unit_in(tick) for tick in ticks} - {None}) > 1 and not timeline.is_trend:
+        axes.set_xlabel("Time")  # 1 h and 4 weeks read best as they were typed.
+    elif unit:
+        axes.set_xlabel(f"{'Age' if 'age' in words(timeline.heading) else 'Time'} ({unit})")
+        numbers = (f"{round(at, 2):g}" for at in timeline.positions)
+        ticks = [number if NUMBER.search(tick) else tick for number, tick in zip(numbers, ticks, strict=True)]
     else:
         axes.set_xlabel(timeline.heading[0].upper() + timeline.heading[1:])
     if timeline.is_trend:
         return x
-    if np.diff(x).min() < _LEAST_GAP * np.ptp(x) and np.ptp(np.diff(x)) > 0:
-        x = np.arange(len(x), dtype=float)
     every = -(-len(x) // 8)
     room = 24 * np.diff(x[::every]).min() / np.ptp(x)  # In characters.
     is_tight = any(len(a) + len(b) > 2 * room for a, b in itertools.pairwise(ticks[::every]))

@@ -111,7 +111,7 @@ def _cells(
     members: Sequence[Member], visits: Sequence[Hashable]
 ) -> dict[tuple[str, Hashable], set[Hashable]]:
     """Who was scanned in each group at each visit."""
-    return _sets(((m.group, visit), _series(m)) for m, visit in zip(members, visits, strict=True))
+    return _sets(((m.group, visit), m.subject or m.scan) for m, visit in zip(members, visits, strict=True))
 
 
 def _shared(members: Sequence[Member], visits: Sequence[Hashable]) -> set[Hashable]:
@@ -149,7 +149,9 @@ def _timeline(table: Groups, heading: str, are_dates: bool, is_followed: bool) -
             visit = Moment(1, float(np.mean([moment.number for moment in moments if moment in near])))
             visits = [visit if moment in near else was for moment, was in zip(moments, visits, strict=True)]
             joined[visit] = f"{labels[near[0]]} to {labels[near[-1]]}"
-    is_trend = is_numbered and _positions(sorted(labels)) is not None and not _are_regular(members, visits)
+    is_trend = (
+        is_numbered and _positions(sorted(labels)) is not None and not _are_regular(members, moments, visits)
+    )
     if not is_trend:
         moments, labels = visits, labels | joined
     order = sorted(set(moments))
@@ -170,13 +172,11 @@ def _timeline(table: Groups, heading: str, are_dates: bool, is_followed: bool) -
     return Timeline(heading, names, positions, unit, [place[moment] for moment in moments], is_trend, notes)
 
 
-def _are_regular(members: Sequence[Member], visits: Sequence[Moment]) -> bool:
-    """Whether the subjects kept at least half of the visits, or no subject is alone in its group at one."""
+def _are_regular(members: Sequence[Member], typed: Sequence[Moment], visits: Sequence[Moment]) -> bool:
+    """Whether the subjects kept at least half of the visits, or none is alone in its group at a `typed` time."""
     kept, count = _sets(zip(map(_series, members), visits, strict=True)).values(), len(set(visits))
-    is_shared = (
-        2 * sum(map(len, kept)) >= len(kept) * count or min(map(len, _cells(members, visits).values())) > 1
-    )
-    return is_shared and count <= _MOST_VISITS
+    are_kept = 2 * sum(map(len, kept)) >= len(kept) * count
+    return count <= _MOST_VISITS and (are_kept or min(map(len, _cells(members, typed).values())) > 1)
 
 
 def _since_start(members: Sequence[Member], days: Sequence[int]) -> tuple[list[int], list[str]]:

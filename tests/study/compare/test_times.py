@@ -92,6 +92,14 @@ def test_without_shared_visits_the_model_is_a_line():
     assert found.is_trend and found.weights()[found.labels.index("160")] == pytest.approx([0.6, 0.4])
 
 
+def test_two_eyes_do_not_make_a_patient_s_own_day_a_shared_visit():
+    visits = [(f"p{p}", eye, day) for p in range(6) for eye in ("od", "os") for day in (0, 30 * 2**p)]
+    members = [Member(line, f"s{line}", "a", *visit[:2]) for line, visit in enumerate(visits)]
+    assert find_timeline(Groups("t.csv", members, {"day": [str(visit[2]) for visit in visits]}, []))[
+        0
+    ].is_trend
+
+
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
