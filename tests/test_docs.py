@@ -60,13 +60,11 @@ def test_the_tutorial_leads_from_scans_to_its_finding(tmp_path, monkeypatch):
     assert test["p"] < 0.05 and 1.08 < test["mean_b"] / test["mean_a"] < 1.2
     assert names["result"].warnings == [] and (tmp_path / "figure.png").is_file()
     over_time = json.loads((tmp_path / "over_time/summary.json").read_text("utf-8"))
-    gain, start = over_time["statistics"][-1], over_time["means"][3]["mean"]
-    assert (gain["effect"], gain["time_b"]) == ("group:time", "14") and 0.15 < gain[
-        "difference"
-    ] / start < 0.5
+    loss = over_time["statistics"][-1]
+    assert (loss["effect"], loss["time_b"]) == ("group:time", "14") and 0.1 < loss["difference"] < 0.45
     assert over_time["effects"][-1]["p_corrected"] < 0.05
     assert any("quality differs between times" in note for note in over_time["notes"])
-    assert (tmp_path / "over_time/figures/tracked_capillary_mean_diameter_um.svg").is_file()
+    assert (tmp_path / "over_time/figures/tracked_absent_fraction.svg").is_file()
 
 
 @pytest.mark.parametrize(
