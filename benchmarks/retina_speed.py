@@ -29,8 +29,8 @@ from octa_rt.segment.retina.orientation import Turn
 from octa_rt.simulate.retina import simulate_eye
 
 SPACING = (3.125, 15.0, 15.0)
-_SLICES = 32
-"""About half as many as an eye's inner retina is cut into."""
+_SLICES = 8
+"""Two of PyTorch's larger batches."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,8 @@ def time_network(name: str, slices: Array, timer: Timer) -> dict[str, float]:
     if np.mean(peer(same, 1) != ours) > 1e-4:
         raise RuntimeError("PyTorch and ONNX Runtime do not compute the same network.")
     # The teacher's weights do not ship, and do not change its time.
-    for label, network in {"The same weights": same, "Its teacher": in_pytorch(UNet(LEVELS[name]))}.items():
+    teacher = {"PyTorch with its teacher": in_pytorch(UNet(LEVELS[name]))} if same.separable else {}
+    for label, network in {"PyTorch": same, **teacher}.items():
         times[label] = min(timer(partial(peer, network, batch)) for batch in (1, 4))
     return times
 
@@ -111,14 +112,10 @@ def main() -> None:
 
     middle = int(octa.mean((1, 2)).argmax())
     slices = (octa[max(middle - _SLICES, 0) : middle] / np.float32(octa.max())).astype(np.float32)
-    print(f"\n| {len(slices)} slices | PyTorch runs | Its seconds | Over ours, exact | Over ours, fast |")
-    print("|---|---|--:|--:|--:|")
     for name in LEVELS:
         times = time_network(name, slices, timer)
-        exact, fast = times.pop("exact"), times.pop("fast")
-        for peer, seconds in times.items():
-            ratios = f"{seconds / exact:.2f} | {seconds / fast:.2f}"
-            print(f"| `{name}` ({exact:.2f} s; fast {fast:.2f} s) | {peer} | {seconds:.2f} | {ratios} |")
+        each = ", ".join(f"{way} {1000 * seconds / len(slices):.0f}" for way, seconds in times.items())
+        print(f"\nMilliseconds a slice for `{name}`: {each}")
 
 
 if __name__ == "__main__":
