@@ -25,7 +25,11 @@ def visiting_in_firefox(address):
     options.set_preference("network.dns.disabled", True)  # It has no business outside this computer.
     options.set_preference("webgl.disabled", True)
     options.timeouts = {"script": 1000 * PATIENCE_S}
-    with webdriver.Firefox(options, webdriver.FirefoxService(driver)) as firefox:
+    service = webdriver.FirefoxService(driver)
+    service.send_remote_shutdown_command = lambda: (
+        None
+    )  # geckodriver refuses it, and Selenium leaks the refusal.
+    with webdriver.Firefox(options, service) as firefox:
         firefox.set_window_size(1400, 900)
         firefox.get(address)
         firefox.execute_script(NOTE_ERRORS)

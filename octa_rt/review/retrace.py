@@ -63,7 +63,7 @@ def retraced(folder: Path, mask: Array) -> Result:
         made, diameters=vessels.diameter_fit and msgspec.to_builtins(vessels.diameter_fit)
     )
     return with_vessels(
-        replace(result, provenance=made),
+        replace(result, provenance=made, stalls=None),  # They were found along the old segments.
         replace(vessels, graph=_with_marks(vessels, result.graph), findings=eye),
         volumes.whole(mask),
         volumes.whole(skeleton),

@@ -15,7 +15,7 @@ from octa_rt.measure.catalogue import MEASURES
 from octa_rt.review.editor import Review
 from octa_rt.study.compare.statistics import difference, holm
 from octa_rt.study.compare.study import compare_groups
-from tests.browser import printed, visiting
+from tests.browser import BROWSERS, printed, visiting
 from tests.scenes import SPUR, faulty_result, segment_at
 
 TWO_GROUPS = "scan,group\ns0,a\ns1,a\ns2,a\ns3,b\ns4,b\ns5,b\n"
@@ -267,7 +267,8 @@ def test_a_measure_is_tested_in_one_layer_or_in_each(cohort, table, tmp_path):
         compare_groups(folder, groups, measures=[f"{name}@0-70"])
 
 
-def test_long_names_stay_apart_and_the_whole_table_is_printed(cohort, table, tmp_path):
+@pytest.mark.parametrize("browser", BROWSERS)
+def test_long_names_stay_apart_and_the_whole_table_is_printed(cohort, table, browser, tmp_path):
     names = "APP/PS1 transgenic vehicle", "APP/PS1 transgenic treated"
     measures = [name for name, each in MEASURES.items() if not each.is_total][:45]
     groups = table(TWO_GROUPS.replace(",a", f",{names[0]}").replace(",b", f",{names[1]}"))
@@ -277,7 +278,7 @@ def test_long_names_stay_apart_and_the_whole_table_is_printed(cohort, table, tmp
     )
     plots = (tmp_path / "out" / "figures" / "measures.svg").read_text("utf-8")
     assert all(f"{number}: {name}" in plots for number, name in enumerate(names, 1))
-    with visiting((tmp_path / "out" / "report.html").as_uri()) as page:
+    with visiting((tmp_path / "out" / "report.html").as_uri(), browser=browser) as page:
         for paper in ("A4", "Letter"):
             texts = [
                 " ".join(sheet.get_textpage().get_text_bounded().split()) for sheet in printed(page, paper)
