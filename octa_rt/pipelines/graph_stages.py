@@ -55,7 +55,8 @@ def build_graph(
     with _meanwhile(partial(MaskStatistics.of, mask, tissue), job) as measure_mask:
         with job.stage("thinning"):
             mirror = Mirror.picked_by(mask)
-            outline = Outline(mirror.copied(mask, job), spacing_um, job)
+            z, y, x = (spacing_um[axis] for axis in mirror.order)
+            outline = Outline(mirror.copied(mask, job), (z, y, x), job)
             vessels, voxel_um = outline.lumen.mask, tuple(outline.lumen.spacing)
             voxels = thin(vessels, voxel_um, job, face_anchors(vessels, voxel_um, job))
             job.memory.check_graph(skeleton_voxels=len(voxels))

@@ -1,7 +1,7 @@
 """Results that do not depend on which way round a scanner stores each axis.
 
 Thinning has to break ties, and in an irregular vessel a tie can decide on a short branch. So each axis is turned to the
-direction that the mask itself picks, and the result is turned back.
+direction that the mask itself picks, y and x are put in the order that it picks, and the result is turned back.
 """
 
 from dataclasses import dataclass
@@ -15,32 +15,40 @@ from octa_rt.core.job import Job
 
 @dataclass(frozen=True)
 class Mirror:
-    """Reverses some axes of a volume. Applied twice, it changes nothing."""
+    """Reverses some axes of a volume, and then puts them in an `order`."""
 
     shape: tuple[int, ...]
     axes: tuple[int, ...]
+    order: list[int]
 
     @classmethod
     def picked_by(cls, mask: Array) -> "Mirror":
         """Turns a mask and its mirror images alike, unless its outline is symmetric. Padding plays no part."""
-        top, front = mask.any(axis=0), mask.any(axis=1)
-        outlines = (front.sum(axis=1), top.sum(axis=1), top.sum(axis=0))
+        top = mask.any(axis=0)
+        outlines = (np.array([np.count_nonzero(plane) for plane in mask]), top.sum(axis=1), top.sum(axis=0))
         trimmed = [np.trim_zeros(outline).tolist() for outline in outlines]
-        return cls(mask.shape, tuple(axis for axis, outline in enumerate(trimmed) if outline[::-1] < outline))
+        axes = tuple(axis for axis, outline in enumerate(trimmed) if outline[::-1] < outline)
+        y, x = (min(outline, outline[::-1]) for outline in trimmed[1:])
+        return cls(mask.shape, axes, [0, 2, 1] if x < y else [0, 1, 2])
 
     def volume(self, volume: Array) -> Array:
         """A view."""
-        return np.flip(volume, self.axes)
+        return np.flip(volume, self.axes).transpose(self.order)
 
     def copied(self, volume: Array, job: Job) -> Array:
         """A bool volume's copy in C order."""
-        source, turned = read_only(volume), np.empty(volume.shape, bool)
+        source, view = read_only(volume), self.volume(volume)
+        turned = np.empty(view.shape, bool)
+        if self.order[1] == 2:
+            job.map_slabs(lambda z0, z1: np.copyto(turned[z0:z1], view[z0:z1]), view.shape)
+            return turned
         z, y, x = (axis in self.axes for axis in range(3))
         job.map_slabs(lambda z0, z1: _copy(source, turned, z0, z1, z, y, x), volume.shape)
         return turned
 
     def points(self, points: Array, spacing: Array | int = 1) -> Array:
-        """(n, 3) voxels, or places in µm if the `spacing` is given."""
+        """(n, 3) voxels, or places in µm if the volume's `spacing` is given, turned back."""
+        points = points.take(self.order, axis=1)
         return np.where(np.isin(range(3), self.axes), (np.array(self.shape) - 1) * spacing - points, points)
 
 
@@ -64,6 +72,9 @@ def flattened(image: Array) -> tuple[Array, tuple[int, int, int, int]]:
 
     A kernel then reads either without a copy, and is compiled once.
     """
+    if abs(image.strides[1]) < abs(image.strides[2]):
+        flat, (first, z, x, y) = flattened(image.swapaxes(1, 2))
+        return flat, (first, z, y, x)
     backwards = tuple(axis for axis, stride in enumerate(image.strides) if stride < 0)
     flat = read_only(np.asarray(np.flip(image, backwards), np.float32, order="C")).ravel()
     _, height, width = image.shape

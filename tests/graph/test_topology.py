@@ -292,3 +292,13 @@ def test_a_patch_of_a_face_on_the_rim_of_a_flat_vessel_is_no_branch():
     mask = (z >= 1) & (np.hypot((z - 1) / 7, (y - 65) / 55) < 1)
     mask |= (z == 0) & (np.hypot(y - 112, x - 100) < 5)
     assert extract_graph(mask, (4.0, 1.0, 1.0)).summary["n_segments"] == 1
+
+
+def test_exchanging_y_and_x_changes_no_segment(cortex):
+    mask, image = cortex[0], ndimage.gaussian_filter(cortex[0].astype(np.float32), 1)
+    plain = extract_graph(mask, (2.0, 1.5, 1.3), image)
+    turned = extract_graph(mask.swapaxes(1, 2).copy(), (2.0, 1.3, 1.5), image.swapaxes(1, 2).copy())
+    assert np.array_equal(turned.skeleton.swapaxes(1, 2), plain.skeleton)
+    np.testing.assert_allclose(positions(turned.graph.nodes)[:, [0, 2, 1]], positions(plain.graph.nodes))
+    for name in ("length_um", "diameter_um", "fwhm_um"):
+        np.testing.assert_allclose(turned.graph.segments[name], plain.graph.segments[name], rtol=1e-6)
