@@ -72,7 +72,7 @@ class Optics:
     ovality: float = 1.0
     """The blur along y over that along x, which is `lateral_blur_um`."""
     blurred_power: float = 1.0
-    """It is this power of the signal that the blur spreads: 2 for an amplitude, whose intensities add up."""
+    """Blur and speckle act on this power of the signal: 2 for an amplitude, whose intensities add up."""
     focus_um: float = 200.0
     rayleigh_length_um: float = 500.0
     vignetting: float = 0.1
@@ -120,7 +120,15 @@ def random_optics(rng: Generator) -> Optics:
 
     blur, grain = spread(0.7, 2.9), sometimes(0.72, 0.3, 1.0)
     axial_blur = float(np.clip(blur * spread(0.55, 1.8), 0.5, 3.4))
-    before_blur, still = rng.random() < 0.25, sometimes(0.25, 0.25, 0.6)
+    power, before_blur, still = (
+        sometimes(0.42, 1.8, 2.1, 1.0),
+        rng.random() < 0.33,
+        sometimes(0.12, 0.25, 0.6),
+    )
+    repeats = spread(0.6, 5) if before_blur else spread(4.0 if still else 1.3, 30)
+    if power > 1:  # An amplitude. Where its speckle comes from interference, that is as coarse as the blur.
+        grain, before_blur, still = sometimes(0.65, 0.9, 1.1, grain), False, sometimes(0.4, 0.25, 0.6)
+        repeats = spread(1.5 if still else 0.8, 8)
     encodings: list[Encoding] = ["linear", "uint16", "uint8", "decibels", "log8"]
     optics = Optics(
         along_beam=sometimes(0.8, 0.08, 0.6, 1.0),
@@ -153,14 +161,14 @@ def random_optics(rng: Generator) -> Optics:
         axial_blur_um=axial_blur,
         lateral_blur_um=blur,
         ovality=sometimes(0.15, 0.7, 1.4, 1.0),
-        blurred_power=sometimes(0.45, 1.5, 2.1, 1.0),
+        blurred_power=power,
         focus_um=rng.uniform(0, 300),
         rayleigh_length_um=spread(130, 1500),
         vignetting=sometimes(0.5, 0, 0.45),
         haze=sometimes(0.15, 0.05, 0.3),
         haze_um=spread(4, 12),
         saturation=sometimes(0.35, 0.3, 2.2),
-        repeats=spread(0.6, 5) if before_blur else spread(4.0 if still else 1.3, 30),
+        repeats=repeats,
         grain_um=(grain * axial_blur, grain * blur * (rng.random() < 0.8), grain * blur),
         speckle_before_blur=before_blur,
         tissue_speckle=still,

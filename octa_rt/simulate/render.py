@@ -50,15 +50,16 @@ def render_scan(
     if optics.speckle_before_blur:
         apply_speckle(scan, rng, optics.repeats, 0.5 * grain)
     power = float(optics.blurred_power)
-    scan = blur(scan**power, sigmas, widening) ** (1 / power)
-    if optics.tissue_speckle:
-        still = np.ones_like(scan)
-        apply_speckle(still, rng, optics.tissue_speckle**-2, 0.85 * sigmas)
-        scan *= still + (1 - still) * blur(drawing.mask.astype(np.float32), sigmas)
+    scan = blur(scan**power, sigmas, widening)
     if optics.speckle_before_blur:
         scan *= np.exp(0.05 * normal_field(rng, shape, np.zeros(3)))
     else:
         apply_speckle(scan, rng, optics.repeats, grain)
+    scan **= 1 / power
+    if optics.tissue_speckle:
+        still = np.ones_like(scan)
+        apply_speckle(still, rng, optics.tissue_speckle**-2, sigmas)
+        scan *= still + (1 - still) * blur(drawing.mask.astype(np.float32), sigmas)
     if optics.read_noise:
         scan += optics.read_noise * normal_field(rng, shape, grain * rng.integers(2))
         scan = np.abs(scan) if rng.random() < 0.6 else scan.clip(0)
