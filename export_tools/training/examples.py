@@ -121,6 +121,24 @@ def _wide_vessel(rng: Generator, size_um: Array) -> VesselNetwork:
     return VesselNetwork(points, np.full(41, radius), np.column_stack([np.arange(40), np.arange(1, 41)]))
 
 
+def _with_bright_tails(optics: Optics, rng: Generator) -> Optics:
+    """Under a wide vessel these are nearly as bright as its lumen, so that only its round shape tells them apart."""
+    return replace(
+        optics,
+        tail_strength=rng.uniform(0.5, 0.9),
+        tail_length_um=rng.uniform(18, 50),
+        tail_growth=rng.uniform(0.5, 0.9),
+        tail_shoulder=rng.uniform(0, 1),
+        tail_texture=rng.uniform(0, 0.3),
+        calibre_power=rng.uniform(0.2, 0.6),
+        saturation=rng.uniform(0.6, 2),
+        blood_length_um=1e6,
+        attenuation_length_um=rng.uniform(500, 3000),
+        tissue_speckle=0.0,
+        repeats=max(optics.repeats, rng.uniform(4, 25)),
+    )
+
+
 def _random_framing(rng: Generator, size_um: Array) -> Framing:
     def sometimes(chance: float, low: float, high: float, otherwise: float = 0.0) -> float:
         return rng.uniform(low, high) if rng.random() < chance else otherwise
@@ -196,9 +214,7 @@ class Simulator:
             network = _stray_vessels(rng, size_um, int(rng.choice([1, 3, 12, 30])))
         elif kind < 0.32:
             network = network.beside(_stray_vessels(rng, size_um, int(rng.choice([1, 2, 3, 10]))))
-        elif kind < 0.46:
-            network = _wide_vessel(rng, size_um).beside(network)
-        elif kind < 0.7:
+        elif kind < 0.6:
             network = network.beside(_companions(network, rng))
         return network, air_um
 
@@ -211,6 +227,9 @@ class Simulator:
         size_um = np.clip(spacing, *SPACING_RANGE_UM) * SHAPE
         shape = tuple(np.rint(size_um / spacing).astype(int).tolist())
         network, air_um = self._scene(rng, size_um)
+        if rng.random() < 0.2:
+            network = _wide_vessel(rng, size_um).beside(network)
+            optics = _with_bright_tails(optics, rng) if not phantom and rng.random() < 0.65 else optics
         tilt = tuple(rng.normal(0, 0.07, 2) * rng.integers(2))
         framed = not phantom and rng.random() < 0.3
         framing = _random_framing(rng, size_um) if framed else Framing()
