@@ -116,7 +116,7 @@ def _wide_vessel(rng: Generator, size_um: Array) -> VesselNetwork:
     radius, turn = rng.uniform(10, 42), rng.uniform(0, np.pi)
     along = np.linspace(-250, 250, 41)[:, None]
     heading = np.array([rng.normal(0, 0.1), np.sin(turn), np.cos(turn)])
-    middle = size_um * (rng.uniform(0.1, 0.8), *rng.uniform(0.3, 0.7, 2))
+    middle = size_um * (rng.uniform(0.1, 0.6), *rng.uniform(0.3, 0.7, 2))
     points = middle + along * heading + along**2 * rng.normal(0, 4e-4, 3)
     return VesselNetwork(points, np.full(41, radius), np.column_stack([np.arange(40), np.arange(1, 41)]))
 

@@ -19,7 +19,7 @@ from octa_rt.core.arrays import Array
 _CROSS_ENTROPY = 5.0
 _SKELETON_RECALL = 0.4
 _SHIFT_AGREEMENT = 40.0
-_KEEPING_APART = 10.0
+_KEEPING_APART = 5.0
 """What a voxel between two close vessels counts for beyond any other: filling it makes a false junction."""
 _DICE_SMOOTHING = 500.0
 """In voxels. It keeps a crop with hardly any vessel from ruling the batch."""

@@ -14,6 +14,7 @@ from octa_rt.graph.lumen import Lumen
 from octa_rt.measure.own_radii import UNTRUSTED_SCATTER, own_radii
 from octa_rt.measure.profiles import Profiles, level_profiles, stretches
 from octa_rt.measure.scanner_fit import FWHM_PER_SIGMA, ScannerFit
+from octa_rt.measure.speckle_power import response
 
 _GREY_LEVELS = (np.arange(256) + 0.5) / 255.5
 """The middle of what `to_grey` maps onto each value, from 0 for black to 1 for white."""
@@ -80,15 +81,23 @@ def fit_diameters(
         return lines, taken
     stretch, blur = stretches(lines), None if resolution_um is None else _stated_blur(resolution_um, lumen)
     levels = np.minimum(_GREY_LEVELS, _GREY_LEVELS[scan.ceiling])
-    # The preview of a linear scan holds square roots.
-    profiles = level_profiles(lines, stretch, lumen, scan.grey, levels ** (1 + (scan.scale == "linear")))
+    levels **= 1 + (scan.scale == "linear")  # The preview of a linear scan holds square roots.
+    profiles = level_profiles(lines, stretch, lumen, scan.grey, levels)
     if not len(usable := _usable(profiles)):
         return _corrected(lines, lumen, 0.0, UNTRUSTED_SCATTER**2), taken
-    fit = ScannerFit(profiles.rows(usable), scan.scale, blur, lumen.job)
+
+    def linear_fit(profiles: Profiles, levels: Array) -> ScannerFit:
+        shown = response(levels, scan.grey, lines, stretch, lumen.spacing)
+        return ScannerFit(profiles.rows(usable), shown, blur, lumen.job)
+
+    if scan.scale == "linear":
+        fit = linear_fit(profiles, levels)
+    else:
+        fit = ScannerFit(profiles.rows(usable), None, blur, lumen.job)
     if scan.scale == "log" and (nats := _usual_gain(fit.compression, scan.span)):
         # Decibels are undone exactly, so that they give the numbers of the linear scan.
-        linear = level_profiles(lines, stretch, lumen, scan.grey, np.expm1(nats * levels) / np.expm1(nats))
-        undone = ScannerFit(linear.rows(usable), "linear", blur, lumen.job)
+        linear = np.expm1(nats * levels) / np.expm1(nats)
+        undone = linear_fit(level_profiles(lines, stretch, lumen, scan.grey, linear), linear)
         if abs(undone.typical_correction - fit.typical_correction) < _UNIT_TOLERANCE or not _is_rounded(scan):
             fit = undone
 

@@ -1,7 +1,7 @@
 """One fit to all of a scan's profiles: the scanner's blur and response, and by how much the mask is off."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,22 +9,23 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
 from octa_rt.measure.blurred_disc import PARAMETERS, compare_profiles
 from octa_rt.measure.profiles import Profiles
+from octa_rt.measure.speckle_power import Response
 
 FWHM_PER_SIGMA = 2 * math.sqrt(2 * math.log(2))
 
-_RULE_BLURS_UM, _RULE_WIDENINGS = (0.6, 1.2, 2.5, 3.5), (-0.03, 0.0, 0.18, 0.25)
-"""The rule for masks: on simulated scanners whose blur has these standard deviations, the logarithm of a capillary's
-radius is too large by about this much in the mask. It decides only what the profiles leave open."""
-_RULE_THINNING, _USUAL_FAINTNESS = 0.25, 0.35
-"""Noise thins a mask: by the first, times how far a voxel's noise over the vessels' height exceeds the second."""
 _USUAL_BLUR_UM = 1.5
-_RULE_SPREAD = {"linear": 0.15, "log": 0.035}
-"""The rule's standard deviation. It counts for more where the unknown gain of a logarithm has to be found."""
+_RULE_BLURS_UM, _RULE_WIDENINGS = (0.6, 1.2, 2.5, 3.5), (0.0, 0.03, 0.17, 0.22)
+"""The rule for masks: on simulated scanners whose blur has these standard deviations, the logarithm of a capillary's
+radius is too large by about this much in the mask. It decides only what the scan leaves open: the gain of a
+logarithm, and a power that the speckle allows."""
+_RULE_SPREAD = 0.035
+"""The rule's standard deviation."""
 _RULE_LIMIT = 0.05
-"""The most by which a logarithmic scan may depart from the rule. Under a fine blur its profiles misjudge the gain."""
-_EXCESS_FWHMS_UM, _EXCESSES = (4.2, 6.0), (0.0, 0.05)
-"""A blur as wide as a capillary is estimated a little low, since the mask has followed the same speckle. On simulated
-scanners that left typical vessels too wide by these shares, which are taken off."""
+"""The most by which the fit may depart from the rule. Under a fine blur the profiles misjudge the gain."""
+_THINNING = 0.5
+"""One more in the power thins a vessel by about this share, times the blur's standard deviation over its radius."""
+_POWER_STEPS = 4
+"""The power has settled after this many changes."""
 _THINNEST = 2.0
 """Vessels that are more than this many times thinner than the typical one are corrected by the same share."""
 _USUAL_STEEPNESS = 0.3
@@ -88,16 +89,17 @@ class Comparison:
 class ScannerFit:
     """Fits on construction. `profiles` holds at least one row.
 
+    `response` is a linear scan's, and None for a logarithmic one.
     A known `blur` is its (z, y, x) standard deviations in µm, and the share by which they may be off.
     """
 
-    def __init__(self, profiles: Profiles, scale: str, blur: tuple[Array, float] | None, job: Job) -> None:
-        self._scale, self._is_stated, self._job = scale, blur is not None, job
+    def __init__(self, profiles: Profiles, response: Response | None, blur: tuple[Array, float] | None, job: Job) -> None:
+        self._is_linear, self._job = response is not None, job
         self._radius_um = float(np.median(profiles.radius_um))
         self._z_um = float(np.average(profiles.z_um, weights=profiles.count.sum(axis=1)))
         self._z_range_um = profiles.z_um.min(), profiles.z_um.max()
         self._prior, self._spread = np.zeros(len(_UNKNOWNS)), _UNKNOWNS[:, 0].copy()
-        self._prior[[_BLUR, _COMPRESSION]] = math.log(_USUAL_BLUR_UM), _LOG_COMPRESSION * (scale == "log")
+        self._prior[[_BLUR, _COMPRESSION]] = math.log(_USUAL_BLUR_UM), _LOG_COMPRESSION * (response is None)
         if blur is not None:
             z, y, x = np.log(blur[0])
             self._prior[:3], self._spread[:_WALL] = ((y + x) / 2, z - (y + x) / 2, (y - x) / 2), _FIXED
@@ -108,15 +110,30 @@ class ScannerFit:
         self._profiles, self._weights = profiles, profiles.count
         self._heights = np.zeros(len(profiles.radius_um))
         first = self.compare(free=0)
-        noise = _noise(profiles, first.fitted)
-        self._heights, self._weights = first.heights, profiles.count / noise
-        at_wall = np.abs(profiles.distance_um - profiles.radius_um[:, None]).argmin(axis=1)
-        faintness = np.median(np.sqrt(noise[np.arange(len(noise)), at_wall]) / (first.heights + 1e-9))
-        self._thinning = _RULE_THINNING * (min(float(faintness), 1) - _USUAL_FAINTNESS)
+        self._heights, self._weights = first.heights, profiles.count / _noise(profiles, first.fitted)
         rough = np.argsort(profiles.z_um)[:: -(-len(self._heights) // _ROUGH_ROWS)]
         for _ in range(_ROUGH_STEPS):
             self._step(rough)
+        if response is not None and response.most_power > 1:
+            self._find_power(response, rough)
         self._step(np.arange(len(self._heights)))
+
+    def _find_power(self, response: Response, rows: Array) -> None:
+        """Raise the profiles to a power, as far as the speckle allows and as that brings the radii to the rule."""
+        profiles, weights, power = self._profiles, self._weights, 1.0
+        # The weights follow the fitted profile, or they would favour the bins that the noise has darkened.
+        signal, smooth = (each.clip(0) + response.zero for each in (profiles.brightness, self.compare(free=0).fitted))
+        for _ in range(_POWER_STEPS):
+            blur_um = math.exp(self._unknowns[_BLUR])
+            excess = self.typical_correction + np.interp(blur_um, _RULE_BLURS_UM, _RULE_WIDENINGS)
+            better = power + excess * self._radius_um / (_THINNING * blur_um)
+            if (better := min(max(better, 1), response.most_power)) == power == 1:
+                return
+            power = better
+            self._profiles = replace(profiles, brightness=signal**power / power)
+            self._weights = weights / smooth ** (2 * power - 2)
+            self._step(rows)
+            self._step(rows)
 
     @property
     def blur_fwhm_um(self) -> float:
@@ -144,8 +161,7 @@ class ScannerFit:
         """(n,) the logarithm of the true radius over the mask's for vessels like these, and its variance."""
         terms = self._correction_terms(profiles)
         variance = np.einsum("nj,jk,nk->n", terms, self._covariance[_TYPICAL:, _TYPICAL:], terms)
-        excess = 0 if self._is_stated else np.interp(self.blur_fwhm_um, _EXCESS_FWHMS_UM, _EXCESSES)
-        return terms @ self._unknowns[_TYPICAL:] - excess * terms[:, 0], variance
+        return terms @ self._unknowns[_TYPICAL:], variance
 
     def compare(
         self, rows: Array | slice = slice(None), *, free: int, own: Array | float = 0.0
@@ -208,33 +224,31 @@ class ScannerFit:
 
     def _step(self, rows: Array) -> None:
         (normal, gradient), now = self._equations(rows), self._unknowns
-        # The rule for masks is one more observation: that `rule @ step` is `wanted`.
-        below, at, above = np.interp(
-            np.exp(now[_BLUR] + np.array([-0.1, 0, 0.1])), _RULE_BLURS_UM, _RULE_WIDENINGS
-        )
-        rule, wanted = np.zeros(len(now)), self._thinning - at - now[_TYPICAL]
-        rule[[_TYPICAL, _BLUR]] = 1, (above - below) / 0.2
-
-        def solved(target: float, spread: float, costs: Array | float, zeros: list[int]) -> Array:
-            pull = rule / spread**2
-            return _solve(normal + np.outer(pull, rule), gradient + pull * target - costs, now, zeros)
-
-        spread, costs = _RULE_SPREAD[self._scale], np.zeros(len(now))
-        costs[[_HAZE, _WALL]] = _HAZE_COST, _WALL_COST
-        step = solved(wanted, spread, costs, [])
-        if self._scale == "linear":
-            # The profiles' shape is weak evidence. Compression would make the vessels thinner than the plain reading,
-            # and a dim wall or haze wider. Each is believed only as far as it brings the radii nearer to the rule.
-            plain = solved(wanted, spread, costs, [_COMPRESSION])
-            other = step if rule @ plain > wanted else solved(wanted, spread, 0.0, [_COMPRESSION])
-            share = (wanted - rule @ plain) / (rule @ (other - plain) or math.inf)
-            step = plain + min(max(share, 0), 1) * (other - plain)
-        elif abs(excess := rule @ step - wanted) > _RULE_LIMIT:
-            step = solved(wanted + math.copysign(_RULE_LIMIT, excess), _FIXED, costs, [])
+        gradient[[_HAZE, _WALL]] -= _HAZE_COST, _WALL_COST
+        if self._is_linear:
+            step = _solve(normal, gradient, now, [_COMPRESSION])
+            normal[_COMPRESSION, _COMPRESSION] += _FIXED**-2
+        else:
+            step, normal = _leaning_on_the_rule(normal, gradient, now)
         self._unknowns = now = now + step / max(1, np.abs(step / _UNKNOWNS[:, 1]).max())
         now[_BLUR] = min(max(now[_BLUR], math.log(_LEAST_BLUR_UM)), math.log(_MOST_BLUR_UM))
         now[_WALL] = min(now[_WALL], 1)
-        self._covariance = np.linalg.inv(normal + np.outer(rule, rule) / spread**2)
+        self._covariance = np.linalg.inv(normal)
+
+
+def _leaning_on_the_rule(normal: Array, gradient: Array, now: Array) -> tuple[Array, Array]:
+    """The step and the normal matrix, with the rule for masks as one more observation: `rule @ step` is `wanted`."""
+    below, at, above = np.interp(np.exp(now[_BLUR] + np.array([-0.1, 0, 0.1])), _RULE_BLURS_UM, _RULE_WIDENINGS)
+    rule, wanted = np.zeros(len(now)), -at - now[_TYPICAL]
+    rule[[_TYPICAL, _BLUR]] = 1, (above - below) / 0.2
+
+    def solved(target: float, spread: float) -> Array:
+        return _solve(normal + np.outer(rule, rule) / spread**2, gradient + rule * target / spread**2, now, [])
+
+    step = solved(wanted, _RULE_SPREAD)
+    if abs(excess := rule @ step - wanted) > _RULE_LIMIT:
+        step = solved(wanted + math.copysign(_RULE_LIMIT, excess), _FIXED)
+    return step, normal + np.outer(rule, rule) / _RULE_SPREAD**2
 
 
 def _solve(normal: Array, gradient: Array, now: Array, zeros: list[int]) -> Array:
