@@ -23,11 +23,13 @@ import octa_rt
 from benchmarks import accuracy_metrics as metrics
 from benchmarks import accuracy_peers as peers
 from benchmarks.accuracy_scans import HELD_OUT_GRAPH, SCANNERS, Case, cases
-from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.arrays import Array, Box, Spacing
 from octa_rt.core.job import Job
 from octa_rt.filters.levels import canonical
 from octa_rt.filters.median import median3
+from octa_rt.inference.blocks import Block
 from octa_rt.pipelines.cortex import Pipeline
+from octa_rt.segment.free_ends import joined_ends
 from octa_rt.segment.preparation import preprocess
 from octa_rt.simulate import load_cortex_graph
 from octa_rt.simulate.render import encode
@@ -70,11 +72,25 @@ class Bench:
 
 
 def network_outputs(pipeline: Pipeline, scan: Array) -> dict[str, Array]:
-    images = {"scan": preprocess(canonical(scan, "linear", Job()), PAPER_SPACING, pipeline.models, Job())[0]}
+    images = {"scan": preprocess(canonical(scan, None, Job()), PAPER_SPACING, pipeline.models, Job())[0]}
     for name, output in (("enhvess", "enhanced"), ("segvess", "probability")):
         channels = [images[channel] for channel in pipeline.models.networks[name].inputs]
         images[output] = pipeline.run_network(name, np.stack(channels))
     return images
+
+
+def closed_by_convess(pipeline: Pipeline, images: Mapping[str, Array], mask: Array) -> Array:
+    """ConVess alone, as an analysis runs it: with its own threshold, and only at free ends if its manifest says so."""
+    network = pipeline.models.networks["convess"]
+    channels = [Block.whole({**images, "mask": mask}[name]) for name in network.inputs]
+
+    def run(blocks: list[Block], box: Box) -> Block:
+        output = pipeline.run_network("convess", np.stack([block.values for block in blocks]))
+        return Block.whole(output > network.threshold)
+
+    box = channels[0].box
+    closed = joined_ends(channels, box, network, run, Job()) if network.at_free_ends else run(channels, box)
+    return np.asarray(mask | closed.values)
 
 
 def _means(rows: Iterable[tuple[str, Mapping[str, float]]], label: str) -> Iterator[Row]:
@@ -124,9 +140,7 @@ def gaps(bench: Bench) -> Iterator[Row]:
     """The paper's gap test, of ConVess alone on true masks with cuts. Then the whole job on scans with those cuts."""
 
     def convess_alone(pipeline: Pipeline, case: Case, mask: Array) -> Array:
-        network, images = pipeline.models.networks["convess"], network_outputs(pipeline, case.truth.scan)
-        channels = np.stack([(images | {"mask": mask})[name] for name in network.inputs])
-        return np.asarray(mask | (pipeline.run_network("convess", channels) > (network.threshold or 0.5)))
+        return closed_by_convess(pipeline, network_outputs(pipeline, case.truth.scan), mask)
 
     def whole_job(pipeline: Pipeline, case: Case, mask: Array) -> Array:
         return pipeline.run(case.rescan(mask), PAPER_SPACING).mask

@@ -25,7 +25,11 @@ def _signal(drawing: Drawing, rng: Generator) -> Array:
     loss = rng.choice([0, rng.uniform(0.5, 0.9)]) * (1 - sine) / (1 + drawing.edge_radii_um / 15)
     gain = (1 - loss) * np.exp(rng.uniform(0, 0.25) * rng.normal(size=len(segment)))[segment]
     signal = drawing.mask * gain.astype(np.float32)[drawing.edge]
-    tail, strength, keep = np.zeros_like(signal[0]), rng.uniform(0.3, 0.7), np.exp(-step / rng.uniform(15, 50))
+    tail, strength, keep = (
+        np.zeros_like(signal[0]),
+        rng.uniform(0.3, 0.7),
+        np.exp(-step / rng.uniform(15, 50)),
+    )
     for plane in signal:
         tail = np.maximum(keep * tail, strength * plane)
         np.maximum(plane, tail, out=plane)
@@ -38,7 +42,9 @@ def random_scan(drawing: Drawing, rng: Generator) -> tuple[str, Array]:
     """The name of a law, and a scan that follows it with a blur of 2 to 6 µm."""
     law, sigma = str(rng.choice(LAWS, p=_SHARES)), rng.uniform(2, 6) / FWHM_PER_SIGMA
     if law == "simulator":
-        while not (optics := random_optics(rng)).tail_strength or optics.noise_floor + optics.read_noise > 0.1:
+        while (
+            not (optics := random_optics(rng)).tail_strength or optics.noise_floor + optics.read_noise > 0.1
+        ):
             pass
         axial = optics.axial_blur_um * sigma / optics.lateral_blur_um
         grain = tuple(np.multiply(optics.grain_um, sigma / optics.lateral_blur_um))

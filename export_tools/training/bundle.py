@@ -17,8 +17,8 @@ from export_tools.training.rolling import rolling
 from octa_rt.inference.model_set import ModelSet
 
 WEIGHTS = "weights.npz"
-_SEGVESS_THRESHOLD, _CONVESS_THRESHOLD = 0.55, 0.4
-"""SegVess's errs towards leaving out, and ConVess's, which only ever adds across gaps, towards joining."""
+_SEGVESS_THRESHOLD, _CONVESS_THRESHOLD = 0.45, 0.4
+"""SegVess's keeps faint capillaries whole, and ConVess's, which only ever adds across gaps, errs towards joining."""
 _ROLLING_TILE = (8, 256, 256)
 """A slab's depth and a column's sides. Wider columns have less halo, but fall out of the cache."""
 _CLEANUP = (

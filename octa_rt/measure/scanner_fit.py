@@ -93,7 +93,9 @@ class ScannerFit:
     A known `blur` is its (z, y, x) standard deviations in µm, and the share by which they may be off.
     """
 
-    def __init__(self, profiles: Profiles, response: Response | None, blur: tuple[Array, float] | None, job: Job) -> None:
+    def __init__(
+        self, profiles: Profiles, response: Response | None, blur: tuple[Array, float] | None, job: Job
+    ) -> None:
         self._is_linear, self._job = response is not None, job
         self._radius_um = float(np.median(profiles.radius_um))
         self._z_um = float(np.average(profiles.z_um, weights=profiles.count.sum(axis=1)))
@@ -122,7 +124,9 @@ class ScannerFit:
         """Raise the profiles to a power, as far as the speckle allows and as that brings the radii to the rule."""
         profiles, weights, power = self._profiles, self._weights, 1.0
         # The weights follow the fitted profile, or they would favour the bins that the noise has darkened.
-        signal, smooth = (each.clip(0) + response.zero for each in (profiles.brightness, self.compare(free=0).fitted))
+        signal, smooth = (
+            each.clip(0) + response.zero for each in (profiles.brightness, self.compare(free=0).fitted)
+        )
         for _ in range(_POWER_STEPS):
             blur_um = math.exp(self._unknowns[_BLUR])
             excess = self.typical_correction + np.interp(blur_um, _RULE_BLURS_UM, _RULE_WIDENINGS)
@@ -238,12 +242,16 @@ class ScannerFit:
 
 def _leaning_on_the_rule(normal: Array, gradient: Array, now: Array) -> tuple[Array, Array]:
     """The step and the normal matrix, with the rule for masks as one more observation: `rule @ step` is `wanted`."""
-    below, at, above = np.interp(np.exp(now[_BLUR] + np.array([-0.1, 0, 0.1])), _RULE_BLURS_UM, _RULE_WIDENINGS)
+    below, at, above = np.interp(
+        np.exp(now[_BLUR] + np.array([-0.1, 0, 0.1])), _RULE_BLURS_UM, _RULE_WIDENINGS
+    )
     rule, wanted = np.zeros(len(now)), -at - now[_TYPICAL]
     rule[[_TYPICAL, _BLUR]] = 1, (above - below) / 0.2
 
     def solved(target: float, spread: float) -> Array:
-        return _solve(normal + np.outer(rule, rule) / spread**2, gradient + rule * target / spread**2, now, [])
+        return _solve(
+            normal + np.outer(rule, rule) / spread**2, gradient + rule * target / spread**2, now, []
+        )
 
     step = solved(wanted, _RULE_SPREAD)
     if abs(excess := rule @ step - wanted) > _RULE_LIMIT:

@@ -26,10 +26,12 @@ _WALK = 7
 """The steps that are walked through the mask from that voxel: well past the width of a capillary."""
 _MOST_WALKED = 220
 """A walk that covers more voxels is in a wide vessel, whose signal does not break off."""
-_ONE_SIDED = 0.6
+_ONE_SIDED = 0.65
 """At an end, the mean direction of a walk's last voxels has at least this length. Along a vessel it is near 0."""
 _AHEAD = 3
 """A patch is centred this many voxels beyond the voxel that was tried, where the gap lies."""
+_IN_REACH = np.linalg.norm(np.indices((PATCH,) * 3) - PATCH // 2, axis=0) <= 7
+"""A patch is only run if another vessel lies in this ball around its centre. Most ends have none to join."""
 _PATCHES_AT_ONCE = 64
 """About 30 MB of input."""
 
@@ -58,7 +60,7 @@ def joined_ends(
             own = np.zeros_like(vessels)
             own[*(place - boxes.corner(part))] = True
             _spread(own, vessels)
-            if (others := vessels & ~own).any():
+            if (others := vessels & ~own)[_IN_REACH[boxes.within(part, patch)]].any():
                 patches.append((patch, part, own, others))
     for first in range(0, len(patches), _PATCHES_AT_ONCE):
         group = patches[first : first + _PATCHES_AT_ONCE]

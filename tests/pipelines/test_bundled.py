@@ -1,5 +1,7 @@
 """The bundled model set against its targets, on small scans from scanners that it was not trained on."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -12,7 +14,6 @@ from octa_rt.pipelines.cortex import Pipeline
 from octa_rt.simulate import Simulation, VesselNetwork, draw, grow_network, simulate_scan
 
 SPACING = (1.5, 1.5, 1.5)
-KNOWN_LIMIT = pytest.mark.xfail(reason="a limit in the model card", raises=AssertionError, strict=True)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +76,7 @@ def test_a_drawn_phantom_comes_out_at_its_own_size(pipeline, truth, blur, backgr
     assert mask.sum() == pytest.approx(truth.mask.sum(), rel=0.2)
 
 
-@pytest.mark.parametrize("radius", [15, pytest.param(30, marks=KNOWN_LIMIT)])
+@pytest.mark.parametrize("radius", [15, 30])
 def test_the_bright_tail_of_a_wide_vessel_is_not_lumen(pipeline, radius):
     ends = np.array([[radius + 10, 90, -20.0], [radius + 10, 100, 170]])
     wide = VesselNetwork(ends, np.full(2, float(radius)), np.array([[0, 1]]))
@@ -96,11 +97,7 @@ def test_fast_gives_nearly_the_exact_result_on_the_benchmarks_size(pipeline):
 
 
 def test_gaps_are_closed_and_little_else_is_added(pipeline, truth):
-    images = accuracy.network_outputs(pipeline, truth.scan)
-
-    def repair(mask):
-        return pipeline.run_network("convess", np.stack([images["scan"], images["enhanced"], mask])) > 0.5
-
+    repair = partial(accuracy.closed_by_convess, pipeline, accuracy.network_outputs(pipeline, truth.scan))
     rng = np.random.default_rng(0)
     closed = accuracy_metrics.closed_gaps(truth, repair, rng)
     assert sum(closed) >= 0.95 * len(closed) > 15
