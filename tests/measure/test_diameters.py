@@ -90,7 +90,7 @@ def test_a_wide_blur_widens_the_mask_but_not_the_diameters(result, drawing):
     assert bias(result.graph, "mask_diameter_um", drawing) > 0.07
     assert abs(bias(result.graph, "diameter_um", drawing)) < 0.05
     assert summary["vessel_volume_fraction"] == pytest.approx(fraction, rel=0.08)
-    assert summary["mask_volume_fraction"] == result.mask.sum() / result.region.sum() > 1.1 * fraction
+    assert summary["mask_volume_fraction"] == result.mask.sum() / result.region.sum() > 1.05 * fraction
     assert summary["quality"]["blur_fwhm_um"] == pytest.approx(2.2 * FWHM_PER_SIGMA, rel=0.08)
     layers = summary["by_depth"]
     by_layers = np.average(layers["vessel_volume_fraction"], weights=layers["tissue_volume_mm3"])

@@ -48,14 +48,14 @@ def test_a_gap_of_up_to_five_voxels_is_closed_in_any_direction(radius):
 
 def test_nothing_is_added_that_joins_no_free_end_to_another_vessel():
     neighbours = tubes((20, 20, -9), (20, 20, 80), (26, 20, -9), (26, 20, 80))
-    stump = tubes((26, 28, -9), (26, 28, 30))
+    stump = tubes((26, 27, -9), (26, 27, 30))
     rung, spur, stray = (
         tubes((20, 20, 45), (26, 20, 45)),
-        tubes((26, 28, 30), (26, 28, 50)),
+        tubes((26, 27, 30), (26, 27, 50)),
         tubes((50, 50, 10), (50, 50, 50)),
     )
     np.testing.assert_array_equal(joined(neighbours | stump, rung | spur | stray), neighbours | stump)
-    link = tubes((26, 28, 30), (26, 20, 32))
+    link = tubes((26, 27, 30), (26, 20, 32))
     np.testing.assert_array_equal(joined(neighbours | stump, link | stray), neighbours | stump | link)
 
 
