@@ -23,13 +23,13 @@ _LEAST_POINTS = 8
 """In a stretch, for its own mean to take up little of its speckle."""
 _STEEPEST = 0.7
 """The cosine of the angle to the beam. A steeper vessel's signal changes with its course."""
-_OFF_AXIS = 0.45
-"""The lumen is read on the axis, and this share of the radius to each side of it, above it and below it."""
+_OFF_AXIS = 0.4
+"""The lumen is read on a grid of 3×3 places around the axis, which lie this share of the radius apart."""
 _HEADROOM, _OUTLIER = 1.5, 3.0
 """In standard deviations: how far under the ceiling a stretch must lie, and the most that a voxel counts for."""
-_SKEWS, _POWERS = (0.85, 1.6, 3.0), (1.0, 2.0, 2.5)
+_SKEWS, _POWERS = (0.8, 1.9, 3.0), (1.0, 2.0, 2.5)
 """The most power for each measured `p`, which reads low where the speckle is coarse. An intensity gives about 0.75."""
-_SAMPLES, _CONTRASTS = (200, 1500), (0.06, 0.12)
+_SAMPLES, _CONTRASTS = (300, 2500), (0.06, 0.12)
 """The belief in the speckle rises from 0 to 1 between these numbers of voxels, and between these standard deviations
 of their logarithm. What varies less is the vessel itself."""
 
@@ -55,7 +55,9 @@ def response(levels: Array, grey: Array, lines: Centrelines, stretch: Array, spa
         return Response()
     level, upright = section_axes(lines.tangents[chosen])
     reach = _OFF_AXIS * np.nan_to_num(lines.values["mask_radius_um"][chosen, None])
-    places = lines.points[chosen] + reach * np.array([0 * level, level, -level, upright, -upright])
+    places = lines.points[chosen] + reach * np.array(
+        [a * level + b * upright for a in (-1, 0, 1) for b in (-1, 0, 1)]
+    )
     voxels = np.rint(places / spacing_um).astype(int).clip(0, np.subtract(grey.shape, 1))
     logs = np.log(levels + zero)[grey[*np.moveaxis(voxels, 2, 0)]]
     group = np.unique(stretch[chosen], return_inverse=True)[1]
