@@ -130,7 +130,7 @@ class ScannerFit:
         for _ in range(_POWER_STEPS):
             blur_um = math.exp(self._unknowns[_BLUR])
             excess = self.typical_correction + np.interp(blur_um, _RULE_BLURS_UM, _RULE_WIDENINGS)
-            better = power + excess * self._radius_um / (_THINNING * blur_um)
+            better = power + float(excess) * self._radius_um / (_THINNING * blur_um)
             if (better := min(max(better, 1), response.most_power)) == power == 1:
                 return
             power = better
