@@ -99,6 +99,7 @@ def notes_on(visits: Sequence[Visit], summaries: Mapping[str, Mapping[str, Any]]
             "the kind of analysis": visit.kind.value,
             "the version of octa_rt": visit.made.versions["octa_rt"],
             "the models": (visit.made.models or {}).get("name"),
+            "the precision": visit.made.precision,
             "the voxel size": size,
         }
         for visit, size in zip(visits, sizes, strict=True)

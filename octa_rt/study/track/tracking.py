@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Event, Job, Progress
+from octa_rt.core.kind import Kind
 from octa_rt.core.words import listed
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.study.track.paths import first_paths, with_new_paths
@@ -107,6 +108,11 @@ def track(
 
 def _check_alike(visits: Sequence[Visit]) -> None:
     for visit in visits:
+        if visit.kind is Kind.RETINA:
+            raise InputError(
+                f"{visit.name} is a volume of a retina, which moves too much between B-scans to be registered in 3D. "
+                "Analyse each eye's enface.png with octa-rt retina, and track those results."
+            )
         if visit.is_flat != visits[0].is_flat:
             image, volume = (visit, visits[0]) if visit.is_flat else (visits[0], visit)
             raise InputError(

@@ -36,6 +36,8 @@ class Tracks:
     contrast_left: Array
     """For a track that a scan's graph lacks, the share of its expected contrast that the image shows."""
     common: list[widths.CommonChange]
+    least_change_um: float
+    """A retina's widths are those of a mask with coarse pixels, so less than a pixel is no change."""
 
     def table(self, names: Sequence[str]) -> dict[str, Array]:
         track, scan = np.indices(self.status.shape[::-1]).reshape(2, -1)
@@ -53,6 +55,7 @@ class Tracks:
         )
         error = widths.errors(change, np.minimum(self.compared_um[scan], self.compared_um[since, tracks]))
         is_clear = (np.abs(np.expm1(change)) > _LEAST_CHANGE) & (np.abs(change) > _LEAST_ERRORS * error)
+        is_clear &= np.abs(self.diameter_um[scan] - self.diameter_um[since, tracks]) > self.least_change_um
         rules = [
             (before == PRESENT) & (now == ABSENT),
             (before == ABSENT) & (now == PRESENT),
@@ -122,4 +125,5 @@ def follow(
             diameter[[0, scan]], in_mask[scan] - in_mask[0], compared[scan], visits[0], visits[scan]
         )
         common.append(change)
-    return Tracks(paths, status, of_seen_part, ids, diameter, length, compared, left, common)
+    least_change_um = voxel_um if visits[0].kind.is_eye else 0.0
+    return Tracks(paths, status, of_seen_part, ids, diameter, length, compared, left, common, least_change_um)

@@ -133,6 +133,20 @@ def test_other_places_and_mirror_images_are_refused(before, place, traced):
             octa_rt.track([before, other], threads=1)
 
 
+def test_en_face_images_of_an_eye_are_tracked_and_its_volumes_refused(
+    eye, eye_spacing, retina_pipeline, eye_result
+):
+    image = eye.octa[: len(eye.octa) // 2].max(axis=0)
+    results = [
+        retina_pipeline.run(each, eye_spacing[1:]) for each in (image, np.rot90(image)[15:, :-10].copy())
+    ]
+    later = octa_rt.track(results, threads=1).summaries["scan-2"]
+    assert later["registration"]["rotation_deg"] == pytest.approx(-90, abs=1)
+    assert later["tracks"]["lost"] <= 0.02 * later["tracks"]["present"]
+    with pytest.raises(InputError, match="volume of a retina"):
+        octa_rt.track([eye_result, eye_result], threads=1)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_transform_undoes_itself(seed):
     rng = np.random.default_rng(seed)
