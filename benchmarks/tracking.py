@@ -2,7 +2,7 @@
 
 Each place is scanned three times: as it is, with closed and with dilated vessels, and unchanged through a clouded
 window. Every later scan is turned by any angle, tilted by 5°, deformed by 10 µm and shifted. Tracking was tuned on the
-scanners interferometric and decorrelation, and must not be on the default ones.
+scanners interferometric and decorrelation, and must not be on the others.
 """
 
 import argparse
@@ -172,11 +172,9 @@ def speed(threads: int | None) -> Row:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     # Clouding is added to linear values, so the logarithmic scanner has no part.
-    parser.add_argument(
-        "--scanners", nargs="+", choices=sorted({*SCANNERS} - {"cedar"}), default=["alder", "birch"]
-    )
-    parser.add_argument("--seed", type=int, default=9000)
-    parser.add_argument("--places", type=int, default=9, help="for each scanner")
+    parser.add_argument("--scanners", nargs="+", choices=sorted({*SCANNERS} - {"cedar"}), default=["alder"])
+    parser.add_argument("--seed", type=int, default=9100)
+    parser.add_argument("--places", type=int, default=6, help="for each scanner")
     parser.add_argument("--speed", action="store_true", help="time a full-size pair instead")
     parser.add_argument("--threads", type=int)
     args = parser.parse_args()

@@ -19,6 +19,9 @@ share either way. Blur widens by up to the second times the rise of its FWHM ove
 third times the logarithm of its rise. No more than the last is put down to the window."""
 _FADE = 1.5
 """A common change of this many times the doubt is kept whole."""
+_DAMPED = 0.15
+"""The networks and the fit draw a thin vessel's diameter towards that of the others, so its own change reads too small.
+This share is added back. Simulated scanners need from 0.05 to over 0.3."""
 _THINNEST = 2.0
 """The window moves every wall by about the same distance, but that is at most this many times the typical share."""
 _SCATTER_LENGTH_UM, _LEAST_SCATTER = 40.0, 0.01
@@ -78,7 +81,9 @@ def without_window(
     way = math.copysign(1, common)
     doubt = _doubt(first, later, typical, way)
     window = common * float(np.interp(way * in_masks, (doubt, _FADE * doubt), (1, 0))) if doubt else 0.0
-    return after * np.exp(-window * thin), CommonChange(common, window)
+    own = np.where(both, np.log(after / before) - common * thin, 0) * np.minimum(thin, 1)
+    restored = _DAMPED * own * all(visit.made.models and visit.made.diameters for visit in (first, later))
+    return after * np.exp(restored - window * thin), CommonChange(common, window)
 
 
 def _commonest(change: Array, thin: Array, weights: Array) -> float:
