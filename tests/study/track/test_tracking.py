@@ -105,7 +105,8 @@ def test_a_gap_in_the_graph_is_no_loss_while_the_image_shows_the_vessel(before, 
 
 
 def test_single_dilated_vessels_are_measured(before, place, pose, traced):
-    dilated = place.some_capillaries(0.15, 4)
+    # Over 30 of them lie in both scans. The median of a mere ten is 5 points off at times.
+    dilated, pose = place.some_capillaries(0.3, 4), replace(pose, shift_um=(4.0, 15.0, -10.0))
     tracking = octa_rt.track([before, traced(place.with_dilated(1.15, dilated), pose)], threads=1)
     first, later = tracking.followed.diameter_um
     is_dilated = np.isin(truth_of(tracking, place), dilated)
