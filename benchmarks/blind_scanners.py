@@ -91,7 +91,7 @@ def elm(drawing: Drawing, rng: Generator, *, blur_um: float = 3.5, signal: float
     tissue = 0.4 * (1 - share) * np.exp(0.3 * _texture(drawing, (12, 12, 12), rng))
     # Light that has crossed blood changes between repeats, and so does the tissue of a B-scan that moved.
     jolts = (rng.random(shape[1]) < 0.03) * rng.exponential(0.05, shape[1])
-    residue = (0.025 * rng.lognormal(0, 0.2, shape[1]) + jolts).astype(np.float32)[:, None]
+    residue = np.asarray(0.025 * rng.lognormal(0, 0.2, shape[1]) + jolts, np.float32)[:, None]
     moving = blood * np.exp(0.25 * _texture(drawing, (7, 7, 7), rng)) + tissue * (residue + path / (path + 7))
     light = signal * _light(drawing, 200, rng.uniform(120, 160), 220) * np.exp(-path / 70)
     amplitude = np.sqrt(_blur(moving * light, sigmas))
