@@ -10,11 +10,14 @@ from octa_rt.filters.median import median3
 from octa_rt.filters.morphology import smooth
 from octa_rt.filters.region.mirror import mirror_outside
 from octa_rt.filters.resample import resample
+from octa_rt.inference.blocks import Block
+from octa_rt.inference.model_set import NetworkSpec
 from octa_rt.io.repeats import angiogram
 from octa_rt.pipelines.cortex import Pipeline
 from octa_rt.pipelines.mask import extract_graph
 from octa_rt.pipelines.retina import RetinaPipeline
 from octa_rt.review import bright_path
+from octa_rt.segment.free_ends import joined_ends
 from octa_rt.simulate import simulate_scan
 from octa_rt.simulate.retina import simulate_eye
 from octa_rt.skeleton.thinning import skeletonize
@@ -45,11 +48,20 @@ def _cortex() -> None:
         median3(canonical(simulated.scan.clip(max=1), None, job).values, job)
         mirror_outside(simulated.scan.copy(), np.ones((2, 64, 64), np.int32).cumsum(0, np.int32), job)
         pipeline.run_network("enhvess", simulated.scan[:4, :4, :4])
+        _close_a_gap(pipeline.models.networks["convess"], job)
     smooth(simulated.mask, 1.0, 0.3, job)
     skeletonize(simulated.mask)
     track([extract_graph(simulate_scan((48, 48, 48), (3.0, 3.0, 3.0)).mask, (3.0, 3.0, 3.0))] * 2)
     for kind in float, complex:
         angiogram(np.ones((4, 4, 4, 2), kind), job)
+
+
+def _close_a_gap(network: NetworkSpec, job: Job) -> None:
+    """A small scan seldom has one."""
+    mask = np.zeros((16, 16, 48), bool)
+    mask[7:10, 7:10, :22] = mask[7:10, 7:10, 25:] = True
+    block = Block.whole(mask)
+    joined_ends([block] * 3, block.box, network, lambda blocks, _: Block.whole(blocks[0].values > 0), job)
 
 
 def _retina() -> None:
