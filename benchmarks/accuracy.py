@@ -1,6 +1,6 @@
 """Score a model set on held-out simulated scans and on real data, beside its peers. Prints Markdown tables.
 
-    python -m benchmarks.accuracy [TABLE...] [--models NAME_OR_DIR] [--scanners development] [--unet CHECKPOINT]
+    python -m benchmarks.accuracy [TABLE...] [--models NAME_OR_DIR] [--scanners blind] [--unet CHECKPOINT]
 
 The real vessel shapes and the real scans are read from the folder that OCTA_RT_DATA names.
 """
@@ -241,17 +241,20 @@ def fast(bench: Bench) -> Iterator[Row]:
         yield {"Shapes": case.shapes, "Scanner": case.scanner, "Form": form} | metrics.agreement(exact, rough)
 
 
-def real(bench: Bench) -> Iterator[Row]:
-    """Real scans that are no cortical angiograms, against their authors' labels. Nothing was trained on them."""
-    if bench.data is None:
-        return
-    patches = np.load(bench.data / "doppler" / "odt_testing.npy")
+def real_scans(data: Path | None) -> dict[str, tuple[list[tuple[Array, Array]], Spacing]]:
+    """Each real data set's scans with their labels, and its spacing."""
+    if data is None:
+        return {}
+    patches = np.load(data / "doppler" / "odt_testing.npy")
     sets = {"Doppler patches": ([(patch[0], patch[1] > 0) for patch in patches], PAPER_SPACING)}
     for name in ("bbbDisruption", "tgMouse"):
-        scan, label = (
-            tifffile.imread(bench.data / "two_photon" / f"{name}{end}.tif") for end in ("", "_label")
-        )
+        scan, label = (tifffile.imread(data / "two_photon" / f"{name}{end}.tif") for end in ("", "_label"))
         sets[f"Two-photon {name}"] = ([(scan, label > 0)], (5.0, 0.994, 0.994))
+    return sets
+
+
+def real(bench: Bench) -> Iterator[Row]:
+    """Real scans that are no cortical angiograms, against their authors' labels. Nothing was trained on them."""
 
     def score(scan: Array, label: Array, spacing: Spacing) -> Iterator[tuple[str, dict[str, float]]]:
         image = scan.astype(np.float32)
@@ -263,7 +266,7 @@ def real(bench: Bench) -> Iterator[Row]:
         masks |= {key: run.run(scan, spacing, axes="zyx").mask for key, run in bench.pipelines.items()}
         return ((key, metrics.mask_scores(mask, label)) for key, mask in masks.items())
 
-    for name, (pairs, spacing) in sets.items():
+    for name, (pairs, spacing) in real_scans(bench.data).items():
         scored = (row for scan, label in pairs for row in score(scan, label, spacing))
         for row in _means(scored, "Method"):
             yield {"Data": name} | {key: row[key] for key in ("Method", "Dice", "clDice")}
@@ -298,7 +301,7 @@ def main() -> None:
         "tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(TABLES)} (default: all)"
     )
     parser.add_argument("--models", default="bundled")
-    parser.add_argument("--scanners", choices=SCANNERS, default="blind")
+    parser.add_argument("--scanners", choices=SCANNERS, default="development")
     parser.add_argument("--threads", type=int)
     parser.add_argument(
         "--unet", type=Path, metavar="CHECKPOINT", help="train a U-Net into this file, or reuse it"

@@ -1,6 +1,6 @@
 """Score the fitted diameters, and the mask's beside them, on simulated scans. Prints Markdown tables.
 
-    python -m benchmarks.diameters [TABLE...] [--scanners development]
+    python -m benchmarks.diameters [TABLE...] [--scanners blind]
 
 The real vessel shapes are read from the folder that OCTA_RT_DATA names.
 """
@@ -53,12 +53,12 @@ def plain_scan(drawing: Drawing, fwhm_um: float, seed: int, signal: float = 1.0)
 def _matched(result: octa_rt.Result, drawing: Drawing) -> Array:
     """(5, n) length, true diameter, fitted one, the mask's and the standard error of the segments on a true vessel."""
     points, segments = result.graph.points, result.graph.segments
-    network = drawing.network.inside(SHAPE, SPACING)
+    network = drawing.network.inside(drawing.mask.shape, drawing.spacing_um)
     along = np.linspace(0.1, 0.9, 5)[:, None]
     places = network.points_um[network.edges[:, 0]] + along[:, :, None] * network.edge_vectors_um
     radii = (np.hstack([1 - along, along]) @ network.radii_um[network.edges].T).ravel()
     distance, nearest = KDTree(places.reshape(-1, 3)).query(positions(points))
-    on = points["measured"] & (distance < radii[nearest] + max(SPACING))
+    on = points["measured"] & (distance < radii[nearest] + max(drawing.spacing_um))
     count, total = (
         np.bincount(points["segment_id"][on], weights, len(segments["length_um"]))
         for weights in (None, 2 * radii[nearest[on]])
@@ -67,7 +67,7 @@ def _matched(result: octa_rt.Result, drawing: Drawing) -> Array:
     return np.stack([segments["length_um"], total / np.maximum(count, 1), *columns])[:, count > 0]
 
 
-def _scores(results: Sequence[octa_rt.Result], drawings: Sequence[Drawing]) -> Row:
+def scores(results: Sequence[octa_rt.Result], drawings: Sequence[Drawing]) -> Row:
     """Errors in per cent over all the scans: fitted, and in brackets the mask's."""
 
     def errors(fitted: float, of_mask: float, true: float) -> str:
@@ -96,14 +96,14 @@ def blur(bench: Bench) -> Iterator[Row]:
         ways["estimated, 8-bit log"] = ([encode(scan, "log8") for scan in scans], None)
         for way, (stored, resolution) in ways.items():
             results = [bench.run(scan, resolution) for scan in stored]
-            yield {"FWHM µm": fwhm, "Blur": way} | _scores(results, bench.drawings)
+            yield {"FWHM µm": fwhm, "Blur": way} | scores(results, bench.drawings)
 
 
 def scanners(bench: Bench) -> Iterator[Row]:
     """The scanners of the accuracy benchmark: errors in per cent, and in brackets the mask's."""
     for name, render in SCANNERS[bench.scanners].items():
         results = [bench.run(render(drawing, np.random.default_rng(2020))) for drawing in bench.drawings]
-        yield {"Scanner": name} | _scores(results, bench.drawings)
+        yield {"Scanner": name} | scores(results, bench.drawings)
 
 
 def clouding(bench: Bench) -> Iterator[Row]:
@@ -128,7 +128,7 @@ def main() -> None:
     parser.add_argument(
         "tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(TABLES)} (default: all)"
     )
-    parser.add_argument("--scanners", choices=SCANNERS, default="blind")
+    parser.add_argument("--scanners", choices=SCANNERS, default="development")
     parser.add_argument("--threads", type=int)
     args = parser.parse_args()
     if unknown := set(args.tables) - TABLES.keys():
