@@ -22,6 +22,9 @@ _RULE_SPREAD = 0.035
 """The rule's standard deviation."""
 _RULE_LIMIT = 0.05
 """The most by which the fit may depart from the rule. Under a fine blur the profiles misjudge the gain."""
+_WANDERS_UM, _EXCESSES = (0.55, 1.2), (0.0, 0.055)
+"""A centreline follows the speckle, by about the blur times a voxel's noise over the vessels' height. The blur is then
+estimated low. On simulated scans that left typical vessels too wide by these shares, which are taken off."""
 _THINNING = 0.5
 """One more in the power thins a vessel by about this share, times the blur's standard deviation over its radius."""
 _POWER_STEPS = 4
@@ -112,13 +115,18 @@ class ScannerFit:
         self._profiles, self._weights = profiles, profiles.count
         self._heights = np.zeros(len(profiles.radius_um))
         first = self.compare(free=0)
-        self._heights, self._weights = first.heights, profiles.count / _noise(profiles, first.fitted)
+        noise = _noise(profiles, first.fitted)
+        self._heights, self._weights = first.heights, profiles.count / noise
+        at_wall = np.abs(profiles.distance_um - profiles.radius_um[:, None]).argmin(axis=1)
+        faintness = np.median(np.sqrt(noise[np.arange(len(noise)), at_wall]) / (first.heights + 1e-9))
         rough = np.argsort(profiles.z_um)[:: -(-len(self._heights) // _ROUGH_ROWS)]
         for _ in range(_ROUGH_STEPS):
             self._step(rough)
         if response is not None and response.most_power > 1:
             self._find_power(response, rough)
         self._step(np.arange(len(self._heights)))
+        wander_um = faintness * math.exp(self._unknowns[_BLUR]) * (self._is_linear and blur is None)
+        self._excess = np.interp(wander_um, _WANDERS_UM, _EXCESSES)
 
     def _find_power(self, response: Response, rows: Array) -> None:
         """Raise the profiles to a power, as far as the speckle allows and as that brings the radii to the rule."""
@@ -165,7 +173,7 @@ class ScannerFit:
         """(n,) the logarithm of the true radius over the mask's for vessels like these, and its variance."""
         terms = self._correction_terms(profiles)
         variance = np.einsum("nj,jk,nk->n", terms, self._covariance[_TYPICAL:, _TYPICAL:], terms)
-        return terms @ self._unknowns[_TYPICAL:], variance
+        return terms @ self._unknowns[_TYPICAL:] - self._excess * terms[:, 0], variance
 
     def compare(
         self, rows: Array | slice = slice(None), *, free: int, own: Array | float = 0.0
