@@ -34,7 +34,7 @@ _CUTS = np.linspace(3, -3, 61)
 _CUT_SHARES = np.array([math.erfc(cut / math.sqrt(2)) / 2 for cut in _CUTS])
 _MEAN_ABOVE = np.exp(-(_CUTS**2) / 2) / math.sqrt(2 * math.pi) / _CUT_SHARES - _CUTS
 """The share of a standard normal distribution that lies above each cut, and its mean distance from the cut."""
-_WIDTH_FACTOR = 1.1
+_WIDTH_FACTOR = 1.03
 """Averaging before the logarithm hides a part of the speckle's width: this much, on simulated scans."""
 _CLIPPED_WEIGHT = 0.1
 """A clipped voxel says little, so a bin that holds no others must not decide the fit."""

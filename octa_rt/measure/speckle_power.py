@@ -27,7 +27,7 @@ _OFF_AXIS = 0.4
 """The lumen is read on a grid of 3×3 places around the axis, which lie this share of the radius apart."""
 _HEADROOM, _OUTLIER = 1.5, 3.0
 """In standard deviations: how far under the ceiling a stretch must lie, and the most that a voxel counts for."""
-_SKEWS, _POWERS = (0.8, 1.9, 3.0), (1.0, 2.0, 2.5)
+_SKEWS, _POWERS = (0.85, 1.25, 3.0), (1.0, 2.0, 2.5)
 """The most power for each measured `p`, which reads low where the speckle is coarse. An intensity gives about 0.75."""
 _SAMPLES, _CONTRASTS = (300, 2500), (0.06, 0.12)
 """The belief in the speckle rises from 0 to 1 between these numbers of voxels, and between these standard deviations

@@ -91,7 +91,8 @@ def test_a_wide_blur_widens_the_mask_but_not_the_diameters(result, drawing):
     assert abs(bias(result.graph, "diameter_um", drawing)) < 0.05
     assert summary["vessel_volume_fraction"] == pytest.approx(fraction, rel=0.08)
     assert summary["mask_volume_fraction"] == result.mask.sum() / result.region.sum() > 1.05 * fraction
-    assert summary["quality"]["blur_fwhm_um"] == pytest.approx(2.2 * FWHM_PER_SIGMA, rel=0.08)
+    blur_um = np.hypot(2.2, SPACING[0] / 12**0.5)  # The wall is a voxel thick.
+    assert summary["quality"]["blur_fwhm_um"] == pytest.approx(blur_um * FWHM_PER_SIGMA, rel=0.08)
     layers = summary["by_depth"]
     by_layers = np.average(layers["vessel_volume_fraction"], weights=layers["tissue_volume_mm3"])
     assert by_layers == pytest.approx(summary["vessel_volume_fraction"], rel=0.02)
