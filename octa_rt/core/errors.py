@@ -25,8 +25,9 @@ def loading_libraries() -> Iterator[None]:
     except (ImportError, OSError) as error:
         if sys.platform != "win32" or isinstance(error, ModuleNotFoundError):
             raise
+        first_line = str(error).strip().partition("\n")[0]
         raise ImportError(
             "A library does not load, most likely because Microsoft's Visual C++ runtime is missing or too old. "
             "Install the latest Microsoft Visual C++ Redistributable (vc_redist.x64.exe), and try again. "
-            f"The error was: {error}"
+            f"The error was: {first_line}"
         ) from error
