@@ -8,15 +8,18 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 from octa_rt.core.errors import InputError
+from octa_rt.output.report.document import PLOTLY_SCRIPT
 
 _PACKAGES = ("octa_rt", "exported_models")
 
 _FOUND_BY_NAME = ("matplotlib.backends.backend_svg", "matplotlib.backends.backend_pdf")
 
 _NOT_OF_THE_WORKER = (
+    "plotly",
     "statsmodels",
     "pandas",
     "dask",
@@ -80,6 +83,7 @@ def run(args: argparse.Namespace) -> int:
 def _collect(work: Path) -> Path:
     """Have PyInstaller gather Python and the libraries. Their metadata holds their versions and licences."""
     print("Collecting Python and the libraries", flush=True)
+    script = metadata.distribution("plotly").locate_file(PLOTLY_SCRIPT)  # All that we use of its 70 MB.
     options = [
         *(
             "--name=octa-rt",
@@ -91,6 +95,7 @@ def _collect(work: Path) -> Path:
         *(f"--{kind}path={work / kind}" for kind in ("dist", "work", "spec")),
         *(f"--collect-all={name}" for name in _PACKAGES),
         *("--collect-submodules=imagecodecs", "--collect-data=onnxruntime"),
+        f"--add-data={script}:{Path(PLOTLY_SCRIPT).parent}",
         *(f"--hidden-import={name}" for name in _FOUND_BY_NAME),
         *(f"--exclude-module={name}" for name in _LEFT_OUT),
     ]

@@ -3,6 +3,7 @@
 import base64
 import re
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from octa_rt.version import __version__
 _ASSETS = Path(__file__).with_name("assets")
 _IMPORT = re.compile(r'from "([\w/]+\.js)";')
 
-# Stands in for plotly.js until a page is bytes, since each copy of its 2 MB as text costs milliseconds.
+PLOTLY_SCRIPT = "plotly/package_data/plotly.min.js"
+
+# Stands in for plotly.js until a page is bytes, since each copy of its 5 MB as text costs milliseconds.
 # Escaped text cannot contain it.
 _PLOTLY = Markup("<plotly.js>")
 
@@ -55,6 +58,10 @@ def _templates(folder: Path) -> jinja2.Environment:
 
 
 def _plotly() -> tuple[bytes, bytes]:
-    """plotly.js, after its licence."""
-    folder = Path(__file__).with_name("third_party")
-    return b"/* %b */\n" % (folder / "LICENSE").read_bytes(), (folder / "plotly-gl3d.min.js").read_bytes()
+    """The licence of plotly.js and the script itself, straight from the package's folder.
+
+    The public `plotly.offline.get_plotlyjs` reads the same file, but its imports add 50 ms to every command.
+    """
+    package = metadata.distribution("plotly")
+    licence = package.read_text("licenses/LICENSE.txt") or "MIT licence"
+    return f"/* {licence} */\n".encode(), Path(str(package.locate_file(PLOTLY_SCRIPT))).read_bytes()

@@ -129,7 +129,7 @@ def test_without_webgl_the_page_says_so_and_shows_the_rest(sound, tmp_path):
     page_of(sound, tmp_path)
     with visiting((tmp_path / "report.html").as_uri(), webgl=False) as page:
         assert "needs WebGL" in page.inner_text(".scene")
-        assert page.locator(".chart .js-fill").count() == 5
+        assert page.locator(".chart .bars").count() == 5
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_figures_are_written_as_png_and_svg(sound, tmp_path):
 
 
 def test_the_report_imports_no_plotting_library():
-    check = "import sys, octa_rt.output.report.page; sys.exit(bool({'matplotlib', 'PIL'} & set(sys.modules)))"
+    check = "import sys, octa_rt.output.report.page; sys.exit(bool({'matplotlib', 'plotly', 'PIL'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
