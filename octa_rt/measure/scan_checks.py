@@ -13,8 +13,8 @@ from octa_rt.measure.checks import Caveat
 from octa_rt.measure.quality import STRONG_STRIPE, Quality
 from octa_rt.measure.tissue import Tissue
 
-_LOW_SIGNAL, _NO_SIGNAL = 4.0, 2.0
-"""Signal to noise. Below the first, noise often moves a measure by 10%, and below the second, by 30% or more."""
+_LOW_SIGNAL, _NO_SIGNAL = 4.0, 2.1
+"""Signal to noise. Below the first, noise often moves a measure by 10%, and below the second, by up to 60%."""
 _SATURATED, _TOO_SATURATED = 0.02, 0.05
 """Shares of the region. Past the first, restoring clipped voxels may leave widths 5% off, and past the second 15%."""
 _STRIPED, _STRONGLY_STRIPED, _DISPLACED = 0.1, 0.035, 0.025
