@@ -52,25 +52,25 @@ def joined_ends(
     mask = channels[network.inputs.index("mask")]
     joined, patches = Block.zeros(box, mask.shape, bool, job), []
     joined.values[:] = mask.within(box)
-    for place, centre in zip(*free_ends(mask, job), strict=True):
-        patch = tuple(slice(at - PATCH // 2, at + PATCH // 2) for at in centre.tolist())
+    values, corner = read_only(np.ascontiguousarray(mask.values)), np.array(boxes.corner(mask.box))
+    places, centres = free_ends(mask, job)
+    ends = np.ascontiguousarray(np.hstack([places - corner, centres - corner - PATCH // 2]), np.int64)
+    reaching = job.map_range(lambda first, stop: _reach_another(values, ends[first:stop]), len(ends), 512)
+    for number in np.flatnonzero(np.concatenate([[], *reaching])):
+        patch = tuple(slice(at - PATCH // 2, at + PATCH // 2) for at in centres[number].tolist())
         if min(boxes.extent(boxes.overlap(patch, box))) > 0:
-            part = boxes.overlap(patch, boxes.whole(mask.shape))
-            vessels = mask.within(part).copy()
-            own = np.zeros_like(vessels)
-            own[*(place - boxes.corner(part))] = True
-            _spread(own, vessels)
-            if (others := vessels & ~own)[_IN_REACH[boxes.within(part, patch)]].any():
-                patches.append((patch, part, own, others))
+            patches.append((patch, *_sides(values, ends[number])))
     for first in range(0, len(patches), _PATCHES_AT_ONCE):
         group = patches[first : first + _PATCHES_AT_ONCE]
         outputs = _on_patches([patch for patch, *_ in group], channels, network, run)
-        for (patch, part, own, others), output in zip(group, outputs, strict=True):
-            added = output[boxes.within(part, patch)] & ~own & ~others
+        for (patch, own, others), output in zip(group, outputs, strict=True):
+            inside = boxes.within(boxes.overlap(patch, boxes.whole(mask.shape)), patch)
+            added = np.zeros_like(own)
+            added[inside] = (output & ~own & ~others)[inside]
             for side in (own, others):
                 _spread(side, side | added)
-            kept = boxes.overlap(part, box)
-            joined.within(kept)[:] |= (own & others)[boxes.within(kept, part)]
+            kept = boxes.overlap(patch, box)
+            joined.within(kept)[:] |= (own & others)[boxes.within(kept, patch)]
     return joined
 
 
@@ -186,6 +186,31 @@ def _way_out(
         share = 1 / ((count - done) * math.sqrt(a * a + b * b + c * c))
         along_z, along_y, along_x = along_z + share * a, along_y + share * b, along_x + share * c
     return along_z, along_y, along_x
+
+
+@kernel
+def _reach_another(mask: Array, ends: Array) -> Array:
+    """Which of the (n, 6) `ends`, as `_sides` takes them, have another vessel within reach."""
+    reaching = np.zeros(len(ends), np.bool_)
+    for number in range(len(ends)):
+        reaching[number] = (_sides(mask, ends[number])[1] & _IN_REACH).any()
+    return reaching
+
+
+@kernel
+def _sides(mask: Array, end: Array) -> tuple[Array, Array]:
+    """Within a patch of the (z, y, x) mask, an end's own vessel and all others.
+
+    `end` holds a voxel of that vessel and then the patch's corner, which may lie outside the mask.
+    """
+    own, vessels = np.zeros((PATCH, PATCH, PATCH), np.bool_), np.zeros((PATCH, PATCH, PATCH), np.bool_)
+    for z in range(max(end[3], 0), min(end[3] + PATCH, mask.shape[0])):
+        for y in range(max(end[4], 0), min(end[4] + PATCH, mask.shape[1])):
+            for x in range(max(end[5], 0), min(end[5] + PATCH, mask.shape[2])):
+                vessels[z - end[3], y - end[4], x - end[5]] = mask[z, y, x]
+    own[end[0] - end[3], end[1] - end[4], end[2] - end[5]] = True
+    _spread(own, vessels)
+    return own, vessels & ~own
 
 
 @kernel
