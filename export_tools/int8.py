@@ -1,6 +1,6 @@
 """Any network's 8-bit form, for `--precision fast` on a CPU, by ONNX Runtime's static quantisation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from scipy.special import logit
 
 from octa_rt.core.arrays import Array
 from octa_rt.inference.sessions import ort
@@ -17,6 +18,8 @@ _LANE = 4
 """The fast integer convolution takes its input channels in fours."""
 _SMALLEST_RANGE = 1e-4
 """With a smaller range, a dead channel's bias overflows 32 bits, which ONNX Runtime 1.26 fails to correct."""
+_WALL = 0.2
+"""An output this near to a half is at a wall."""
 _IN_INTEGERS = ["Conv", "Relu", "Add", "Resize", "MaxPool", "Pad", "Reshape", "Transpose", "Gather", "Slice"]
 
 
@@ -43,6 +46,32 @@ def to_int8(model: onnx.ModelProto, samples: Iterable[Array], *, diffuse: bool =
             extra_options={"MinimumRealRange": _SMALLEST_RANGE},
         )
         return onnx.load(quantised)
+
+
+def unbiased(integers: onnx.ModelProto, floats: onnx.ModelProto, samples: Sequence[Array]) -> onnx.ModelProto:
+    """`integers`, with the logits before its one sigmoid shifted to agree with `floats` at the vessels' walls.
+
+    Rounding moves all walls the same way, which would change a mask's volume by up to 1%.
+    """
+    sessions = [
+        ort.InferenceSession(each.SerializeToString(), providers=["CPUExecutionProvider"])
+        for each in (floats, integers)
+    ]
+    errors = []
+    for sample in samples:
+        true, found = (each.run(None, {"input": sample[None].astype(np.float32)})[0] for each in sessions)
+        at_wall = np.abs(true - 0.5) < _WALL
+        errors.append(logit(true[at_wall]) - logit(found[at_wall].clip(1e-3, 1 - 1e-3)))
+    if len(all_errors := np.concatenate(errors)):
+        graph = integers.graph
+        (at,) = (number for number, node in enumerate(graph.node) if node.op_type == "Sigmoid")
+        graph.initializer.append(
+            numpy_helper.from_array(np.array(all_errors.mean(), np.float32), "rounding_bias")
+        )
+        shift = helper.make_node("Add", [graph.node[at].input[0], "rounding_bias"], ["unbiased"], "unbiased")
+        graph.node[at].input[0] = "unbiased"
+        graph.node.insert(at, shift)
+    return integers
 
 
 def _prepared(original: onnx.ModelProto, diffuse: bool) -> tuple[onnx.ModelProto, list[str]]:

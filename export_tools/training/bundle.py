@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from export_tools.int8 import to_int8
+from export_tools.int8 import to_int8, unbiased
 from export_tools.model_set import Export, Form, write_model_set
 from export_tools.training.examples import SPACING_RANGE_UM
 from export_tools.training.networks import LevelNet, Networks, balanced
@@ -39,9 +39,8 @@ def _export(
     memory, halo_cost = (64, 0.125) if network.surroundings else (48, 1.0)
     crops = torch.cat([samples[name] for name in network.inputs], 1).numpy()
     even = to_onnx(balanced(network, [samples[name] for name in network.inputs]))[0]
-    integers = to_int8(
-        even, (np.pad(crop, [(n, n) for n in (0, *halo)], "symmetric") for crop in crops), diffuse=True
-    )
+    padded = [np.pad(crop, [(n, n) for n in (0, *halo)], "symmetric") for crop in crops]
+    integers = unbiased(to_int8(even, padded, diffuse=True), model, padded)
     # A CPU is quickest on tiles that nearly fit its cache, and a GPU on those with the least halo.
     forms = {
         "cpu": Form(model, tile, memory),
