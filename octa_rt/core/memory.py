@@ -26,6 +26,8 @@ _LEAST_WORKSPACE = 80 * MIB
 """For the networks' smallest useful tiles, and later for the report and the exports."""
 _WRITING_WORKSPACE = 25 * MIB
 """For the report and the exports alone, where no network runs."""
+_LEFT_BY_NETWORKS = 40 * MIB
+"""What the C library keeps of the cortex networks' tiles while the result is saved. It varies from run to run."""
 _PER_THREAD = 3 * MIB
 """A thread's stack, and the piece that it works on."""
 _PER_FACE = 24
@@ -80,8 +82,9 @@ def cortex_footprint(
         what += f", resampled to {_text(working)},"
         segmenting = max(13 * fine + 2 * voxels, 6 * fine + 12 * voxels)
     # The pushed B-scans stay, and are copied for each round. That may be in any type, since none has come yet.
-    segmenting, tracing = (size + 8 * voxels * pushed for size in (segmenting, tracing))
+    segmenting, tracing = (size + 8 * voxels * pushed + _LEFT_BY_NETWORKS for size in (segmenting, tracing))
     unpaged = (1.4 + 3 * with_drawing + 4 * pushed) * max(voxels, fine) - scan_bytes if in_slabs else math.inf
+    unpaged += _LEFT_BY_NETWORKS
     skeleton, companions = max(voxels, fine) / 600, 4 * voxels * with_oct
     return Footprint(
         what, segmenting - scan_bytes, tracing - scan_bytes, skeleton, companions, unpaged=unpaged

@@ -68,7 +68,7 @@ def test_another_spacing_is_resampled_and_mapped_back(pipeline, simulated):
 
 def test_threads_and_memory_change_nothing(simulated):
     one = octa_rt.analyze(simulated.scan, SPACING, device="cpu", threads=1)
-    many = octa_rt.analyze(simulated.scan, SPACING, device="cpu", threads=5, memory_gib=0.22)
+    many = octa_rt.analyze(simulated.scan, SPACING, device="cpu", threads=5, memory_gib=0.26)
     np.testing.assert_array_equal(many.mask, one.mask)
     assert many.summary["total_length_um"] == pytest.approx(one.summary["total_length_um"], rel=1e-6)
 
