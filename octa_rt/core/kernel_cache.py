@@ -9,6 +9,7 @@ This uses parts of numba that are not public, since `cache=True` does not do:
 """
 
 import hashlib
+import io
 import os
 import pickle
 import sys
@@ -21,7 +22,7 @@ from typing import Any
 
 import numba
 import platformdirs
-from numba.core import caching, compiler, serialize
+from numba.core import caching, compiler, environment, serialize
 from numba.core.runtime import rtsys
 
 from octa_rt.version import __version__
@@ -43,7 +44,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         for folder in _folders():
             with suppress(Exception):  # There is no such file, or it is damaged.
                 content = (folder / name).read_bytes()
-                kernel = compiler.CompileResult._rebuild(target_context, *pickle.loads(content))
+                kernel = compiler.CompileResult._rebuild(target_context, *_KernelUnpickler(io.BytesIO(content)).load())
                 if BESIDE_THE_PACKAGE in tried:  # An install that can be written to gets all of its own.
                     _write(name, content, tried)
                 return kernel
@@ -66,6 +67,19 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
             (sig, [serialize.dumps(cell.cell_contents) for cell in function.__closure__ or ()]),
         )
         return f"{function.__name__}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:20]}.kernel"
+
+
+class _KernelUnpickler(pickle.Unpickler):
+    """Loads a kernel without importing numba's versions of NumPy's functions, which bring in SciPy's linear algebra.
+
+    A kernel names the module of each one that it calls, though only object mode would read its globals.
+    """
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if found is environment._rebuild_env:
+            return lambda home, *rest: found("numba" if home.startswith("numba.np.") else home, *rest)
+        return found
 
 
 def writable_folder() -> Path | None:
