@@ -11,7 +11,7 @@ from pathlib import Path
 _MEASURED_COMMAND = """
 import pathlib, re, sys, psutil
 from octa_rt.cli.main import main
-if status := main(sys.argv[1:]):
+if status := main():
     sys.exit(status)
 if sys.platform == "linux":
     print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]))

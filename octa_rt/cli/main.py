@@ -1,6 +1,8 @@
 """From a 3D OCT angiogram to a measured vessel graph."""
 
 import argparse
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Mapping, Sequence
@@ -27,7 +29,18 @@ COMMANDS = (
 def main(argv: Sequence[str] | None = None) -> int:
     if getattr(sys, "frozen", False):  # The processes of a batch start this program again.
         import_module("multiprocessing").freeze_support()
+    if argv is None:
+        tune_interpreter()
     return dispatch(command_parser(), argv)
+
+
+def tune_interpreter() -> None:
+    """For a process that is ours alone. A host program's settings are left as they are."""
+    gc.set_threshold(20_000)  # The libraries' many objects would be searched for cycles as they load,
+    atexit.register(gc.freeze)  # and again, several times, at the exit.
+    sys.setswitchinterval(
+        0.0005
+    )  # Or a thread waits 5 ms after each kernel or write while another runs Python.
 
 
 def command_parser() -> argparse.ArgumentParser:

@@ -4,14 +4,16 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from octa_rt.core.job import Progress
 from octa_rt.core.kind import Kind
+
+if TYPE_CHECKING:
+    from octa_rt.core.job import Progress
 
 
 @contextmanager
-def progress_bars() -> Iterator[Progress]:
+def progress_bars() -> Iterator["Progress"]:
     """A bar on stderr for each stage; in a log file, only their final state."""
     from rich import progress
     from rich.console import Console

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from octa_rt.core.errors import InputError
-from octa_rt.io.options import ReadOptions
 
 
 class _Numbers(argparse.Action):
@@ -86,6 +85,8 @@ def add_read_options(parser: argparse.ArgumentParser, masks: bool = False) -> No
 
 def read_keywords(args: argparse.Namespace) -> dict[str, Any]:
     """`spacing_um`, `axes` and the `ReadOptions`, as far as they were given."""
+    from octa_rt.io.options import ReadOptions
+
     values = {
         name: getattr(args, name, None) for name in ("spacing_um", "axes", *ReadOptions.__annotations__)
     }

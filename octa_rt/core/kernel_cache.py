@@ -44,7 +44,9 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         for folder in _folders():
             with suppress(Exception):  # There is no such file, or it is damaged.
                 content = (folder / name).read_bytes()
-                kernel = compiler.CompileResult._rebuild(target_context, *_KernelUnpickler(io.BytesIO(content)).load())
+                kernel = compiler.CompileResult._rebuild(
+                    target_context, *_KernelUnpickler(io.BytesIO(content)).load()
+                )
                 if BESIDE_THE_PACKAGE in tried:  # An install that can be written to gets all of its own.
                     _write(name, content, tried)
                 return kernel

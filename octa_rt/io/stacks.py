@@ -1,6 +1,6 @@
 """A result's volumes as files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +27,20 @@ def write_stack(data: Array, spacing_um: Sequence[float], path: Path, job: Job) 
     dtype = np.dtype(np.uint8 if is_mask else data.dtype if data.dtype.char in "BH" else np.float32)
     size = data.size * dtype.itemsize
     compresses = is_mask or (size < _CLASSIC_TIFF_BYTES and data[:, ::16, ::16].any(axis=(1, 2)).mean() < 0.5)
-    blank = packbits_encode(np.zeros((data.shape[1], data.shape[2] * dtype.itemsize), np.uint8), axis=-1)
 
-    def encode(plane: Array) -> Any:
-        job.check()
-        if compresses and not plane.any():
-            return blank
-        plane = np.ascontiguousarray(plane.view(np.uint8) * np.uint8(255) if is_mask else plane, dtype)
-        return packbits_encode(plane.view(np.uint8), axis=-1) if compresses else plane
+    def encoded() -> Iterator[Any]:
+        strip = b""
+        for z, plane in enumerate(data):
+            job.check()
+            if not compresses:
+                yield np.ascontiguousarray(plane, dtype)
+                continue
+            if z == 0 or not np.array_equal(plane, data[z - 1]):  # Blank slices repeat, and so do a region's.
+                values = np.ascontiguousarray(
+                    plane.view(np.uint8) * np.uint8(255) if is_mask else plane, dtype
+                )
+                strip = bytes(packbits_encode(values.view(np.uint8), axis=-1))
+            yield strip
 
     storage: dict[str, Any] = {"truncate": size > _CLASSIC_TIFF_BYTES}
     if compresses:
@@ -42,7 +48,7 @@ def write_stack(data: Array, spacing_um: Sequence[float], path: Path, job: Job) 
     z, y, x = spacing_um
     tifffile.imwrite(
         path,
-        map(encode, data),
+        encoded(),
         shape=(1, data.shape[0], 1, *data.shape[1:], 1),
         dtype=dtype,
         imagej=True,

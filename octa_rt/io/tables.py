@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,7 @@ def written_cells(table: Table, path: Path) -> Iterator[Cells]:
         writer.writerow(table)
         for start in range(0, max(map(len, table.values()), default=0), _ROWS_AT_ONCE):
             cells = {k: _texts(v[start : start + _ROWS_AT_ONCE], k in whole) for k, v in table.items()}
-            columns = [map(as_text, v) if table[k].dtype.kind == "U" else v for k, v in cells.items()]
+            columns = [map(cache(as_text), v) if table[k].dtype.kind == "U" else v for k, v in cells.items()]
             writer.writerows(zip(*columns, strict=True))
             yield cells
 

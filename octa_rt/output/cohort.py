@@ -7,8 +7,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from natsort import natsorted
-
 from octa_rt.core.errors import InputError
 from octa_rt.output.overview_file import write_overview
 from octa_rt.output.report.study_page import ScanRow, row_of, study_page
@@ -81,6 +79,8 @@ def renew_cohort_of(result: Path, source: Path | None = None) -> Path | None:
 
 def _rows(study: Path, register: Register) -> tuple[list[dict[str, Any]], list[ScanRow]]:
     """Of the table, and of the page."""
+    from natsort import natsorted
+
     rows, on_page = [], []
     for name in natsorted({*register.scans, *(path.name for path in folders.entries_of(study))}):
         entry, folder = register.scans.get(name), study / name

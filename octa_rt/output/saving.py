@@ -1,6 +1,6 @@
 """A result as a folder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -32,13 +32,9 @@ def save_result(
     only_missing: bool = False,
 ) -> None:
     job = Job(result.provenance.threads, cancel=cancel)
-    with paging_out(), folders.writing(target, overwrite, result.inputs, only_missing) as folder:
-        files = _files(result, job)
-        for name in files:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        tasks: list[Callable[[], object]] = [partial(write, folder / name) for name, write in files.items()]
-        tasks += [partial(write_graph, result.graph, folder), partial(write_summary, result.summary, folder)]
-        job.map(lambda task: task(), tasks)
+    files = _files(result, job)
+    with paging_out(), folders.writing(target, overwrite, result.inputs, only_missing, files, job) as folder:
+        write_summary(result.summary, folder)
         write_exports(result, exports, folder)
         job.check()
     if (target / REVIEWED).exists():
@@ -50,15 +46,21 @@ def page_files(result: Result) -> dict[str, Writer]:
 
 
 def _files(result: Result, job: Job) -> dict[str, Writer]:
-    """By name, the slowest first, since they are written side by side."""
+    """By name, in the order in which threads take them up.
+
+    The enhanced volume keeps the disk busy longest. The tables and the report keep Python busy, so each gets a
+    volume for company.
+    """
     made = result.provenance
-    files: dict[str, Writer] = {
-        **page_files(result),
-        **(eye_files(result.eye, result) if result.eye else {}),
-    }
-    for field, name in ARRAY_FILES.items():
-        if (array := getattr(result, field)) is not None:
-            files[name] = partial(_write_array, array, made.spacing_um, job)
+    arrays = [
+        (name, partial(_write_array, array, made.spacing_um, job))
+        for field, name in ARRAY_FILES.items()
+        if (array := getattr(result, field)) is not None
+    ]
+    files: dict[str, Writer] = dict(arrays[:1])
+    files["graph.npz"] = lambda path: write_graph(result.graph, path.parent)
+    files |= dict(arrays[1:2]) | page_files(result) | dict(result.more_files) | dict(arrays)
+    files |= eye_files(result.eye, result) if result.eye else {}
     if stalls := result.stalls:
         files[STALL_STATES] = partial(_write_array, stalls.states, made.spacing_um, job)
         files["stalls.csv"] = partial(write_csv, stalls.events)

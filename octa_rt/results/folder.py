@@ -14,14 +14,15 @@ import shutil
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 from octa_rt.results.contents import CONTENTS, Contents, is_inside, read_contents, signature
 from octa_rt.results.lock import locked
 
@@ -49,6 +50,7 @@ _PATH_ROOM = 70
 """Characters for the longest name in a result, within its work folder."""
 
 T = TypeVar("T")
+_Files = Mapping[str, Callable[[Path], object]]
 
 
 def our_files(folder: Path) -> list[str]:
@@ -177,10 +179,16 @@ def _same_file(a: Path, b: Path) -> bool:
 
 @contextmanager
 def writing(
-    folder: Path, overwrite: bool, inputs: Iterable[Path] = (), only_missing: bool = False
+    folder: Path,
+    overwrite: bool,
+    inputs: Iterable[Path] = (),
+    only_missing: bool = False,
+    files: _Files | None = None,
+    job: Job | None = None,
 ) -> Iterator[Path]:
-    """An empty folder to write in. Its files, a summary among them, go to `folder` if the block succeeds.
+    """A new folder to write in. Its files, a summary among them, go to `folder` if the block succeeds.
 
+    It starts with `files`, which are written side by side on the threads of `job`, and must then stay as they are.
     With `only_missing`, a result that is there keeps all its files, and gets back those that it has lost.
     """
     inputs, overwrite = list(inputs), overwrite or only_missing
@@ -189,8 +197,9 @@ def writing(
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
         with _work_folder(folder) as new:
-            yield new
-            contents = _seal(new)
+            with _sealed(new, files or {}, job or Job(threads=1)):
+                yield new
+            contents = read_contents(new)
             if not folder.exists():
                 move(new, folder)
                 return
@@ -231,18 +240,28 @@ def _work_folder(folder: Path) -> Iterator[Path]:
         yield new
 
 
-def _seal(new: Path) -> Contents:
-    """Flush the files to the disk, and list them. The checksums are taken while the disk is busy."""
-    names = {path.relative_to(new).as_posix() for path in new.rglob("*") if path.is_file()} - {CONTENTS}
+@contextmanager
+def _sealed(new: Path, files: _Files, job: Job) -> Iterator[None]:
+    """Write `files`, and after the block list all that `new` holds. The disk takes each while the next is made."""
+    flushes: list[Future[None]] = []
     with ThreadPoolExecutor(1, "octa_rt-flush") as flusher:
-        flushed = flusher.map(flush, [new / name for name in names])
-        contents = Contents(
-            sorted({CONTENTS, *names}), {name: signature(new / name) for name in sorted(names)}
-        )
-        list(flushed)
-    contents.write(new)
+
+        def finish(name: str) -> tuple[str, list[int]]:
+            if name in files:
+                (new / name).parent.mkdir(parents=True, exist_ok=True)
+                files[name](new / name)
+            job.check()
+            flushes.append(flusher.submit(flush, new / name))
+            return name, signature(new / name)
+
+        written = dict(job.map(finish, files))
+        yield
+        names = {path.relative_to(new).as_posix() for path in new.rglob("*") if path.is_file()} - {CONTENTS}
+        written.update(job.map(finish, names - written.keys()))
+        for each in flushes:
+            each.result()
+    Contents(sorted({CONTENTS, *names}), dict(sorted(written.items()))).write(new)
     flush(new / CONTENTS)
-    return contents
 
 
 def _fill_in(folder: Path, new: Contents) -> None:

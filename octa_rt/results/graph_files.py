@@ -1,9 +1,10 @@
 """The graph's tables as CSV for people, GraphML for graph tools, and NumPy arrays to load back exactly."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
+from html import escape
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def _write_graphml(graph: VesselGraph, nodes: Iterable[Cells], segments: Iterabl
             for number, (name, column) in enumerate(table.items()):
                 key, kind = f"{domain[0]}{number}", _GRAPHML_TYPES[column.dtype.kind]
                 file.write(
-                    f'<key id="{key}" for="{domain}" attr.name={quoteattr(name)} attr.type="{kind}"/>\n'
+                    f'<key id="{key}" for="{domain}" attr.name="{escape(name)}" attr.type="{kind}"/>\n'
                 )
         file.write('<graph edgedefault="undirected">\n')
         for cells in nodes:
@@ -66,6 +67,6 @@ def _graphml_data(prefix: str, table: Table, cells: Cells) -> Iterator[str]:
         if kind == "boolean":
             texts = ["true" if text == "1" else "false" for text in texts]
         elif kind == "string":
-            texts = list(map(escape, texts))
+            texts = list(map(cache(escape), texts))
         columns.append([text and f'<data key="{prefix}{number}">{text}</data>' for text in texts])
     return map("".join, zip(*columns, strict=True))

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from octa_rt.core.errors import InputError
-from octa_rt.core.free_memory import return_freed_memory
 
 if TYPE_CHECKING:
     from octa_rt.results.result import Result
@@ -32,6 +31,8 @@ EXPORTS = {
 
 def write_exports(result: "Result", kinds: Iterable[str], folder: Path) -> None:
     """Write the `EXPORTS` named by `kinds` into `folder`."""
+    from octa_rt.core.free_memory import return_freed_memory
+
     kinds = list(dict.fromkeys(kinds))
     if unknown := [kind for kind in kinds if kind not in EXPORTS]:
         raise InputError(f"There is no export {unknown[0]!r}. Choose from {', '.join(EXPORTS)}.")

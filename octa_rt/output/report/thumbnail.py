@@ -32,8 +32,7 @@ def write_thumbnail(result: Result, path: Path) -> None:
         scan = fovea_map(image, analysed, faz, (size_um / size).tolist(), eye.centre_um)
         halves = scan, small(grey(inner.mask))[..., None]
     else:
-        steps = np.maximum(result.mask.shape[1:] // size, 1)
-        sample = np.s_[:, :: steps[0], :: steps[1]]
+        sample = np.s_[:, :: max(result.mask.shape[1] // height, 1)]  # Whole rows are the quickest to read.
         mask = result.mask[sample]
         scan = mask.view(np.uint8) if result.preview is None else result.preview[sample]
         halves = small(scan_from_above(scan, result.region[sample])), small(mask_from_above(mask))
