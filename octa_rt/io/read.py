@@ -228,8 +228,9 @@ def _view_repeats(
 
     volume, read = _header_of_one(stored, volume, axes, "r", options, job, inspect)
     job.memory.add_input(volume.data.nbytes)  # The structural volume.
-    found = angiogram(data := read(), job)
-    record = {**volume.record, "complex": np.iscomplexobj(data), "shifted_b_scans": found.shifted_b_scans}
+    found = angiogram(data := read(), job, volume.record.get("scale"))
+    facts = {"complex": np.iscomplexobj(data), "scale": found.scale, "shifted_b_scans": found.shifted_b_scans}
+    record = {**volume.record, **facts}
     return flipped(
         replace(volume, data=found.flow, structure=found.structure, record=record), flipped_axes(options)
     )

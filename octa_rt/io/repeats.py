@@ -22,6 +22,12 @@ _JITTER_B_SCANS = 15
 """A move along z that lasts for more than half of so many B-scans may be the shape of the tissue, and stays."""
 _NEAR, _FAR = 0.8, -0.2
 """The weights of a derivative along z, for one and two voxels away. They suit speckle, which is finely grained."""
+_STRETCH = 64
+"""Voxels along x that hold many grains of speckle, at much the same brightness."""
+_LOG_LEAN = -0.14
+"""Speckle's lean to the bright side is 0.19 in amplitudes, and -0.28 in their logarithm. Added noise has none."""
+_LOG_SPREAD = 2.03
+"""From the 5th to the 95th percentile of the natural logarithm of speckle's amplitude, by Rayleigh's distribution."""
 
 
 @dataclass(frozen=True)
@@ -35,24 +41,30 @@ class Angiogram:
     shifted_b_scans: int
     """How many had moved by a voxel or more."""
 
+    scale: str
+    """Of the repeats: "linear" or "log"."""
 
-def angiogram(repeats: Array, job: Job) -> Angiogram:
-    """Of (z, y, x, r) amplitudes or complex fields, in any memory order."""
+
+def angiogram(repeats: Array, job: Job, scale: str | None = None) -> Angiogram:
+    """Of (z, y, x, r) complex fields, amplitudes or their logarithms, in any memory order.
+
+    Without a `scale`, the speckle tells whether they are logarithms.
+    """
     flow, structure = (np.empty(repeats.shape[:3], np.float32) for _ in range(2))
     dtype = np.complex64 if np.iscomplexobj(repeats) else np.float32
     shifted = np.zeros(repeats.shape[1], np.bool_)
+    logarithm = None if dtype == np.complex64 or scale == "linear" else _logarithm(repeats, scale == "log")
+    is_by_a_lines = abs(repeats.strides[0]) <= abs(repeats.strides[2])  # As scanners store them.
 
     def compute(start: int, stop: int) -> None:
         for y in range(start, stop):
-            if abs(repeats.strides[0]) <= abs(
-                repeats.strides[2]
-            ):  # As scanners store them, an A-line at a time.
+            if is_by_a_lines:
                 frames = np.require(repeats[:, y].T, dtype, ["C", "A", "W", "E"])
             else:
                 frames = _transposed(
                     np.require(repeats[:, y].transpose(2, 0, 1), dtype, ["C", "A", "W", "E"])
                 )
-            pictures, shifted[y] = _b_scan(frames)
+            pictures, shifted[y] = _b_scan(_undone(frames, *logarithm) if logarithm else frames)
             flow[:, y], structure[:, y] = _transposed(pictures)
 
     job.map_range(compute, len(shifted), 8, report=True)
@@ -61,7 +73,33 @@ def angiogram(repeats: Array, job: Job) -> Angiogram:
             volume[:, y] = volume[(np.arange(len(volume)) + jitter[y]).clip(0, len(volume) - 1), y]
     if dtype == np.float32:
         _to_decorrelation(flow, structure)
-    return Angiogram(flow, structure, int(np.count_nonzero(shifted | (jitter != 0))))
+    count = int(np.count_nonzero(shifted | (jitter != 0)))
+    return Angiogram(flow, structure, count, "log" if logarithm else "linear")
+
+
+def _logarithm(repeats: Array, is_known: bool) -> tuple[float, float] | None:
+    """If the values are logarithms, the tissue's usual one, and the gain that makes natural logarithms of them.
+
+    Both come from the brightest quarter of the scan, which neither noise nor a black level has touched.
+    """
+    rows, width = spread_rows(repeats[..., 0]), repeats.shape[2]
+    length = min(_STRETCH, width)
+    stretches = rows[..., : width - width % length].reshape(-1, length).astype(float)
+    stretches = stretches[np.isfinite(stretches).all(1) & (stretches[:, 0] != stretches[:, -1])]
+    if not len(stretches):
+        return None
+    levels = stretches.mean(1)
+    bright = stretches[levels >= np.quantile(levels, 0.75)]
+    low, middle, high = np.quantile(bright - bright.mean(1, keepdims=True), (0.05, 0.5, 0.95)).tolist()
+    if high > low and (is_known or high + low - 2 * middle < _LOG_LEAN * (high - low)):
+        return float(np.median(bright)), _LOG_SPREAD / (high - low)
+    return None
+
+
+def _undone(frames: Array, usual: float, gain: float) -> Array:
+    """The amplitudes of logarithmic (r, x, z) `frames`. What is 0 in all repeats is padding, and stays so."""
+    with np.errstate(over="ignore", invalid="ignore"):  # What is not finite counts as missing.
+        return np.asarray(np.exp(gain * (frames - usual)) * frames.any(0))
 
 
 def _to_decorrelation(change: Array, structure: Array) -> None:

@@ -58,6 +58,8 @@ def load_scan(
                 f"{volume.name} has a palette of unrelated colours, so its values are no brightness. Export it in "
                 "grey, or pick a colour of a PNG or BMP picture with --channel."
             )
+        if "repeats" in volume.record and settings.scale:
+            volume = replace(volume, record={"scale": settings.scale, **volume.record})
         volume = settle_spacing(volume, spacing_um, settings.refractive_index)
         job.memory.add_input(_kept_bytes(volume.data, kind))
         if check_memory is not None and volume.spacing_um is not None:
@@ -87,6 +89,11 @@ def load_scan(
             check_not_constant(data, volume.name, job)
             _check_not_a_picture(volume)
     return volume
+
+
+def settings_for(volume: Volume, settings: Settings) -> Settings:
+    """A scale that is given with repeats is theirs, and not their angiogram's."""
+    return replace(settings, scale=None) if "repeats" in volume.record else settings
 
 
 def _kept_bytes(stored: Array, kind: str) -> int:

@@ -23,7 +23,7 @@ from octa_rt.filters.padding import unpadded_box
 from octa_rt.filters.region import find_region
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import flipped_axes
-from octa_rt.io.scan import load_scan
+from octa_rt.io.scan import load_scan, settings_for
 from octa_rt.results.result import Result
 from octa_rt.segment.cortex import working_shape
 from octa_rt.segment.head_start import HeadStart
@@ -185,7 +185,7 @@ class Acquisition:
             volume = load_scan(b_scans, job=Job(job.threads, cancel=self._stop), **self._loading)
             assert volume.spacing_um is not None
             spacing, content = volume.spacing_um, unpadded_box(volume.data)
-            stored = canonical(volume.data[content], self._settings.scale, job)
+            stored = canonical(volume.data[content], settings_for(volume, self._settings).scale, job)
             bounds = find_region(stored, spacing, job).bounds
             scan, _ = network_input(stored, spacing, models, job, bounds)
             depths, _, width = boxes.extent(content)

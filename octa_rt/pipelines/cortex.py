@@ -24,7 +24,7 @@ from octa_rt.inference.model_set import ModelSet, TissueContrast
 from octa_rt.io.orientation import CONTRADICTED, NOT_CHECKED, check_cortex_orientation
 from octa_rt.io.regions import Drawing
 from octa_rt.io.retina import load_oct
-from octa_rt.io.scan import Source, load_scan
+from octa_rt.io.scan import Source, load_scan, settings_for
 from octa_rt.measure.diameters import blur_quality
 from octa_rt.measure.quality import Quality
 from octa_rt.measure.scan_checks import OTHER_AXIS, region_caveats, scan_caveats
@@ -158,7 +158,13 @@ class Pipeline(NetworkPipeline):
         with job.stage("preprocess"):
             orientation = check_cortex_orientation(volume) if settings.check_orientation else NOT_CHECKED
             scan, prepared = prepare(
-                volume.data, spacing, settings, self.models, job, choice.bounds, structure
+                volume.data,
+                spacing,
+                settings_for(volume, settings),
+                self.models,
+                job,
+                choice.bounds,
+                structure,
             )
         volume = replace(volume, data=np.empty(0), structure=None)  # Each is freed once it has served.
         structure = structure and replace(structure, data=np.empty(0))

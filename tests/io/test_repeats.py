@@ -74,6 +74,32 @@ def test_any_shape_and_unit_gives_finite_values_and_missing_ones_stay_in_place(
     assert_array_equal(values, before)
 
 
+@pytest.mark.parametrize(
+    "stored",
+    [
+        lambda decibels: decibels - 90,
+        lambda decibels: (decibels * 100).astype(np.int16),
+        lambda decibels: (decibels * 6 + 150).clip(0, 255).astype(np.uint8),
+    ],
+)
+def test_logarithms_give_the_angiogram_of_their_amplitudes(still, stored):
+    padding = [(0, 40), (0, 0), (0, 0), (0, 0)]
+    expected = angiogram(np.pad(np.abs(still), padding), Job(1))
+    found = angiogram(np.pad(stored(20 * np.log10(np.abs(still))), padding), Job(1))
+    assert (expected.scale, found.scale) == ("linear", "log")
+    assert np.corrcoef(found.flow[:64].ravel(), expected.flow[:64].ravel())[0, 1] > 0.97
+    assert not found.structure[65:].any()
+
+
+def test_the_scale_that_is_given_is_that_of_the_repeats(still):
+    decibels = 20 * np.log10(np.abs(still[:32, :24]))
+    told, given, overruled = (
+        octa_rt.analyze(decibels, SPACING_UM, axes="zyxr", scale=scale) for scale in (None, "log", "linear")
+    )
+    assert told.mask.any() and (told.mask == given.mask).all()
+    assert [each.summary["input"]["scale"] for each in (told, given, overruled)] == ["log", "log", "linear"]
+
+
 def test_every_way_of_storing_them_reads_alike(still, tmp_path):
     stored = np.ascontiguousarray(still[::-1].transpose(1, 3, 2, 0))
     np.save(tmp_path / "a.npy", stored)
