@@ -43,16 +43,11 @@ class Worker:
         """Return when `requests` has ended and its jobs are done."""
         self._send(Ready(PROTOCOL, __version__, self._pipeline.device, self._pipeline.why_not_cuda))
         threading.Thread(target=self._listen, args=(requests,), daemon=True, name="octa_rt-listen").start()
-        while (job := self._next_job()) is not None:
+        while (job := _next(self._jobs)) is not None:
             # Sent once the job's frames are gone, so that the host may delete the file that was mapped.
             reply = self._reply_to(job)
             del self._pushes[job["id"]], self._cancels[job["id"]]
             self._send(reply)
-
-    def _next_job(self) -> Request | None:
-        while True:
-            with suppress(queue.Empty):
-                return self._jobs.get(timeout=0.5)  # On Windows, Ctrl-C does not end a wait.
 
     def _listen(self, requests: Iterable[bytes]) -> None:
         try:
@@ -157,6 +152,12 @@ class Worker:
                 self._host_left = True
 
 
+def _next(requests: queue.SimpleQueue[Request | None]) -> Request | None:
+    while True:
+        with suppress(queue.Empty):
+            return requests.get(timeout=0.5)  # On Windows, Ctrl-C does not end a wait.
+
+
 def _checked(message: Request, usual_pipeline: str) -> tuple[Job, str, dict[str, Any]]:
     """The job, its pipeline's name, and the keywords of its `run`. A null is the same as no field."""
     given = {key: value for key, value in message.items() if value is not None and key != "type"}
@@ -187,7 +188,7 @@ def _run_pushed(
 ) -> Any:
     """Hand on the B-scans of `array` as the host announces them. None among the `pushes` says that no more come."""
     with pipeline.start(array.shape, spacing_um, **keywords) as scan:
-        while scan.pushed < len(array) and (message := pushes.get()) is not None:
+        while scan.pushed < len(array) and (message := _next(pushes)) is not None:
             try:
                 count = msgspec.convert(message, Push).b_scans
             except msgspec.ValidationError as error:
