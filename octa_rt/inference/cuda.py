@@ -23,6 +23,7 @@ from octa_rt.inference.sessions import CUDA_PROVIDER, glue_model, open_session, 
 _INSTALL_LIBRARIES = "Install the `cuda` extra, which brings NVIDIA's CUDA and cuDNN libraries"
 _CUDA_12_RELEASE = "onnxruntime-gpu 1.26, which is for CUDA 12"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # Of the driver's CUdevice_attribute.
+_MINOR_VERSION = 1  # Of CUDA's libraryPropertyType.
 _CUDNN = 9
 _TURING = (7, 5)  # The oldest compute capability that CUDA 13 supports.
 
@@ -65,7 +66,7 @@ def cuda_problem(card: str = "cuda") -> str | None:
         return f"the NVIDIA driver finds no usable GPU ({error})"
     if split_device(card)[1] >= len(found := cards()):
         return f"there is no card {card}. The NVIDIA driver finds {', '.join(found) or 'none'}"
-    has, needs = version // 1000, int((getattr(ort, "cuda_version", "") or "12").partition(".")[0])
+    has, needs = version // 1000, _cuda_major()
     try:
         if needs >= 13 and _capability(card) < _TURING:
             return (
@@ -79,7 +80,7 @@ def cuda_problem(card: str = "cuda") -> str | None:
             )
         if any(importlib.metadata.distributions(name=f"nvidia-cudnn-cu{needs}")):  # Otherwise it only prints.
             ort.preload_dlls()
-        if library := _missing_library(needs):
+        if library := _missing_library():
             return f"{library} is missing. {_INSTALL_LIBRARIES}"
         # cuDNN loads its own parts at the first convolution, not before.
         open_session(glue_model("probe"), card).run(None, {"input": np.ones((1, 1, 4, 4, 4), np.float32)})
@@ -107,15 +108,31 @@ def _explained(error: Exception, remedy: str = "") -> str:
 
 
 def identity(card: str) -> tuple[object, ...]:
-    """The card, and the versions of what computes on it."""
-    cudnn = _library("cudnn", _CUDNN)
+    """This very card, since computers may share a home folder, and the versions of what computes on it."""
+    uuid, runtime, cublas = ctypes.create_string_buffer(16), ctypes.c_int(), ctypes.c_int()
+    libraries: Any = {stem: _library(stem, version) for stem, version in _needed_libraries()}
+    with suppress(AttributeError, DeviceError):  # What a library does not tell stays blank.
+        _call("cuDeviceGetUuid", uuid, _device(card))
+    with suppress(AttributeError):
+        libraries["cudart"].cudaRuntimeGetVersion(ctypes.byref(runtime))
+        libraries["cublas"].cublasGetProperty(_MINOR_VERSION, ctypes.byref(cublas))
+    cudnn = libraries["cudnn"] and libraries["cudnn"].cudnnGetVersion()
     return (
-        split_device(card)[1],
-        gpu_name(card),
-        _driver_version(),
-        ort.__version__,
-        cudnn and cudnn.cudnnGetVersion(),
+        (split_device(card)[1], gpu_name(card), uuid.raw.hex()),
+        (_driver_version(), _driver_release()),
+        (ort.__version__, runtime.value, cublas.value, cudnn),
     )
+
+
+def _driver_release() -> str:
+    """Such as 580.82.07, which only the driver's management library tells. Empty without that."""
+    release = ctypes.create_string_buffer(80)
+    with suppress(OSError):
+        management = ctypes.CDLL("nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1")
+        management.nvmlInit_v2()
+        management.nvmlSystemGetDriverVersion(release, len(release))
+        management.nvmlShutdown()
+    return release.value.decode()
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -123,10 +140,18 @@ def is_out_of_memory(error: Exception) -> bool:
     return bool(re.search("Failed to allocate memory|out of memory|ALLOC(ATION)?_FAILED", str(error)))
 
 
-def _missing_library(major: int) -> str | None:
+def _cuda_major() -> int:
+    """Of the CUDA that ONNX Runtime was built for."""
+    return int((getattr(ort, "cuda_version", "") or "12").partition(".")[0])
+
+
+def _needed_libraries() -> list[tuple[str, int]]:
+    return [("cudart", _cuda_major()), ("cublas", _cuda_major()), ("cudnn", _CUDNN)]
+
+
+def _missing_library() -> str | None:
     """ONNX Runtime would find this out too, but writes it to the host's stderr instead of telling the caller."""
-    needed = ("cudart", major), ("cublas", major), ("cudnn", _CUDNN)
-    return next((_file_name(*each) for each in needed if _library(*each) is None), None)
+    return next((_file_name(*each) for each in _needed_libraries() if _library(*each) is None), None)
 
 
 def _library(stem: str, version: int) -> ctypes.CDLL | None:

@@ -28,7 +28,7 @@ def python(tmp_path):
 
     def run(*arguments, **variables):
         variables |= {
-            "LD_LIBRARY_PATH": os.environ["OCTA_RT_FAKE_CUDA"],
+            "LD_LIBRARY_PATH": f"{os.environ['OCTA_RT_FAKE_CUDA']}:{tmp_path}",
             "OCTA_RT_HOME": str(tmp_path / "home"),
         }
         command = [sys.executable, *map(str, arguments)]
@@ -155,10 +155,36 @@ with octa_rt.Pipeline(device="cuda:1") as pipeline:
 """
 
 
+MANAGEMENT = """
+#include <stdlib.h>
+#include <string.h>
+int nvmlInit_v2(void) { return 0; }
+int nvmlShutdown(void) { return 0; }
+int nvmlSystemGetDriverVersion(char *text, unsigned length) { strncpy(text, getenv("RELEASE"), length); return 0; }
+"""
+
+KNOWING = """
+import os
+call = cuda._call
+def identity(uuid, release):
+    os.environ["RELEASE"] = release
+    cuda._call = lambda name, *rest: ctypes.memmove(rest[0], uuid, 1) if "Uuid" in name else call(name, *rest)
+    return cuda.identity("cuda")
+print(len({identity(*each) for each in [(b"a", "580.65"), (b"a", "580.65"), (b"b", "580.65"), (b"a", "580.82")]}))
+"""
+
+
+def built(source, library):
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source.encode(), check=True)
+    return str(library)
+
+
+def test_a_card_s_twin_and_a_driver_s_update_are_told_apart(python, tmp_path):
+    built(MANAGEMENT, tmp_path / "libnvidia-ml.so.1")
+    done = python("-c", TRUSTING + KNOWING)
+    assert (done.stdout, done.stderr) == ("3\n", "")
+
+
 def test_only_the_chosen_card_is_used(python, tmp_path):
-    library = tmp_path / "second_card.so"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=SECOND_CARD.encode(), check=True
-    )
-    done = python("-c", TRUSTING + CHOOSING, LD_PRELOAD=str(library))
+    done = python("-c", TRUSTING + CHOOSING, LD_PRELOAD=built(SECOND_CARD, tmp_path / "second_card.so"))
     assert (done.stdout, done.stderr) == ("cuda:1 0b10 True\n", "")
