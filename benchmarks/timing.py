@@ -1,5 +1,6 @@
 """The time of a call, and the time and memory of a whole command."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -34,11 +35,18 @@ def seconds(function: Callable[[], object], repeats: int = 1) -> float:
     return statistics.median(once() for _ in range(repeats))
 
 
+def as_installed() -> dict[str, str]:
+    """The environment in which Python keeps a checkout's bytecode, as an installed package has its own."""
+    return {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
+
 def time_command(*arguments: object, checkout: Path | None = None) -> tuple[float, float]:
     """The seconds and the peak resident GiB of `octa-rt` in a new process, by default this one's code."""
     start = time.perf_counter()
     command = [sys.executable, "-c", _MEASURED_COMMAND, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=checkout)
+    done = subprocess.run(
+        command, capture_output=True, text=True, check=False, cwd=checkout, env=as_installed()
+    )
     if done.returncode:
         raise RuntimeError(done.stderr)
     return time.perf_counter() - start, int(done.stdout.split()[-1]) / 2**30
