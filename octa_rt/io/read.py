@@ -42,7 +42,7 @@ def read_volume(
     repeated B-scans, the data is their angiogram, and with t for volumes in time their aligned mean.
     With `label` or `invert`, it is the bool mask that they pick.
     """
-    job, choice = Job(threads=1), vessel_choice(options)
+    job, choice = Job(), vessel_choice(options)
     volume = view_file(Path(path), axes, options, job)
     data = mask_values(volume.data, volume.name, job, **choice)[0] if choice else volume.data
     return replace(volume, data=contiguous(data, data.dtype.newbyteorder("="), job))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from octa_rt.core.arrays import Array
@@ -60,7 +61,16 @@ def _holds_counts(column: Array) -> bool:
 
 
 def _texts(column: Array, whole: bool) -> list[str]:
-    texts = list(map(str, (np.nan_to_num(column).astype(np.int64) if whole else column).tolist()))
-    for row in np.flatnonzero(np.isnan(column)).tolist() if column.dtype.kind == "f" else ():
-        texts[row] = ""
+    """As `str` writes them, which for numbers is several times slower than JSON's encoder."""
+    if column.dtype.kind not in "biuf":
+        return list(map(str, column.tolist()))
+    values = (np.nan_to_num(column).astype(np.int64) if whole else column).tolist()
+    texts = msgspec.json.encode(values).decode()[1:-1].split(",")
+    if column.dtype.kind == "f":
+        sizes = np.abs(column, dtype=float)
+        has_exponent = (sizes > 0) & (sizes < 1e-4) | (sizes >= 1e16)  # JSON spells these otherwise.
+        for row in np.flatnonzero(has_exponent).tolist():
+            texts[row] = str(values[row])
+        for row in np.flatnonzero(np.isnan(column)).tolist():
+            texts[row] = ""
     return texts

@@ -8,6 +8,7 @@ import openpyxl
 import pandas as pd
 import pytest
 import trimesh
+from skimage.measure import marching_cubes
 from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
 
@@ -79,15 +80,26 @@ def test_polylines(result, folder):
     assert np.array_equal(vtk_to_numpy(data.GetPointData().GetScalars()), result.graph.points["radius_um"])
 
 
-def test_the_mesh_is_closed_and_overlays_the_mask(result, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(geometry, "_SLAB_VOXELS", 10_000)
-    geometry.write_surface(result, tmp_path / "slabs.ply")
+def test_the_mesh_is_closed_and_overlays_the_mask(result, folder):
     centre = np.argwhere(result.mask).mean(axis=0) * SPACING + result.summary["origin_um"]
-    for path in (folder / "surface.ply", tmp_path / "slabs.ply"):
-        mesh = trimesh.load(path, process=False)
-        assert mesh.is_volume
-        assert mesh.volume == pytest.approx(result.mask.sum() * np.prod(SPACING), rel=0.05)
-        assert mesh.center_mass == pytest.approx(centre[::-1], abs=0.3)
+    mesh = trimesh.load(folder / "surface.ply", process=False)
+    assert mesh.is_volume
+    assert mesh.volume == pytest.approx(result.mask.sum() * np.prod(SPACING), rel=0.05)
+    assert mesh.center_mass == pytest.approx(centre[::-1], abs=0.3)
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 4), (14, 17, 19), (6, 1, 1)])
+def test_the_mesh_has_the_triangles_of_marching_cubes(shape, tmp_path):
+    def in_order(corners):
+        return sorted(np.rint(2 * corners).reshape(-1, 9).tolist())
+
+    mask = np.random.default_rng(0).random(shape) < 0.5
+    mask[3:5] = False
+    geometry.write_mesh(mask, (1, 1, 1), (1, 1, 1), tmp_path / "noise.ply")
+    mesh = trimesh.load(tmp_path / "noise.ply", process=False)
+    places, faces, _, _ = marching_cubes(np.pad(mask, 1), 0.499)
+    assert mesh.is_volume and len(mesh.vertices) == len(places)
+    assert in_order(mesh.triangles[..., ::-1]) == in_order(places[faces])
 
 
 def test_a_mesh_with_a_colour(result, tmp_path):

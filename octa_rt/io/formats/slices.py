@@ -57,7 +57,8 @@ def _stored_pictures(
         files, by_channel = channels[channel], True
     _check_numbering(files)
     colour: ReadOptions = {} if by_channel else {"channel": channel}
-    first, shading = _read_slice(files[0], colour)
+    of_slices = Job(threads=1)  # One for all, since it asks the system for its free memory.
+    first, shading = _read_slice(files[0], colour, of_slices)
 
     def describe(image: Array, shading: Shading) -> str:
         return f"{shape_text(image.shape)} {image.dtype}{', inverted' * (shading.kind == 'inverted')}"
@@ -66,7 +67,7 @@ def _stored_pictures(
         out = np.empty((len(files), *first.shape), first.dtype)
 
         def fill(number: int) -> None:
-            image, own = _read_slice(files[number], colour)
+            image, own = _read_slice(files[number], colour, of_slices)
             if describe(image, own) != describe(first, shading):
                 raise InputError(
                     f"The slices in {folder.name} differ: {files[0].name} is {describe(first, shading)}, but "
@@ -88,8 +89,8 @@ def _has_colours(path: Path) -> bool:
         return len(stored.shape) > 2
 
 
-def _read_slice(path: Path, options: ReadOptions) -> tuple[Array, Shading]:
-    with opened(path, options, Job(threads=1), as_slice=True) as stored:
+def _read_slice(path: Path, options: ReadOptions, job: Job) -> tuple[Array, Shading]:
+    with opened(path, options, job, as_slice=True) as stored:
         if sum(size > 4 for size in stored.shape) > 2:
             raise whole_stack_error(path)
         layout = find_layout(stored.shape, stored.channel_axis, options.get("channel"), path.name, ndim=2)

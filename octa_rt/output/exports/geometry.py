@@ -3,6 +3,7 @@
 import base64
 import shutil
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
 from xml.etree import ElementTree
@@ -13,8 +14,8 @@ from octa_rt.core.arrays import Array
 from octa_rt.graph.vessel_graph import positions
 from octa_rt.results.result import Result
 
-_SLAB_VOXELS = 2**17
-"""Marching cubes takes up to 400 bytes for each voxel of a rough mask, so it gets only so many at a time."""
+_MOST_TRIANGLES = 5
+"""Of a surface within one cube."""
 
 
 def write_polylines(result: Result, path: Path) -> None:
@@ -100,26 +101,49 @@ def write_mesh(
 
 
 def _surface(mask: Array) -> Iterator[tuple[Array, Array]]:
-    """Marching cubes, a few B-scans at a time: the new (z, y, x) vertices, and triangles that index all so far."""
+    """Marching cubes, a slice at a time: the new (z, y, x) vertices, and triangles that index all so far.
+
+    In a mask a cube's triangles follow from its eight corners alone, and a vertex lies midway between each two
+    neighbours that differ. It is known by the first of them and the axis that leads to the other.
+    """
+    corners, is_used = _triangles_by_case()
+    height, width = np.add(mask.shape[1:], 2).tolist()
+    numbers, count = np.zeros((2, 3, height * width), np.int32), 0  # By slice, axis and pixel.
+    z, y, x = np.moveaxis(corners // 2, -1, 0)
+    offsets = np.ravel_multi_index((z, (corners % 2).argmax(-1), y * width + x), numbers.shape)
+    below = blank = np.zeros(height * width, np.uint8)
+    for depth in range(len(mask) + 1):
+        above, below = below, np.pad(mask[depth], 1).view(np.uint8).ravel() if depth < len(mask) else blank
+        cases = above + 16 * below
+        if not cases.any():
+            continue
+        numbers[0, 1:], places = numbers[1, 1:], []
+        for axis, differs in enumerate(
+            (above != below, below[:-width] != below[width:], below[:-1] != below[1:])
+        ):
+            pixels = np.flatnonzero(differs)
+            numbers[min(axis, 1), axis, pixels] = np.arange(count, count := count + len(pixels))
+            first = np.column_stack([np.full(len(pixels), depth + (axis > 0)), *np.divmod(pixels, width)])
+            places.append(first + (np.eye(3)[axis] / 2 - 1))
+        cases = cases[:-1] + 2 * cases[1:]
+        cases = cases[:-width] + 4 * cases[width:]
+        cubes = np.flatnonzero((cases != 0) & (cases != 255))
+        owners, triangles = np.nonzero(is_used[cases[cubes]])
+        cubes = cubes[owners]
+        yield np.concatenate(places), numbers.take(cubes[:, None] + offsets[cases[cubes], triangles])
+
+
+@cache
+def _triangles_by_case() -> tuple[Array, Array]:
+    """(case, triangle, corner, 3) places in half voxels, and (case, triangle) whether it is one.
+
+    The bit 4z + 2y + x of a case says whether that corner of the cube is in the mask.
+    """
     from skimage.measure import marching_cubes
 
-    depth, rows, width = mask.shape
-    step, half_voxels = max(_SLAB_VOXELS // ((depth + 2) * (width + 2)), 1), 2 * (np.array(mask.shape) + 2)
-    last_keys, last_numbers, count = np.empty(0, int), np.empty(0, int), 0
-    for y in range(-1, rows, step):
-        margins = [(1, 1), (int(y < 0), int(y + step >= rows)), (1, 1)]
-        if not (slab := np.pad(mask[:, max(y, 0) : y + step + 1], margins)).any():
-            continue
+    corners, is_used = np.zeros((256, _MOST_TRIANGLES, 3, 3), int), np.zeros((256, _MOST_TRIANGLES), bool)
+    for case in range(1, 255):
         # Just under a half, so that voxels which share only an edge are joined in every cube alike.
-        found, faces, _, _ = marching_cubes(slab, 0.499)
-        halves = np.rint(2 * found).astype(int) + np.array([0, 2 * (y + 1), 0])
-        keys, first, place = np.unique(
-            np.ravel_multi_index(halves.T, half_voxels), return_index=True, return_inverse=True
-        )
-        _, shared, before = np.intersect1d(keys, last_keys, assume_unique=True, return_indices=True)
-        new = np.ones(len(keys), bool)
-        new[shared] = False
-        numbers = count + np.cumsum(new) - 1
-        numbers[shared] = last_numbers[before]
-        last_keys, last_numbers, count = keys, numbers, count + int(new.sum())
-        yield halves[first[new]] / 2 - 1, numbers[place[faces]]
+        places, faces, _, _ = marching_cubes((case >> np.arange(8) & 1).reshape(2, 2, 2), 0.499)
+        corners[case, : len(faces)], is_used[case, : len(faces)] = np.rint(2 * places[faces]), True
+    return corners, is_used

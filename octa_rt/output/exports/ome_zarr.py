@@ -7,12 +7,15 @@ import numpy as np
 import zarr
 
 from octa_rt.core.arrays import Array
+from octa_rt.core.job import Job
 from octa_rt.results.provenance import Provenance
 from octa_rt.results.result import Result
 
 _CHUNK = (32, 256, 256)
 _OVERVIEW = 256
 """Each level has every second voxel of the one before, until no side is longer than this."""
+_MOST_THREADS = 2
+"""Each holds three copies of a chunk, and the memory plan has room for no more."""
 _LABELS = ("mask", "skeleton", "region")
 
 
@@ -40,9 +43,7 @@ def _write_image(group: Any, name: str, volume: Array, made: Provenance) -> None
             chunk_key_encoding={"name": "v2", "separator": "/"},
             config={"write_empty_chunks": True},  # So that a lost chunk can be told from a blank one.
         )
-        for chunk in np.ndindex(*array.cdata_shape):
-            box = tuple(slice(at * n, (at + 1) * n) for at, n in zip(chunk, array.chunks, strict=True))
-            array[box] = level[box]
+        _write_chunks(level, array, Job(made.threads))
         changes = {"scale": steps.tolist(), "translation": list(made.origin_um)}
         datasets.append(
             {
@@ -55,3 +56,13 @@ def _write_image(group: Any, name: str, volume: Array, made: Provenance) -> None
         level, steps = level[::2, ::2, ::2], 2 * steps
     axes = [{"name": letter, "type": "space", "unit": "micrometer"} for letter in "zyx"]
     group.attrs["multiscales"] = [{"version": "0.4", "name": name, "axes": axes, "datasets": datasets}]
+
+
+def _write_chunks(volume: Array, array: Any, job: Job) -> None:
+    """One for each thread at a time. Zarr itself would copy many at once."""
+
+    def write(chunk: tuple[int, ...]) -> None:
+        box = tuple(slice(at * n, (at + 1) * n) for at, n in zip(chunk, array.chunks, strict=True))
+        array[box] = volume[box]
+
+    job.map(write, np.ndindex(*array.cdata_shape), threads=_MOST_THREADS)

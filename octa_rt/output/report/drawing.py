@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -30,5 +32,6 @@ def figure(path: Path, width_in: float, height_in: float, *, layout: Any = "cons
         canvas = Figure((width_in, height_in), layout=layout)
         yield canvas
         path.parent.mkdir(exist_ok=True)
-        for ending in ("png", "svg"):
-            canvas.savefig(f"{path}.{ending}", dpi=200)
+        canvas.savefig(f"{path}.png", dpi=200, pil_kwargs={"compress_level": 3})
+        canvas.set_layout_engine(None)  # It is laid out, which takes longer than drawing it.
+        canvas.savefig(f"{path}.svg", dpi=200)

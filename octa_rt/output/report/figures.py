@@ -42,7 +42,7 @@ def _pictures(pictures: Sequence[Picture], path: Path) -> None:
     height = 3.4 * np.clip(max(height / width for height, width in sizes), 0.15, 2)
     with figure(path, 3.5 * len(pictures), height + 0.4) as canvas:
         for index, (picture, (height_um, width_um)) in enumerate(zip(pictures, sizes, strict=True), 1):
-            axes = canvas.add_subplot(1, len(pictures), index, title=picture.title)
+            axes = canvas.add_subplot(1, len(pictures), index, title=picture.title, xticks=[], yticks=[])
             axes.imshow(
                 picture.pixels,
                 "gray",
