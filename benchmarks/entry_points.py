@@ -65,7 +65,7 @@ class Size:
 
 
 SIZES = Size((64, 128, 128), (224, 128, 128), 4), Size((192, 384, 384), (320, 400, 400), 12)
-TINY = Size((32, 48, 48), (224, 64, 64), 2), Size((40, 48, 48), (224, 64, 64), 3)
+TINY = (Size((64, 96, 96), (224, 64, 64), 4),) * 2
 
 
 class Jobs:
@@ -230,7 +230,8 @@ def main() -> None:
     parser.add_argument("--tiny", action="store_true", help="tiny inputs, to see that everything runs")
     args = parser.parse_args()
     sizes = TINY if args.tiny else SIZES
-    print(f"{describe_computer()}\n\nSmall is {sizes[0]}. Large is {sizes[1]}.\n")
+    computer = describe_computer()
+    print(f"{computer.cpu}, {computer.cores} cores. Small is {sizes[0]}. Large is {sizes[1]}.\n")
     print("| Job | Small (s) | Large (s) | Beside | Small (s) | Large (s) | Our share of its time |")
     print("|---|--:|--:|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:

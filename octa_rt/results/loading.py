@@ -15,6 +15,7 @@ import numpy as np
 from octa_rt.core import boxes
 from octa_rt.core.arrays import Array
 from octa_rt.core.errors import InputError
+from octa_rt.core.job import Job
 from octa_rt.core.kind import Kind
 from octa_rt.filters.preview import GreyScan
 from octa_rt.io.read import read_image
@@ -75,9 +76,10 @@ def _load(folder: Path, only: tuple[str, ...] = ()) -> Result:
     further = set(names) - {*folders.ALWAYS_WRITTEN, *ARRAY_FILES.values()} | {REPORT}
     try:
         fields = _fields_of(summary)
-        for field, name in ARRAY_FILES.items():
-            if name in (*names, *folders.ALWAYS_WRITTEN) and (field in only or not only):
-                fields[field] = _read_array(folder / name, fields["provenance"].shape, field)
+        stored, shape = (*names, *folders.ALWAYS_WRITTEN), fields["provenance"].shape
+        wanted = [field for field in only or ARRAY_FILES if ARRAY_FILES[field] in stored]
+        arrays = Job().map(lambda field: _read_array(folder / ARRAY_FILES[field], shape, field), wanted)
+        fields.update(zip(wanted, arrays, strict=True))
         if "region" not in fields:
             fields["region"] = _region_between(fields.get("tissue"), fields["provenance"])
         if only:

@@ -28,8 +28,10 @@ def stored_series(files: list[Path], options: ReadOptions, job: Job) -> Stored:
     variable, by_channel = choose_series(series, options, folder)
     files, step_mm = _in_order({path: headers[path] for path in series[variable]}, folder.name)
 
+    of_slices = Job(threads=1)
+
     def read_one(path: Path) -> Array:
-        with opened(path, {}, Job(threads=1), as_slice=True) as stored:
+        with opened(path, {}, of_slices, as_slice=True) as stored:
             if (stored.shape, stored.shading) != (first.shape, first.shading):
                 raise InputError(
                     f"{files[0].name} and {path.name} differ in size or shading, though of one series."
