@@ -99,8 +99,8 @@ class Jobs:
         eye, images = simulate_eye(self._size.eye, _EYE_SPACING), self._home / "images"
         np.save(octa := self._home / "octa.npy", eye.octa)
         np.save(oct := self._home / "oct.npy", eye.oct)
-        options = "--oct", oct, "--axes", "zyx", "--spacing", *_EYE_SPACING
-        yield self._command("`retina`, a volume with its OCT", "eye", "retina", octa, *options)
+        volumes = octa, "--oct", oct, "--axes", "zyx", "--spacing", *_EYE_SPACING
+        yield self._command("`retina`, a volume with its OCT", "eye", "retina", *volumes)
         images.mkdir()
         inner = eye.octa[: eye.layers[2].max()].max(0)
         for number in range(self._size.batch):

@@ -92,7 +92,7 @@ FORMATS = {
     "MAT": Format(
         "scan.mat", lambda path, scan: scipy.io.savemat(path, {"scan": scan}), "SciPy", scipy.io.loadmat
     ),
-    "DICOM": Format("scan.dcm", _dicom, "pydicom", pydicom.pixels.pixel_array),
+    "DICOM": Format("scan.dcm", _dicom, "pydicom", lambda path: pydicom.dcmread(path).pixel_array),
     "Zarr": Format(
         "scan.zarr",
         lambda path, scan: zarr.create_array(path, data=scan),

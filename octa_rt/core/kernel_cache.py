@@ -16,13 +16,14 @@ import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numba
 import platformdirs
 from numba.core import caching, compiler, environment, serialize
+from numba.core.codegen import ll as llvm
 from numba.core.runtime import rtsys
 
 from octa_rt.version import __version__
@@ -44,9 +45,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         for folder in _folders():
             with suppress(Exception):  # There is no such file, or it is damaged.
                 content = (folder / name).read_bytes()
-                kernel = compiler.CompileResult._rebuild(
-                    target_context, *_KernelUnpickler(io.BytesIO(content)).load()
-                )
+                kernel = _rebuilt(target_context, content)
                 if BESIDE_THE_PACKAGE in tried:  # An install that can be written to gets all of its own.
                     _write(name, content, tried)
                 return kernel
@@ -69,6 +68,17 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
             (sig, [serialize.dumps(cell.cell_contents) for cell in function.__closure__ or ()]),
         )
         return f"{function.__name__}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:20]}.kernel"
+
+
+def _rebuilt(context: Any, content: bytes) -> Any:
+    """A kernel's bitcode takes longer to load than its machine code, and is left until a new caller is compiled."""
+    (name, kind, (machine_code, bitcode)), names, *rest = _KernelUnpickler(io.BytesIO(content)).load()
+    entries = names.llvm_func_name, names.llvm_cpython_wrapper_name, names.llvm_cfunc_wrapper_name
+    context.codegen()._engine._defined_symbols.update(entries)
+    library = name, kind, (machine_code, llvm.parse_assembly("").as_bitcode())
+    kernel = compiler.CompileResult._rebuild(context, library, names, *rest)
+    kernel.library._get_module_for_linking = cache(partial(llvm.parse_bitcode, bitcode))
+    return kernel
 
 
 class _KernelUnpickler(pickle.Unpickler):

@@ -65,3 +65,11 @@ def test_a_damaged_or_outdated_kernel_is_replaced(run, tmp_path):
     assert [run(), run()] == ["42 compiled", "42 loaded"]
     (tmp_path / "module.py").write_text(KERNEL.replace("2 * x", "3 * x"))
     assert run() == "63 compiled"
+
+
+def test_a_new_kernel_can_call_a_loaded_one_and_loading_leaves_scipy_s_algebra_alone(run, tmp_path):
+    (tmp_path / "module.py").write_text("import numpy\n" + KERNEL.replace("2 * x", "numpy.full(2, x).sum()"))
+    run()
+    caller = "import module, numba, sys\nprint('scipy.linalg' in sys.modules, end=' ')\n"
+    caller += "print(numba.njit(lambda x: module.double(x) + 1)(4), len(module.double.stats.cache_misses))\n"
+    assert run(caller).split() == ["42", "loaded", "False", "9", "0"]
