@@ -24,3 +24,14 @@ def read_only(array: Array) -> Array:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def unrepeated(array: Array, axes: tuple[int, ...] = (0, 1, 2)) -> Array:
+    """A view with one entry along those of the `axes` on which `array` is broadcast, as a region often is."""
+    return array[tuple(slice(None if step or k not in axes else 1) for k, step in enumerate(array.strides))]
+
+
+def count_set(volume: Array) -> int:
+    """The number of voxels that are set in a bool volume, at once if it is broadcast."""
+    own = unrepeated(volume)
+    return int(np.count_nonzero(own)) * (volume.size // max(own.size, 1))

@@ -11,21 +11,9 @@ def remove_small(mask: Array, min_voxels: int, job: Job, *, in_place: bool = Fal
     """The bool mask without its 26-connected components of under `min_voxels` voxels."""
     starts, stops = _runs(mask, True, job)
     row, plane = _strides(mask)
-    roots = _connect(starts, stops, np.array([row, plane - row, plane, plane + row]), 1)
+    roots = connect_runs(starts, stops, np.array([row, plane - row, plane, plane + row]), 1)
     small = (np.bincount(roots, stops - starts) < min_voxels)[roots]
     return _painted(mask if in_place else mask.copy(), starts[small], stops[small], False)
-
-
-def fill_cavities(mask: Array, job: Job, *, in_place: bool = False) -> Array:
-    """The bool mask with its 6-connected background that reaches no face filled."""
-    nz, ny, nx = mask.shape
-    starts, stops = _runs(mask, False, job)
-    row, plane = _strides(mask)
-    roots = _connect(starts, stops, np.array([row, plane]), 0)
-    z, y, x = np.unravel_index(starts, (nz, ny + 1, nx + 1))
-    on_face = (z == 0) | (z == nz - 1) | (y == 0) | (y == ny - 1) | (x == 0) | (x + stops - starts == nx)
-    closed = (np.bincount(roots, on_face) == 0)[roots]
-    return _painted(mask if in_place else mask.copy(), starts[closed], stops[closed], True)
 
 
 def _strides(mask: Array) -> tuple[int, int]:
@@ -58,8 +46,8 @@ def _root(parents: Array, run: int) -> int:
 
 
 @kernel
-def _connect(starts: Array, stops: Array, row_offsets: Array, reach: int) -> Array:
-    """(runs,) each run's component, as one of its runs, from their (runs,) ends as numbered by `_strides`.
+def connect_runs(starts: Array, stops: Array, row_offsets: Array, reach: int) -> Array:
+    """(runs,) each run's component, as its first run, from their (runs,) rising ends in a padded volume's C order.
 
     Runs touch if they are within `reach` voxels along x, in rows that are one of `row_offsets` apart.
     """

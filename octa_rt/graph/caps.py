@@ -40,7 +40,7 @@ def fit_caps(
 
     def piece(start: int, stop: int) -> None:
         ends = (array[start:stop] for array in (points, frames, back, radii, areas, search, found, last))
-        _fit_ends(lumen.mask, lumen.spacing, lumen.pitch, *ends)
+        _fit_ends(*lumen.for_kernels, lumen.pitch, *ends)
 
     lumen.job.map_range(piece, len(points), 128)
     dome, flat = found[:, 0], found[:, 1]
@@ -58,6 +58,7 @@ def fit_caps(
 @vector_kernel
 def _fit_ends(
     mask: Array,
+    shape: tuple[int, ...],
     spacing: Array,
     pitch: float,
     points: Array,
@@ -79,7 +80,7 @@ def _fit_ends(
         bend = (scale / max(-back[i, 0], scale)) ** 2
         guess[2], guess[5], guess[_RADIUS] = bend * back[i, 1], bend * back[i, 2], radius
         window = (min(back[i, 0], -radius), search[i])
-        wall, ahead = _wall_voxels(mask, spacing, points[i], frames[i], guess, scale, window)
+        wall, ahead = _wall_voxels(mask, shape, spacing, points[i], frames[i], guess, scale, window)
         guess[_STOP] = min(ahead * pitch**3 / areas[i], search[i]) - _DOME_LENGTH * radius
         for n in range(len(wall)):
             last[i, 0] = max(last[i, 0], wall[n, 0] * (wall[n, 3] > 0))
@@ -106,13 +107,14 @@ def _slope(model: Array, t: float, scale: float) -> tuple[float, float]:
 
 @inline
 def _is_set(mask: Array, z: int, y: int, x: int) -> bool:
-    """Whether a voxel is vessel. None outside the volume is."""
-    return 0 <= z < mask.shape[0] and 0 <= y < mask.shape[1] and 0 <= x < mask.shape[2] and mask[z, y, x]
+    """Whether a voxel is vessel, in a `BitMask`'s `padded` bytes. None outside the volume is."""
+    return mask[np.uint64(z + 1), np.uint64(y + 1), np.uint64((x >> 3) + 1)] >> (x & 7) & 1 != 0  # type: ignore[no-any-return]
 
 
 @vector_kernel
 def _wall_voxels(
     mask: Array,
+    shape: tuple[int, ...],
     spacing: Array,
     point: Array,
     frame: Array,
@@ -133,7 +135,7 @@ def _wall_voxels(
             place = point[k] + s * frame[0, k] + u * frame[1, k] + v * frame[2, k]
             least, most = min(least, place), max(most, place)
         low[k] = max(math.ceil((least - outer) / spacing[k]), 0)
-        high[k] = max(min(math.floor((most + outer) / spacing[k]) + 1, mask.shape[k]), low[k])
+        high[k] = max(min(math.floor((most + outer) / spacing[k]) + 1, shape[k]), low[k])
     wall = np.empty(((high[0] - low[0]) * (high[1] - low[1]) * (high[2] - low[2]), 4))
     count = ahead = 0
     for z in range(low[0], high[0]):
@@ -147,7 +149,7 @@ def _wall_voxels(
                 # Voxels often lie exactly on these bounds, where rounding errors must not decide.
                 if square > outer**2 or not window[0] < s + 1e-6 < window[1]:
                     continue
-                own, alike = mask[z, y, x], 0
+                own, alike = _is_set(mask, z, y, x), 0
                 ahead += own and s > 1e-6
                 for step in (-1, 1):
                     alike += _is_set(mask, z + step, y, x) == own

@@ -10,6 +10,7 @@ from itertools import count, product
 import numpy as np
 
 from octa_rt.core.arrays import Array
+from octa_rt.core.jit import kernel
 from octa_rt.graph.centrelines import norms, unit
 from octa_rt.graph.lumen import GOLDEN_RATIO, Lumen
 
@@ -29,7 +30,7 @@ _THICKEST_WALL = 2.5  # In radii of the inside.
 _NARROWEST_VOXELS = 2.0  # The shape of a narrower tunnel cannot be told. It is opened as a tiny loop.
 _ENOUGH_SAMPLES, _SPARSEST = 3000, 151  # Of the vessel's voxels, so that even a short tube has a dozen.
 _ALL_TRIED_VOXELS = 12  # The width of a gap up to which all of those samples are tried.
-_VOXELS_PER_PIECE = 8192
+_VOXELS_PER_PIECE, _WALLS_PER_PIECE = 8192, 3072
 
 
 def hollow_voxels(lumen: Lumen) -> Array:
@@ -39,12 +40,12 @@ def hollow_voxels(lumen: Lumen) -> Array:
         return found[0]
     voxels, diameter = _seeds(lumen)
     shape = lumen.mask.shape
-    tried = np.zeros(lumen.mask.size, bool)
+    known = lumen.mask.copy()  # The vessels, and the tissue that has been tried.
     steps_left = np.zeros(len(voxels))
     while len(voxels):
-        index, first = np.unique(np.ravel_multi_index(tuple(voxels.T), shape), return_index=True)
-        new = first[~(tried[index] | lumen.mask.ravel()[index])]
-        tried[index] = True
+        addresses, first = np.unique(known.addresses(voxels), return_index=True)
+        new = first[~known.holds_at(addresses)]
+        known.set(voxels[new])
         voxels, diameter, steps_left = voxels[new], diameter[new], steps_left[new]
         share = _walled_share(lumen, voxels * lumen.spacing, _CHORD_DIAMETERS * diameter)
         # Past an opening the filling runs out within a diameter, however crowded the tissue is.
@@ -58,27 +59,51 @@ def hollow_voxels(lumen: Lumen) -> Array:
 
 def _seeds(lumen: Lumen) -> tuple[Array, Array]:
     """(n, 3) voxels that are surely inside a tube, and (n,) its inner diameter there in µm."""
-    mask, widest = lumen.mask, _WIDEST_VOXELS * lumen.pitch
-    least = min(int(np.count_nonzero(mask)) // _ENOUGH_SAMPLES + 1, _SPARSEST)
-    stride = next(step for step in count(least) if math.gcd(step, mask[0].size) == 1)
-    walls = np.transpose(np.unravel_index(stride * np.flatnonzero(mask.ravel()[::stride]), mask.shape))
-    # From each of these, out of the wall and across the gap to the next one.
-    heading, limits = _NEIGHBOURS[np.arange(len(walls)) % 6].astype(float), np.full(len(walls), widest)
+    shape = lumen.mask.shape
+    least = min(int(lumen.mask.slice_counts().sum()) // _ENOUGH_SAMPLES + 1, _SPARSEST)
+    stride = next(step for step in count(least) if math.gcd(step, shape[1] * shape[2]) == 1)
+    walls = np.transpose(np.unravel_index(_sampled(lumen.mask.padded, shape, stride), shape))
+    gaps = lumen.job.map_range(lambda a, b: _walled_gaps(lumen, walls[a:b], a), len(walls), _WALLS_PER_PIECE)
+    points, gap = np.split(np.concatenate([np.empty((0, 4)), *gaps]), [3], axis=1)
+    pieces = lumen.job.map_range(lambda a, b: _in_tubes(lumen, points[a:b], gap[a:b, 0]), len(points), 64)
+    found = np.concatenate([np.empty((0, 4)), *pieces])
+    return np.rint(found[:, :3] / lumen.spacing).astype(np.int64), found[:, 3]
+
+
+@kernel
+def _sampled(mask: Array, shape: tuple[int, ...], stride: int) -> Array:
+    """(n,) the multiples of `stride` that number a vessel's voxel in C order. `mask` is a `BitMask`'s `padded` bytes."""
+    found, x = [0][:0], 0
+    for z in range(shape[0]):
+        for y in range(shape[1]):
+            while x < shape[2]:
+                if mask[z + 1, y + 1, (x >> 3) + 1] >> (x & 7) & 1:
+                    found.append((z * shape[1] + y) * shape[2] + x)
+                x += stride
+            x -= shape[2]
+    return np.array(found, np.int64)
+
+
+def _walled_gaps(lumen: Lumen, walls: Array, first: int) -> Array:
+    """(m, 4) the middle and the width in µm of the gaps that are walled all round.
+
+    They are sought from the (n, 3) voxels `walls`, numbered from `first`: out of the wall and across to the next one.
+    """
+    numbers, widest = first + np.arange(len(walls)), _WIDEST_VOXELS * lumen.pitch
+    heading, limits = _NEIGHBOURS[numbers % 6].astype(float), np.full(len(walls), widest)
     start = walls * lumen.spacing
     start += heading * (lumen.reach(start, heading, limits)[0][:, None] + 1e-3 * lumen.pitch)
     gap, face = (found[:, 0] for found in lumen.fans(start, heading[:, None], limits, in_vessel=False))
     across = (face < 0) & (gap > 0) & (gap < widest - 1e-6)
     # A wide tube has more wall, so a smaller share of it will do. Its long chords would take most of the time.
-    across &= np.arange(len(gap)) * GOLDEN_RATIO % 1 * gap < _ALL_TRIED_VOXELS * lumen.pitch
+    across &= numbers * GOLDEN_RATIO % 1 * gap < _ALL_TRIED_VOXELS * lumen.pitch
     points, gap = (start + heading * gap[:, None] / 2)[across], gap[across]
 
     open_lines = np.zeros(len(points), np.int64)
     for line in _LINES:
         open_lines += ~np.isfinite(_chords(lumen, points, line, _CHORD_DIAMETERS * gap))
         points, gap, open_lines = (column[open_lines <= _OPEN_LINES] for column in (points, gap, open_lines))
-    pieces = lumen.job.map_range(lambda a, b: _in_tubes(lumen, points[a:b], gap[a:b]), len(points), 64)
-    found = np.concatenate([np.empty((0, 4)), *pieces])
-    return np.rint(found[:, :3] / lumen.spacing).astype(np.int64), found[:, 3]
+    return np.column_stack([points, gap])
 
 
 def _in_tubes(lumen: Lumen, points: Array, gap: Array) -> Array:

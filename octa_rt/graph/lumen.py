@@ -6,11 +6,12 @@ from itertools import product
 
 import numpy as np
 
-from octa_rt.core.arrays import Array, Spacing, read_only
+from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
 from octa_rt.graph.centrelines import Centrelines, unit
 from octa_rt.graph.rays import fill_sections, reaches
+from octa_rt.skeleton.bits import BitMask
 
 _LONGEST_RAY_RADII = 6.0  # Of a section. A ray that gets further runs along another vessel.
 _FIRST_RAY_VOXELS = 5.0  # Past the wall of most vessels.
@@ -60,13 +61,13 @@ class Sections:
 
 
 class Lumen:
-    """A bool mask with its spacing.
+    """A mask with its spacing.
 
     A mask of one slice is a picture of round vessels, so everything is measured within its plane.
     """
 
-    def __init__(self, mask: Array, spacing_um: Spacing, job: Job) -> None:
-        self.mask = read_only(mask)
+    def __init__(self, mask: Array | BitMask, spacing_um: Spacing, job: Job) -> None:
+        self.mask = BitMask.of(mask, job)
         self.spacing = np.array(spacing_um, float)
         self.flat_axis = mask.shape.index(1) if 1 in mask.shape else None
         """The axis across a mask of one slice. Its thickness says nothing, and is replaced by the pixels' size."""
@@ -79,6 +80,7 @@ class Lumen:
         self.corner = (np.array(mask.shape) - 1) * self.spacing
         """The centre of the last voxel."""
         self.job = job
+        self.for_kernels = (self.mask.padded, mask.shape, self.spacing)
 
     def section_area(self, radius: Array) -> Array:
         """The area in µm² of the voxels across a vessel of this `radius`."""
@@ -86,8 +88,7 @@ class Lumen:
 
     def contains(self, points: Array) -> Array:
         voxels = np.rint(points / self.spacing).astype(np.int64)
-        clipped = np.clip(voxels, 0, np.array(self.mask.shape) - 1)
-        return np.asarray(self.mask[tuple(clipped.T)] & (voxels == clipped).all(axis=1))
+        return self.mask.holds(np.clip(voxels, -1, self.mask.shape))
 
     def faces_at(self, points: Array) -> Array:
         """(n, 3) along which axes each point is in the outermost voxels. An axis of one voxel has no faces."""
@@ -116,7 +117,7 @@ class Lumen:
 
         def piece(start: int, stop: int) -> tuple[Array, Array]:
             rays = directions[start:stop] if len(directions) > 1 else directions
-            return reaches(self.mask, self.spacing, in_vessel, points[start:stop], rays, limits[start:stop])
+            return reaches(*self.for_kernels, in_vessel, points[start:stop], rays, limits[start:stop])
 
         if len(points) <= (step := _RAYS_PER_PIECE // directions.shape[1]):
             return piece(0, step)
@@ -175,7 +176,7 @@ class Lumen:
         def piece(start: int, stop: int) -> None:
             part = slice(start, stop)
             axes = _section_axes(tangents[part])
-            fill_sections(self.mask, self.spacing, points[part], axes, turns[part], limits[part], found[part])
+            fill_sections(*self.for_kernels, points[part], axes, turns[part], limits[part], found[part])
 
         self.job.map_range(piece, len(points), _POINTS_PER_PIECE)
         return Sections(np.sqrt(found[:, 0] / np.pi), found[:, 1], found[:, 3:], found[:, 2] > 0)

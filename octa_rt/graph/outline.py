@@ -7,10 +7,9 @@ import numpy as np
 
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.job import Job
-from octa_rt.filters.components import fill_cavities
 from octa_rt.graph.hollows import hollow_voxels
 from octa_rt.graph.lumen import Lumen
-from octa_rt.skeleton.bits import BitGrid, set_bits
+from octa_rt.skeleton.bits import BitMask
 from octa_rt.skeleton.thinning import trim_corners
 from octa_rt.skeleton.topology import find_specks, flip_specks
 
@@ -23,49 +22,51 @@ _TIP_VOXELS = 19  # Of those: a vessel three voxels wide and its tip. A wall has
 
 
 class Outline:
-    """Changes the (z, y, x) bool `vessels`, which are in C order, in place. `lumen` is a view of them."""
+    """Changes `vessels` in place. `lumen` is a view of them."""
 
-    def __init__(self, vessels: Array, spacing_um: Spacing, job: Job) -> None:
+    def __init__(self, vessels: BitMask, spacing_um: Spacing, job: Job) -> None:
         self.lumen = lumen = Lumen(vessels, spacing_um, job)
         self._vessels = vessels
         self._bumps: list[Array] = []
         self._pits: list[Array] = []
         is_tall = lumen.spacing.max() >= _TALL * np.median(lumen.spacing)
         tall_axis = int(lumen.spacing.argmax()) if is_tall else -1
-        grid = BitGrid(vessels.shape)
-        bits, layout = grid.pack(vessels, job), (grid.plane, grid.row, tall_axis)
+        flipped, layout = vessels.copy(), (vessels.plane, vessels.row, tall_axis)
+        bits = flipped.bits
         for _ in range(_SPECK_ROUNDS):
             specks = job.map_range(lambda a, b: find_specks(bits, a, b, *layout), len(bits), _BYTES_PER_PIECE)
-            voxels = grid.voxels_at(flip_specks(bits, np.concatenate(specks), *layout))
+            voxels = vessels.voxels_at(flip_specks(bits, np.concatenate(specks), *layout))
+            is_bump = vessels.holds(voxels)
+            bumps, pits = voxels[is_bump], voxels[~is_bump]
             if not is_tall:
-                tips = _tips_on_faces(voxels * lumen.spacing, lumen)
-                set_bits(bits, grid.addresses(voxels[tips]))
-                voxels = np.delete(voxels, tips, axis=0)
-            self._bumps.append(voxels[vessels[tuple(voxels.T)]])
-            self._pits.append(voxels[~vessels[tuple(voxels.T)]])
-            vessels[tuple(voxels.T)] ^= True
-        vessels[tuple(hollow_voxels(lumen).T)] = True
-        fill_cavities(vessels, job, in_place=True)
+                tips = _tips_on_faces(bumps * lumen.spacing, lumen)
+                flipped.set(bumps[tips])
+                bumps = np.delete(bumps, tips, axis=0)
+            self._bumps.append(bumps)
+            self._pits.append(pits)
+            vessels.set(bumps, False)
+            vessels.set(pits)
+        vessels.set(hollow_voxels(lumen))
+        vessels.fill_cavities(job)
 
     def round_pits(self, skeleton: Array) -> Array:
         """The (n, 3) voxels of a skeleton, led round the pits that were filled, so that it stays within the mask."""
         shape = self._vessels.shape
-        grid = BitGrid(shape)
-        pits = grid.pack_voxels(np.concatenate(self._pits))
-        in_pit = grid.holds(pits, skeleton)
+        pits = BitMask.of_voxels(np.concatenate(self._pits), shape)
+        in_pit = pits.holds(skeleton)
         if not in_pit.any():
             return skeleton
         around = (skeleton[in_pit, None] + _FACE_NEIGHBOURS).reshape(-1, 3)
-        around = around[self.lumen.contains(around * self.lumen.spacing) & ~grid.holds(pits, around)]
+        around = around[self._vessels.holds(around) & ~pits.holds(around)]
         return trim_corners(np.concatenate([skeleton[~in_pit], around]), shape, self.lumen.job)
 
     def restore_bumps(self) -> None:
         """Once the graph's shape is settled, since they are a good part of a thin vessel's section."""
-        self._vessels[tuple(np.concatenate(self._bumps).T)] = True
+        self._vessels.set(np.concatenate(self._bumps))
 
 
 def _tips_on_faces(points: Array, lumen: Lumen) -> Array:
     """The rows of those of the (n, 3) `points` that are the tip of a thin vessel where it leaves the volume."""
-    rows = np.flatnonzero(lumen.on_face(points) & lumen.contains(points))
+    rows = np.flatnonzero(lumen.on_face(points))
     around = (points[rows, None] + _AROUND_TIP * lumen.spacing).reshape(-1, 3)
     return np.asarray(rows[lumen.contains(around).reshape(-1, len(_AROUND_TIP)).sum(axis=1) <= _TIP_VOXELS])

@@ -4,7 +4,7 @@ A voxel counts as a full box and each ray is followed from wall to wall, so area
 and the work grows with a vessel's radius and not with its area. A ray takes only a few steps, and a branch at each
 would cost more than the step. So rays go in bundles that step together, in loops that vectorise.
 
-A mask is (z, y, x) bool in C order, `spacing` is (3,), and all lengths are in µm.
+A `mask` is the `padded` bytes of a `BitMask` of that `shape`, `spacing` is (3,), and all lengths are in µm.
 """
 
 import math
@@ -29,18 +29,19 @@ _TIE = (
 
 
 @kernel
-def _cast(mask: Array, spacing: Array, in_vessel: bool, bundle: Array) -> None:
+def _cast(mask: Array, shape: tuple[int, ...], spacing: Array, in_vessel: bool, bundle: Array) -> None:
     """Follow each ray of a `bundle` from its origin until its limit, or until it has crossed a voxel's width of tissue.
 
     A narrower gap is a notch in this vessel's wall; another component is never as close. Unless `in_vessel`, a ray
     runs through tissue instead, and stops at the first vessel. Fills in its reach `t`, the axis of the face that it
     leaves through or -1, and the sums of Δ(t²) and Δ(t³) over its voxels.
     """
-    _start(mask.shape, spacing, in_vessel, bundle)
+    _start(mask, shape, spacing, in_vessel, bundle)
     voxels, running = mask.reshape(-1), 1
     while running:
         for i in range(_LANES):
-            bundle[_VALUE + i] = voxels[np.uint64(np.int64(bundle[_VOXEL + i]))] == in_vessel
+            address = np.int64(bundle[_VOXEL + i])
+            bundle[_VALUE + i] = voxels[np.uint64(address >> 3)] >> (address & 7) & 1 ^ (not in_vessel)
         running = 0
         for i in range(_LANES):
             t, limit, voxel = bundle[_AT + i], bundle[_LIMIT + i], bundle[_VOXEL + i]
@@ -68,14 +69,14 @@ def _cast(mask: Array, spacing: Array, in_vessel: bool, bundle: Array) -> None:
 
 
 @inline
-def _start(shape: tuple[int, ...], spacing: Array, in_vessel: bool, bundle: Array) -> None:
+def _start(mask: Array, shape: tuple[int, ...], spacing: Array, in_vessel: bool, bundle: Array) -> None:
     """Find each ray's first voxel and walls, and shorten its limit to the volume."""
     for i in range(_LANES):
         bundle[_TO_FACE + i] = bundle[_GAP + i] = np.inf
         bundle[_VOXEL + i] = bundle[_AT + i] = bundle[_REACH + i] = 0.0
         bundle[_SQUARES + i] = bundle[_CUBES + i] = 0.0
     for axis in range(3):
-        stride = float((shape[1] * shape[2], shape[2], 1)[axis])
+        stride = float((8 * mask.shape[1] * mask.shape[2], 8 * mask.shape[2], 1)[axis])
         last, size, per_um = shape[axis] - 1.0, spacing[axis], 1 / spacing[axis]
         face = float(axis) if last else -1.0
         for i in range(_LANES):
@@ -90,7 +91,7 @@ def _start(shape: tuple[int, ...], spacing: Array, in_vessel: bool, bundle: Arra
             bundle[_NEXT_WALL + axis * _LANES + i] = _most(wall, 0.0)
             bundle[_BETWEEN_WALLS + axis * _LANES + i] = between
             bundle[_STRIDE + axis * _LANES + i] = sign * stride
-            bundle[_VOXEL + i] += voxel * stride
+            bundle[_VOXEL + i] += voxel * stride + max(stride, 8.0)  # Past the padding.
             bundle[_FACE + i] = face if to_face < bundle[_TO_FACE + i] else bundle[_FACE + i]
             bundle[_TO_FACE + i] = _least(to_face, bundle[_TO_FACE + i])
             # Short of the face by more than the rounding errors of a long ray, so that no voxel past it is read.
@@ -114,7 +115,7 @@ def _most(a: float, b: float) -> float:
 
 @kernel
 def reaches(
-    mask: Array, spacing: Array, in_vessel: bool, points: Array, directions: Array, limits: Array
+    mask: Array, shape: tuple[int, ...], spacing: Array, in_vessel: bool, points: Array, directions: Array, limits: Array
 ) -> tuple[Array, Array]:
     """The (n, m) lengths and faces (see `_cast`) of m rays from each of (n, 3) `points`, up to its (n,) `limits`.
 
@@ -131,7 +132,7 @@ def reaches(
                 bundle[_DIRECTION + axis * _LANES + i] = directions[point * (len(directions) > 1), ray, axis]
             bundle[_LIMIT + i] = limits[point]
             point, ray = (point, ray + 1) if ray + 1 < each else (point + 1, 0)
-        _cast(mask, spacing, in_vessel, bundle)
+        _cast(mask, shape, spacing, in_vessel, bundle)
         for i in range(lanes):
             reach[first + i], face[first + i] = bundle[_REACH + i], bundle[_FACE + i]
     return reach.reshape(len(points), each), face.reshape(len(points), each)
@@ -139,7 +140,7 @@ def reaches(
 
 @kernel
 def fill_sections(
-    mask: Array, spacing: Array, points: Array, axes: Array, turns: Array, limits: Array, found: Array
+    mask: Array, shape: tuple[int, ...], spacing: Array, points: Array, axes: Array, turns: Array, limits: Array, found: Array
 ) -> None:
     """Fill the (n, 6) `found` with each section's area in µm², its width, whether it is cut, and its centroid.
 
@@ -157,7 +158,7 @@ def fill_sections(
                     bundle[_DIRECTION + axis * _LANES + i] = cos * axes[0, n, axis] + sin * axes[1, n, axis]
                 bundle[_LIMIT + i] = limits[n]
                 cos, sin = cos * cos_wedge - sin * sin_wedge, sin * cos_wedge + cos * sin_wedge
-        _cast(mask, spacing, True, bundle)
+        _cast(mask, shape, spacing, True, bundle)
         for n in range(first, min(first + each, len(points))):
             lane = (n - first) * SECTION_RAYS
             squares = width = 0.0

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from octa_rt.core.arrays import Array, read_only
+from octa_rt.core.arrays import Array
 from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
 from octa_rt.measure.tissue import Tissue
+from octa_rt.skeleton.bits import BitMask, set_bits
 
 _MOST_SAMPLES = 300_000
 """Enough for the mean and the percentiles to a fraction of a voxel."""
@@ -13,47 +14,53 @@ _CHUNK = 128
 """The columns that are searched together: a few vectors, and few enough that they finish at about the same time."""
 
 
-def vessel_distances(mask: Array, tissue: Tissue, job: Job) -> Array:
+def vessel_distances(mask: BitMask, tissue: Tissue, job: Job) -> Array:
     """From the centres of tissue voxels outside `mask` to the centre of the nearest voxel in it, in µm.
 
     Each distance is exact. In a large volume they are taken on a lattice, which spares the time and the memory of
     a full transform. The stride is odd, so that it does not keep step with tiles or even patterns.
     """
     stride = 1
-    while mask.size > _MOST_SAMPLES * stride**3:
+    while tissue.region.size > _MOST_SAMPLES * stride**3:
         stride += 2
     z, y, x = (np.arange((size - 1) % stride // 2, size, stride) for size in mask.shape)
     dz, dy, dx = map(float, tissue.spacing_um)
-    in_slice, voxels = np.full((len(mask), len(x), len(y)), np.inf), read_only(mask)
+    in_slice = np.empty((mask.shape[0], len(x), len(y)))
 
     def slab(z0: int, z1: int) -> None:
-        for depth in z0 + np.flatnonzero([plane.any() for plane in voxels[z0:z1]]):
-            in_slice[depth] = _nearest(_along_columns(voxels[depth], y, dy), x, dx)
+        for depth in range(z0, z1):
+            if len(addresses := set_bits(mask.words[depth + 1])):
+                in_slice[depth] = _nearest(_along_columns(addresses, mask.row, mask.shape[2], y, dy), x, dx)
+            else:
+                in_slice[depth] = np.inf
 
     job.map_slabs(slab, mask.shape)
-    lines = in_slice.reshape(len(mask), -1)
+    lines = in_slice.reshape(len(in_slice), -1)
     squares = np.concatenate(job.map_range(lambda a, b: _nearest(lines, z[a:b], dz), len(z), 8))
-    measured = tissue.region[np.ix_(z, y, x)].swapaxes(1, 2).reshape(squares.shape)
+    measured = tissue.region[z[0] :: stride, y[0] :: stride, x[0] :: stride].swapaxes(1, 2).reshape(squares.shape)
     return np.asarray(np.sqrt(squares[measured & (squares > 0) & np.isfinite(squares)]))
 
 
 @kernel
-def _along_columns(plane: Array, at: Array, spacing: float) -> Array:
-    """(x, len(at)) µm² from the rows `at` to the nearest vessel in each column of a (rows, x) bool plane."""
-    rows, width = plane.shape
-    steps, since = np.full((len(at), width), np.inf, np.float32), np.empty(width, np.float32)
+def _along_columns(addresses: Array, row: int, width: int, at: Array, spacing: float) -> Array:
+    """(width, len(at)) µm² from the rising rows `at` to the nearest vessel in each column of a slice.
+
+    The vessels are (n,) rising `addresses` within that slice of a `BitMask`, whose rows lie `row` apart.
+    """
+    steps, seen = np.full((len(at), width), np.inf, np.float32), np.empty(width, np.float32)
     for sign in (1, -1):
-        since[:] = np.inf
-        row = 0 if sign > 0 else rows - 1
+        seen[:] = np.inf * -sign
+        n = 0 if sign > 0 else len(addresses) - 1
         for i in range(0 if sign > 0 else len(at) - 1, len(at) if sign > 0 else -1, sign):
-            while (at[i] - row) * sign >= 0:
-                voxels = plane[row]
-                for x in range(width):
-                    since[x] = np.float32(0) if voxels[x] else since[x] + np.float32(1)
-                row += sign
-            least = steps[i]
+            while 0 <= n < len(addresses):
+                y, column = divmod(np.uint32(addresses[n]), np.uint32(row))
+                if (at[i] + 1 - y) * sign < 0:
+                    break
+                seen[column - 8] = y - 1
+                n += sign
+            least, here = steps[i], np.float32(at[i])
             for x in range(width):
-                least[x] = since[x] if since[x] < least[x] else least[x]
+                least[x] = min(abs(here - seen[x]), least[x])
     squares = np.empty((width, len(at)))
     for x in range(width):
         for i in range(len(at)):

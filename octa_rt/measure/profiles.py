@@ -95,7 +95,7 @@ def level_profiles(lines: Centrelines, stretch: Array, lumen: Lumen, grey: Array
     radius = np.maximum(mean(np.nan_to_num(lines.values["mask_radius_um"])), lumen.spacing.min() / 4)
     level, upright = section_axes(lines.tangents)
     sums, heights = np.zeros((count, 6, BINS)), np.zeros(count)
-    volumes = read_only(np.ascontiguousarray(grey)), levels, lumen.mask, lumen.spacing
+    volumes = read_only(np.ascontiguousarray(grey)), levels, lumen.mask.padded, lumen.spacing
 
     def piece(start: int, stop: int) -> None:
         part = slice(start, stop)
@@ -153,6 +153,7 @@ def _sample(
 ) -> None:
     """Cast level rays from the points `at[starts[i] : starts[i + 1]]` of each stretch `i`, and bin their voxels.
 
+    `mask` is a `BitMask`'s `padded` bytes.
     `points` (µm), `level` and `upright` are (points, 3), and `radii` (n,) is in µm. A voxel counts at the distance
     of its own centre, so no interpolation adds to the blur. `sums` (n, 6, BINS) gains the count, the sums of
     distance, distance², value and value², and the count at the last of the `levels`; `heights` (n,) gains the sum of
@@ -183,7 +184,7 @@ def _sample(
                         break
                     # The outer rows of a wide vessel count by their distance from its axis.
                     distance = math.sqrt(((y - py) * ly + (x - px) * lx) ** 2 + height**2 - pitch**2 / 4)
-                    if not mask[z, y, x]:
+                    if not mask[z + 1, y + 1, (x >> 3) + 1] >> (x & 7) & 1:
                         outside |= distance > radius
                     elif outside or distance > _MERGED_RADII * radius + step:
                         limit = distance - _CLEARANCE_UM if distance - _CLEARANCE_UM > radius + step else 0.0

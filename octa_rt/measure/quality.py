@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from octa_rt.core.arrays import Array, Spacing
+from octa_rt.core.arrays import Array, Spacing, count_set
 from octa_rt.core.boxes import lattice
 
 _CUBE_UM = 4.0
@@ -72,7 +72,7 @@ class Quality:
             striped_share=_share(stripes, sample.sum((0, 2))),
             displaced_share=_displaced_share(grey, region),
             saturated_share=0.0 if clipped is None or not sample.any() else float(clipped[sample].mean()),
-            measured_share=int(np.count_nonzero(region)) / (scan_voxels or region.size),
+            measured_share=count_set(region) / (scan_voxels or region.size),
         )
 
     def figures(self) -> dict[str, float | None]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from octa_rt.core.arrays import Array
+from octa_rt.core.arrays import Array, count_set
 from octa_rt.core.kind import Kind
 from octa_rt.core.words import counted
 from octa_rt.io.volume import Volume
@@ -90,7 +90,7 @@ def region_caveats(
     tissue: Tissue, mask: Array, enhanced: Array, scan_voxels: int, *, has_surface: bool, needs_surface: bool
 ) -> Iterator[Caveat]:
     """Of a cortex scan. `needs_surface` says that the user gave a depth below the surface."""
-    voxels = np.count_nonzero(tissue.region)
+    voxels = count_set(tissue.region)
     volume_mm3, share = voxels * tissue.voxel_mm3, voxels / scan_voxels
     if volume_mm3 < _SMALL_MM3 or (share < _SMALL_SHARE and volume_mm3 < _AMPLE_MM3):
         yield Caveat(
@@ -108,7 +108,7 @@ def region_caveats(
     if has_surface:
         return
     top = slice(round(_TOP_UM / tissue.spacing_um[0]))
-    in_top = np.count_nonzero(tissue.region[top])
+    in_top = count_set(tissue.region[top])
     if (
         0 < 3 * in_top <= voxels
         and np.count_nonzero(mask[top]) * voxels < _EMPTY_TOP * vessel_voxels * in_top

@@ -1,18 +1,17 @@
 """The region that densities and distances refer to, and the surface that depths count from."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from octa_rt.core import boxes
-from octa_rt.core.arrays import Array, Box, Spacing, read_only
+from octa_rt.core.arrays import Array, Box, Spacing
 from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
-
-_RUN = 16  # The voxels that one vector instruction tests.
+from octa_rt.skeleton.bits import BitMask, set_bits
 
 
 @dataclass(frozen=True)
@@ -62,42 +61,40 @@ class Tissue:
         """Whether the voxel nearest to each of the (n, 3) points is measured."""
         return np.asarray(self.region[tuple(self._voxels(points))])
 
-    def voxels_by_depth(self, mask: Array, job: Job) -> tuple[Array, Array]:
-        """The numbers of measured voxels and of the vessel voxels among them, at 0, 1, 2, ... voxels of depth.
-
-        What is measured above the surface, as a vessel that bulges from it may be, counts at depth 0.
-        """
-        surface, region, vessels = np.array(self.surface, np.int64), read_only(self.region), read_only(mask)
-        above, count = max(int(surface.max()), 0), max(len(mask) - int(surface.min()), 0) + 1
-        count_in = partial(_count_by_depth, region, vessels, surface - above, above + count)
-        steps, vessel = np.sum(job.map_slabs(count_in, mask.shape), axis=0)
-        steps -= np.bincount(above + len(mask) - surface[region[-1]], minlength=above + count)
-        firsts = np.append(0, np.arange(above + 1, above + count))
-        return np.add.reduceat(np.cumsum(steps), firsts), np.add.reduceat(vessel, firsts)
-
     def _voxels(self, points: Array) -> Array:
         return np.clip(
             np.rint(points / self.spacing_um).astype(np.int64), 0, np.array(self.region.shape) - 1
         ).T
 
 
+def voxels_by_depth(region: BitMask, mask: BitMask, surface: Array, job: Job) -> tuple[Array, Array]:
+    """The numbers of measured voxels and of the vessel voxels among them, at 0, 1, 2, ... voxels under the `surface`.
+
+    What is measured above the surface, as a vessel that bulges from it may be, counts at depth 0.
+    """
+    depth, height, width = mask.shape
+    above, count = max(int(surface.max()), 0), max(depth - int(surface.min()), 0) + 1
+    top = np.zeros((height + 2, mask.row), np.int64)
+    top[1:-1, 8 : width + 8] = surface - above
+
+    def slab(z0: int, z1: int) -> Array:
+        """Where the region begins, where it ends, and the vessels. Few voxels are any of these."""
+        counts = np.zeros((3, above + count), np.int64)
+        own, before = region.words[z0 + 1 : z1 + 1], region.words[z0:z1]
+        for row, words in enumerate((own & ~before, before & ~own, own & mask.words[z0 + 1 : z1 + 1])):
+            _count_by_depth(set_bits(words.ravel()), top.ravel(), z0, counts[row])
+        return counts
+
+    begun, ended, vessel = np.sum(job.map_slabs(slab, (depth + 1, height, width)), axis=0)
+    firsts = np.append(0, np.arange(above + 1, above + count))
+    return np.add.reduceat(np.cumsum(begun - ended), firsts), np.add.reduceat(vessel, firsts)
+
+
 @kernel
-def _count_by_depth(region: Array, mask: Array, top: Array, size: int, z0: int, z1: int) -> Array:
-    """(2, size) for slices `z0:z1`, by voxels under the (y, x) `top`: the change in the number of voxels of `region`
-    from the depth above, and the voxels of `mask` in it. Both are 0 in most runs of voxels, which are passed over."""
-    counts = np.zeros((2, size), np.int64)
-    for z in range(z0, z1):
-        for y in range(top.shape[0]):
-            own, before, vessels, surface = region[z, y], region[max(z - 1, 0), y], mask[z, y], top[y]
-            for start in range(0, len(own), _RUN):
-                busy = z == 0 or start + _RUN > len(own)
-                if not busy:
-                    for k in range(_RUN):
-                        at = np.uint64(start + k)
-                        busy |= vessels[at] | (own[at] != before[at])
-                for x in range(start, min(start + _RUN, len(own)) if busy else 0):
-                    if own[x] != (before[x] and z > 0):
-                        counts[0, z - surface[x]] += 1 if own[x] else -1
-                    if vessels[x] & own[x]:
-                        counts[1, z - surface[x]] += 1
-    return counts
+def _count_by_depth(addresses: Array, top: Array, z: int, counts: Array) -> None:
+    """Add the (n,) rising `addresses`, of slices from `z` on, to `counts` by voxels under each address's `top`."""
+    first = 0
+    for address in addresses:
+        while address >= first + len(top):
+            first, z = first + len(top), z + 1
+        counts[z - top[address - first]] += 1

@@ -20,7 +20,8 @@ from octa_rt.measure.fractal import fractal_dimension
 from octa_rt.measure.network import centrelines_of
 from octa_rt.measure.retina.eye import Eye
 from octa_rt.measure.stalls import Stalls
-from octa_rt.measure.tissue import Tissue
+from octa_rt.measure.tissue import Tissue, voxels_by_depth
+from octa_rt.skeleton.bits import BitMask
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,12 @@ class MaskStatistics:
     """From a sample of the tissue to the nearest vessel. One NaN if there is none."""
 
     @classmethod
-    def of(cls, mask: Array, tissue: Tissue, job: Job) -> Self:
-        has_tissue, distances = tissue.region.any(axis=0), vessel_distances(mask, tissue, job)
+    def of(cls, mask: Array | BitMask, tissue: Tissue, job: Job) -> Self:
+        mask, region = BitMask.of(mask, job), BitMask.of(tissue.region, job)
+        has_tissue, distances = region.from_above(), vessel_distances(mask, tissue, job)
         return cls(
-            *tissue.voxels_by_depth(mask, job),
-            np.count_nonzero(mask.any(axis=0) & has_tissue) / max(has_tissue.sum(), 1),
+            *voxels_by_depth(region, mask, tissue.surface, job),
+            np.count_nonzero(mask.from_above() & has_tissue) / max(has_tissue.sum(), 1),
             fractal_dimension(mask, tissue.spacing_um),
             distances if len(distances) else np.array([np.nan]),
         )

@@ -27,7 +27,7 @@ from octa_rt.measure.network import tabulate
 from octa_rt.measure.segments import measure_image, measure_sections
 from octa_rt.measure.tissue import Tissue
 from octa_rt.measure.vasculature import MaskStatistics, Vasculature
-from octa_rt.skeleton.bits import draw_voxels
+from octa_rt.skeleton.bits import BitMask, draw_voxels
 from octa_rt.skeleton.orientation import Mirror
 from octa_rt.skeleton.recentring import recentre
 from octa_rt.skeleton.thinning import face_anchors, thin
@@ -52,11 +52,12 @@ def build_graph(
     """
     spacing_um = tissue.spacing_um
     job.memory.check_graph(faces=int(surface_faces(mask, job).sum()))
-    with _meanwhile(partial(MaskStatistics.of, mask, tissue), job) as measure_mask:
+    packed = BitMask.of(mask, job)
+    with _meanwhile(partial(MaskStatistics.of, packed, tissue), job) as measure_mask:
         with job.stage("thinning"):
-            mirror = Mirror.picked_by(mask)
+            mirror = Mirror.picked_by(packed)
             z, y, x = (spacing_um[axis] for axis in mirror.order)
-            outline = Outline(mirror.copied(mask, job), (z, y, x), job)
+            outline = Outline(mirror.copied(packed, job), (z, y, x), job)
             vessels, voxel_um = outline.lumen.mask, tuple(outline.lumen.spacing)
             voxels = thin(vessels, voxel_um, job, face_anchors(vessels, voxel_um, job))
             job.memory.check_graph(skeleton_voxels=len(voxels))
@@ -67,7 +68,7 @@ def build_graph(
     fit = None
     if scan is not None:
         with job.stage("diameters"):
-            lines, fit = fit_diameters(lines, Lumen(mask, spacing_um, job), scan, settings.resolution_um)
+            lines, fit = fit_diameters(lines, Lumen(packed, spacing_um, job), scan, settings.resolution_um)
     with job.stage("measuring"):
         specks = mirror.points(specks, np.array(spacing_um))
         if cut_by_region:

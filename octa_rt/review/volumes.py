@@ -50,7 +50,7 @@ class Volumes:
             layers["enhanced"] = make_preview(self.enhanced, "log", self.job)
         if self.result.preview is not None:
             layers["scan"] = self.result.preview[self.box]
-        layers["mask"] = self.lumen.mask * np.uint8(255)
+        layers["mask"] = self.result.mask[self.box] * np.uint8(255)
         return layers
 
     @cached_property

@@ -11,6 +11,7 @@ import numpy as np
 from octa_rt.core.arrays import Array, read_only
 from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
+from octa_rt.skeleton.bits import BitMask, set_bits
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,10 @@ class Mirror:
     order: list[int]
 
     @classmethod
-    def picked_by(cls, mask: Array) -> "Mirror":
+    def picked_by(cls, mask: BitMask) -> "Mirror":
         """Turns a mask and its mirror images alike, unless its outline is symmetric. Padding plays no part."""
-        top = mask.any(axis=0)
-        outlines = (np.array([np.count_nonzero(plane) for plane in mask]), top.sum(axis=1), top.sum(axis=0))
+        top = mask.from_above()
+        outlines = (mask.slice_counts(), top.sum(axis=1), top.sum(axis=0))
         trimmed = [np.trim_zeros(outline).tolist() for outline in outlines]
         axes = tuple(axis for axis, outline in enumerate(trimmed) if outline[::-1] < outline)
         y, x = (min(outline, outline[::-1]) for outline in trimmed[1:])
@@ -35,15 +36,19 @@ class Mirror:
         """A view."""
         return np.flip(volume, self.axes).transpose(self.order)
 
-    def copied(self, volume: Array, job: Job) -> Array:
-        """A bool volume's copy in C order."""
-        source, view = read_only(volume), self.volume(volume)
-        turned = np.empty(view.shape, bool)
-        if self.order[1] == 2:
-            job.map_slabs(lambda z0, z1: np.copyto(turned[z0:z1], view[z0:z1]), view.shape)
-            return turned
-        z, y, x = (axis in self.axes for axis in range(3))
-        job.map_slabs(lambda z0, z1: _copy(source, turned, z0, z1, z, y, x), volume.shape)
+    def copied(self, mask: BitMask, job: Job) -> BitMask:
+        turned = BitMask.empty(tuple(self.shape[axis] for axis in self.order))
+        # For each address within a slice, the one that it is turned to.
+        y, x = np.ogrid[1 : turned.shape[1] + 1, 8 : turned.shape[2] + 8]
+        moves = np.zeros((1, self.shape[1] + 2, mask.row), np.int64)
+        self.volume(moves[:, 1:-1, 8 : self.shape[2] + 8])[0] = y * turned.row + x
+        source, slices = mask.words[1:-1], turned.words[1:-1][:: -1 if 0 in self.axes else 1]
+
+        def slab(z0: int, z1: int) -> None:
+            for z in range(z0, z1):
+                _move(set_bits(source[z]), moves.ravel(), slices[z].view(np.uint8))
+
+        job.map_slabs(slab, self.shape)
         return turned
 
     def points(self, points: Array, spacing: Array | int = 1) -> Array:
@@ -53,18 +58,10 @@ class Mirror:
 
 
 @kernel
-def _copy(source: Array, turned: Array, z0: int, z1: int, flip_z: bool, flip_y: bool, flip_x: bool) -> None:
-    """Fill slices `z0:z1` of the (z, y, x) `turned`. numpy would reverse a row one byte at a time."""
-    depth, rows, width = source.shape
-    for z in range(z0, z1):
-        for y in range(rows):
-            row, out = source[depth - 1 - z if flip_z else z, rows - 1 - y if flip_y else y], turned[z, y]
-            if flip_x:
-                for x in range(width):
-                    out[x] = row[np.uint64(width - 1 - x)]
-            else:
-                for x in range(width):
-                    out[x] = row[x]
+def _move(addresses: Array, moves: Array, bits: Array) -> None:
+    """Set the voxels at `moves[addresses]` in one slice's `bits`."""
+    for address in addresses:
+        bits[moves[address] >> 3] |= 1 << (moves[address] & 7)
 
 
 def flattened(image: Array) -> tuple[Array, tuple[int, int, int, int]]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
-from octa_rt.skeleton.bits import BitGrid
+from octa_rt.skeleton.bits import BitMask
 from octa_rt.skeleton.orientation import flattened
 from octa_rt.skeleton.topology import classify, climb, new_memo
 
@@ -12,18 +12,19 @@ _SLAB_SLICES = 32  # A thread's share: thick enough that few voxels lie in a sea
 _SEAM_SLICES = 2  # A voxel's turn touches nothing further from it.
 
 
-def recentre(voxels: Array, mask: Array, image: Array, job: Job) -> Array:
+def recentre(voxels: Array, mask: BitMask, image: Array, job: Job) -> Array:
     """Recentre the (n, 3) `voxels` of a skeleton within `mask`, by the rules of Stefan and Lee (2020).
 
     Each voxel but the ends is deleted if it is simple, or else moved to a brighter neighbour, or
     else has a brighter neighbour activated, until nothing changes. Each step sets or clears one simple voxel, so
     the topology is kept. No voxel joins the skeleton twice, so it ends within two changes for each voxel of the mask.
     """
-    grid, (flat, layout) = BitGrid(mask.shape), flattened(image)
-    bits = grid.pack_voxels(voxels)
-    unused = grid.pack(mask, job) & ~bits
-    calm, addresses = grid.empty(), grid.addresses(voxels)
-    waiting = addresses[~classify(bits, addresses, grid.plane, grid.row)[1]]
+    skeleton, (flat, layout) = BitMask.of_voxels(voxels, mask.shape), flattened(image)
+    unused = mask.copy()
+    unused.set(voxels, False)
+    bits, calm = skeleton.bits, BitMask.empty(mask.shape).bits
+    addresses = mask.addresses(voxels)
+    waiting = addresses[~classify(bits, addresses, mask.plane, mask.row)[1]]
 
     def settle(waiting: Array, low: int, high: int) -> Array:
         """Work between two addresses until nothing changes there. Returns the voxels that wait elsewhere."""
@@ -32,15 +33,15 @@ def recentre(voxels: Array, mask: Array, image: Array, job: Job) -> Array:
             job.check()
             here = (waiting >= low) & (waiting < high)
             elsewhere.append(waiting[~here])
-            waiting = climb(bits, unused, calm, waiting[here], grid.plane, grid.row, flat, layout, memo)
+            waiting = climb(bits, unused.bits, calm, waiting[here], mask.plane, mask.row, flat, layout, memo)
         return np.concatenate(elsewhere)
 
     def slab(z: int) -> Array:
-        low, high, seam = z * grid.plane, (z + _SLAB_SLICES) * grid.plane, _SEAM_SLICES * grid.plane
+        low, high, seam = z * mask.plane, (z + _SLAB_SLICES) * mask.plane, _SEAM_SLICES * mask.plane
         return settle(waiting[(waiting >= low) & (waiting < high)], low + seam, high - seam)
 
     # Slabs are independent but for their seams. They start from the skeleton, so that padding changes nothing.
-    slices = waiting // grid.plane
+    slices = waiting // mask.plane
     seams = job.map(slab, range(slices.min(), slices.max() + 1, _SLAB_SLICES)) if len(slices) else []
     settle(np.concatenate([waiting[:0], *seams]), 0, 8 * len(bits))
-    return grid.voxels(bits)
+    return skeleton.voxels()

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
-from octa_rt.skeleton.bits import BitGrid, draw_voxels, set_addresses
-from octa_rt.skeleton.topology import choose, classify, new_memo, peel
+from octa_rt.skeleton.bits import BitMask, draw_voxels
+from octa_rt.skeleton.topology import choose, classify, exposed, foresee, peel
 
-_BYTES_PER_PIECE = 2**16
+_WORDS_PER_PIECE = 2**14
 
 # Faces first, then edges and corners, each beside its opposite.
 _DIRECTIONS = sorted(
@@ -36,40 +36,41 @@ def skeletonize(mask: ArrayLike) -> Array:
     return draw_voxels(thin(array, (1.0, 1.0, 1.0), Job(1)), array.shape)
 
 
-def thin(mask: Array, spacing_um: Spacing, job: Job, anchors: Array | None = None) -> Array:
+def thin(mask: Array | BitMask, spacing_um: Spacing, job: Job, anchors: Array | None = None) -> Array:
     """The (n, 3) voxels of the skeleton, in C order. The (m, 3) voxels `anchors` are not peeled off.
 
     Directional thinning with a sequential check, after Lee, Kashyap and Chu (1994). Layers come off each
     axis at the same speed in µm, so that the curves are central whatever the voxel's shape.
     """
-    grid = BitGrid(mask.shape)
-    bits = grid.pack(mask, job)
-    loose = bits.copy() if anchors is None else bits & ~grid.pack_voxels(anchors)
-    _peel_layers(grid, bits, loose, spacing_um, job, keep_curves=True)
-    return _trimmed(grid, bits, job)
+    mask = BitMask.of(mask, job)
+    loose = mask.copy()
+    if anchors is not None:
+        loose.set(anchors, False)
+    return _trimmed(_peeled(mask, loose, spacing_um, job, keep_curves=True), job)
 
 
-def face_anchors(mask: Array, spacing_um: Spacing, job: Job) -> Array:
+def face_anchors(mask: BitMask, spacing_um: Spacing, job: Job) -> Array:
     """One voxel in the middle of each patch in which the mask meets a face of the volume, as (m, 3)."""
-    anchors = [np.empty((0, 3), np.int64)]
-    for axis, length in enumerate(mask.shape):
-        for index in (0, length - 1) if length > 1 else ():
-            face = mask[(slice(None),) * axis + (slice(index, index + 1),)]
-            grid = BitGrid(face.shape)
-            bits = grid.pack(face, job)
-            _peel_layers(grid, bits, bits.copy(), spacing_um, job, keep_curves=False)
-            voxels = grid.voxels(bits)
-            simple, end = classify(bits, grid.addresses(voxels), grid.plane, grid.row)
-            voxels[:, axis] = index
-            anchors.append(voxels[end & ~simple])
-    return np.concatenate(anchors)
+
+    def of_face(place: tuple[int, int]) -> Array:
+        axis, index = place
+        box = tuple(slice(index, index + 1) if k == axis else slice(None) for k in range(3))
+        face = BitMask.of(mask[box], alone)
+        face = _peeled(face, face.copy(), spacing_um, alone, keep_curves=False)
+        addresses = face.set_addresses()
+        simple, end = classify(face.bits, addresses, face.plane, face.row)
+        voxels = face.voxels_at(addresses[end & ~simple])
+        voxels[:, axis] = index
+        return voxels
+
+    alone = Job(1)
+    faces = [(axis, index) for axis, size in enumerate(mask.shape) if size > 1 for index in (0, size - 1)]
+    return np.concatenate([np.empty((0, 3), np.int64), *job.map(of_face, faces)])
 
 
-def _peel_layers(
-    grid: BitGrid, bits: Array, loose: Array, spacing_um: Spacing, job: Job, *, keep_curves: bool
-) -> None:
-    active, memo, original = np.flatnonzero(loose != 0), new_memo(), bits.copy()
-    staying = bits.copy()
+def _peeled(mask: BitMask, loose: BitMask, spacing_um: Spacing, job: Job, *, keep_curves: bool) -> BitMask:
+    """What is left of `mask` when none of its `loose` voxels can go."""
+    left, staying, active = mask.copy(), mask.copy(), np.flatnonzero(loose.words != 0)
     at_first = len(active)
     peeled_um = np.array(spacing_um) / 2
     idle: set[int] = set()
@@ -78,38 +79,37 @@ def _peel_layers(
         peeled_um = np.maximum(peeled_um, peeled_um[axis])
         peeled_um[axis] += spacing_um[axis]
         idle.add(axis)
-        if len(active) > _BYTES_PER_PIECE:
+        if len(active) > _WORDS_PER_PIECE:
             job.report(1 - len(active) / at_first)
         for sign in (-1, 1):
-            step = sign * (grid.plane, grid.row, 1)[axis]
-            cleared, active = _peel(
-                grid, bits, staying, loose, active, step, original, keep_curves, memo, job
-            )
+            step = sign * (mask.plane, mask.row, 1)[axis]
+            cleared, active = _peel(left, staying, loose, active, step, mask, keep_curves, job)
             if cleared:
                 idle.clear()
+    return left
 
 
 def _peel(
-    grid: BitGrid,
-    bits: Array,
-    staying: Array,
-    loose: Array,
+    mask: BitMask,
+    staying: BitMask,
+    loose: BitMask,
     active: Array,
     step: int,
-    ends_from: Array,
+    ends_from: BitMask,
     keep_curves: bool,
-    memo: Array,
     job: Job,
 ) -> tuple[int, Array]:
-    """One layer off one side (see `choose`): how many voxels went, and what is left of `active`."""
-    side = (step, grid.plane, grid.row)
-    job.map_range(
-        lambda a, b: choose(bits, staying, loose, active[a:b], *side, ends_from, keep_curves, memo),
-        len(active),
-        _BYTES_PER_PIECE,
-    )
-    cleared, remaining = peel(bits, staying, loose, active, *side, memo)
-    return cleared, active[:remaining]
+    """One layer off one side (see `choose`): how many voxels went, and what is left of the `active` words."""
+    steps = mask.plane, mask.row
+
+    def piece(start: int, stop: int) -> tuple[Array, tuple[Array, Array]]:
+        addresses, left = exposed(mask.words.ravel(), loose.words.ravel(), active[start:stop], step)
+        return left, choose(mask.bits, staying.bits, loose.bits, addresses, *steps, ends_from.bits, keep_curves)
+
+    pieces = job.map_range(piece, len(active), _WORDS_PER_PIECE)
+    layers = job.map(lambda piece: (piece[1][0], foresee(staying.bits, *piece[1], *steps)), pieces)
+    cleared = sum(peel(mask.bits, staying.bits, *layer, step, *steps) for layer in layers)
+    return cleared, np.concatenate([active[:0], *(left for left, _ in pieces)])
 
 
 def trim_corners(voxels: Array, shape: tuple[int, ...], job: Job) -> Array:
@@ -117,19 +117,18 @@ def trim_corners(voxels: Array, shape: tuple[int, ...], job: Job) -> Array:
 
     The (n, 3) `voxels` may be in any order and repeat. Those that are left come back in C order.
     """
-    grid = BitGrid(shape)
-    return _trimmed(grid, grid.pack_voxels(voxels), job)
+    return _trimmed(BitMask.of_voxels(voxels, shape), job)
 
 
-def _trimmed(grid: BitGrid, bits: Array, job: Job) -> Array:
-    addresses, staying, memo = set_addresses(bits), bits.copy(), new_memo()
+def _trimmed(mask: BitMask, job: Job) -> Array:
+    addresses, staying = mask.set_addresses(), mask.copy()
     while True:
-        simple, end = classify(bits, addresses, grid.plane, grid.row)
+        simple, end = classify(mask.bits, addresses, mask.plane, mask.row)
         spare = addresses[simple & ~end]
         if not len(spare):
-            return grid.voxels_at(addresses)
-        loose, active = grid.pack_addresses(spare), np.unique(spare >> 3)
+            return mask.voxels_at(addresses)
+        loose, active = BitMask.of_voxels(mask.voxels_at(spare), mask.shape), np.unique(spare >> 6)
         for dz, dy, dx in _DIRECTIONS:
-            step = dz * grid.plane + dy * grid.row + dx
-            active = _peel(grid, bits, staying, loose, active, step, bits, True, memo, job)[1]
-        addresses = addresses[bits[addresses >> 3] >> (addresses & 7) & 1 > 0]
+            step = dz * mask.plane + dy * mask.row + dx
+            active = _peel(mask, staying, loose, active, step, mask, True, job)[1]
+        addresses = addresses[mask.holds_at(addresses)]

@@ -26,6 +26,8 @@ _LOW_Y, _HIGH_Y = _bits_where(_PLACES[1] < 2), _bits_where(_PLACES[1] > 0)
 _LOW_X, _HIGH_X = _bits_where(_PLACES[2] < 2), _bits_where(_PLACES[2] > 0)
 _LAYERS = tuple(_bits_where(_PLACES[axis] == side) for axis in range(3) for side in (0, 2))
 
+_LATER = _bits_where(np.arange(27) > 13)  # The neighbours at higher addresses.
+
 _RINGS = tuple(_bits_where(_PLACES[axis] == 1) & _AROUND for axis in range(3))
 
 # Of the 9 voxels in a layer of the cube: a thin vessel's side, a wall, and each of two walls that a speck may not join.
@@ -35,6 +37,8 @@ _MOST_OF_RING = (
 )
 
 _SIMPLE, _CURVE, _INSIDE = 0, 1, 2
+_SURE, _DOUBTFUL, _ALONE = 0, 1, 2
+_VESSEL_STEPS, _TISSUE_STEPS = 8, 10  # The most that a piece takes to fill, among all 2²⁶ cubes.
 _MEMO_BITS = 16
 
 
@@ -60,26 +64,45 @@ def _cube(bits: Array, address: int, plane: int, row: int) -> int:
     return cube & _AROUND
 
 
-@kernel
-def _kind(cube: int) -> int:
-    """_SIMPLE; _CURVE if the voxel joins pieces of vessel or is alone; else _INSIDE a solid or a sheet."""
-    piece, before = cube & -cube, 0
-    while piece != before:
-        before = piece
+@inline
+def _inline_kind(cube: int) -> int:
+    """_SIMPLE; _CURVE if the voxel joins pieces of vessel or is alone; else _INSIDE a solid or a sheet.
+
+    It has no branch, so that a loop over cubes vectorises.
+    """
+    piece = cube & -cube
+    for _ in range(_VESSEL_STEPS):
         piece |= (piece & _LOW_X) << 1 | (piece & _HIGH_X) >> 1
         piece |= (piece & _LOW_Y) << 3 | (piece & _HIGH_Y) >> 3
         piece = (piece | piece << 9 | piece >> 9) & cube
-    if cube == 0 or piece != cube:
-        return _CURVE
-    tissue = ~cube & _FACES_AND_EDGES
-    faces = tissue & _FACES
-    piece, before = faces & -faces, 0
-    while piece != before:
-        before = piece
-        piece |= (before & _LOW_X) << 1 | (before & _HIGH_X) >> 1 | before << 9
-        piece |= (before & _LOW_Y) << 3 | (before & _HIGH_Y) >> 3 | before >> 9
-        piece &= tissue
-    return _SIMPLE if faces != 0 and piece & faces == faces else _INSIDE
+    tissue, faces = ~cube & _FACES_AND_EDGES, ~cube & _FACES
+    gap = faces & -faces
+    for _ in range(_TISSUE_STEPS):
+        along_x, along_y = (gap & _LOW_X) << 1 | (gap & _HIGH_X) >> 1, (gap & _LOW_Y) << 3 | (gap & _HIGH_Y) >> 3
+        gap = (gap | along_x | along_y | gap << 9 | gap >> 9) & tissue
+    is_inside = (faces == 0) | (gap & faces != faces)
+    return _CURVE if (cube == 0) | (piece != cube) else _INSIDE * is_inside
+
+
+_kind = kernel(_inline_kind.py_func)  # type: ignore[attr-defined]
+
+
+@kernel
+def _cubes(bits: Array, addresses: Array, plane: int, row: int) -> Array:
+    """The `_cube` of each of the (n,) `addresses`."""
+    cubes = np.empty(len(addresses), np.int32)
+    for i in range(len(addresses)):
+        cubes[i] = _cube(bits, addresses[i], plane, row)
+    return cubes
+
+
+@kernel
+def _kinds(cubes: Array) -> Array:
+    """The `_kind` of each of the (n,) `cubes`."""
+    kinds = np.empty(len(cubes), np.int32)
+    for i in range(len(cubes)):
+        kinds[i] = _inline_kind(cubes[i] & _AROUND)
+    return kinds
 
 
 def new_memo() -> Array:
@@ -104,72 +127,102 @@ def _is_end(cube: int) -> bool:
 
 
 @kernel
+def exposed(bits: Array, loose: Array, active: Array, step: int) -> tuple[Array, Array]:
+    """The rising addresses of the voxels that are set in `bits` and `loose`, and have tissue at `+step`.
+
+    Both volumes are uint64 words, of which only the (n,) `active` ones are read. Also returns those that still hold
+    any loose voxel.
+    """
+    found, left, one = np.empty(len(active), np.uint64), np.empty_like(active), np.uint64(1)
+    ahead, shift = step >> 6, np.uint64(step & 63)
+    count = remaining = 0
+    for i, word in enumerate(active):
+        own = bits[word] & loose[word]
+        beside = bits[word + ahead] >> shift | bits[word + ahead + (shift > 0)] << one << (np.uint64(63) - shift)
+        found[i], left[remaining] = own & ~beside, word
+        remaining += own != 0
+        count += _count(np.int64(found[i]))
+    addresses, count = np.empty(count, np.int64), 0
+    for i, word in enumerate(active):
+        rest = np.int64(found[i])
+        while rest:
+            addresses[count] = 64 * word + _lowest(rest)
+            rest &= rest - 1
+            count += 1
+    return addresses, left[:remaining]
+
+
+@kernel
 def choose(
     bits: Array,
     staying: Array,
     loose: Array,
-    active: Array,
-    step: int,
+    addresses: Array,
     plane: int,
     row: int,
     ends_from: Array,
     keep_curves: bool,
-    memo: Array,
-) -> None:
-    """Clear in `staying`, a copy of `bits`, the simple voxels that have tissue at `+step`.
+) -> tuple[Array, Array]:
+    """Clear in `staying`, a copy of `bits`, those of the (n,) `addresses` that are simple. Returns them and their cubes.
 
-    Only voxels set in `loose` may go, and `active` lists bytes that hold any. With `keep_curves`, a voxel leaves
-    `loose` for good once it is part of a curve, and so does one that is an end in `ends_from`.
-    Threads can each take a part of `active`.
+    With `keep_curves`, a voxel leaves `loose` for good once it is part of a curve, and so does one that is an end in
+    `ends_from`. Threads can each take the addresses of some words.
     """
-    for byte in active:
-        exposed = loose[byte] & ~_eight(bits, 8 * byte + step)
-        while exposed:
-            lowest = exposed & -exposed
-            exposed ^= lowest
-            address = 8 * byte + _bit_number(lowest)
-            cube = _cube(bits, address, plane, row)
-            kind = _remembered_kind(cube, memo)
-            if keep_curves and (
-                kind == _CURVE or (_is_end(cube) and _is_end(_cube(ends_from, address, plane, row)))
-            ):
-                loose[byte] ^= lowest
-            elif kind == _SIMPLE:
-                staying[byte] ^= lowest
+    cubes = _cubes(bits, addresses, plane, row)
+    kinds, count = _kinds(cubes), 0
+    for i, address in enumerate(addresses):
+        if keep_curves and (
+            kinds[i] == _CURVE or (_is_end(cubes[i]) and _is_end(_cube(ends_from, address, plane, row)))
+        ):
+            _flip(loose, address)
+        elif kinds[i] == _SIMPLE:
+            _flip(staying, address)
+            addresses[count], cubes[count] = address, cubes[i]
+            count += 1
+    return addresses[:count], cubes[:count]
 
 
 @kernel
-def peel(
-    bits: Array, staying: Array, loose: Array, active: Array, step: int, plane: int, row: int, memo: Array
-) -> tuple[int, int]:
-    """Clear in `bits` what `choose` has chosen, as far as the topology allows. `staying` becomes a copy again.
+def foresee(staying: Array, chosen: Array, cubes: Array, plane: int, row: int) -> Array:
+    """(n,) for what `choose` returned: _ALONE if no neighbour stays, and else _SURE if the voxel is still simple
+    once all chosen ones before it have gone, or _DOUBTFUL. So threads do nearly all of the checks of `peel`."""
+    after = _cubes(staying, chosen, plane, row)
+    for i in range(len(chosen)):
+        cubes[i] = after[i] | cubes[i] & _LATER
+    doubts = _kinds(cubes)
+    for i in range(len(chosen)):
+        doubts[i] = _ALONE if after[i] == 0 else _SURE if doubts[i] == _SIMPLE else _DOUBTFUL
+    return doubts
 
-    Returns how many voxels went, and how many entries of `active`, moved to its front, still count.
+
+@kernel
+def peel(bits: Array, staying: Array, chosen: Array, doubts: Array, step: int, plane: int, row: int) -> int:
+    """Clear the (n,) `chosen` voxels in `bits` in turn, as far as the topology allows, and count those that went.
+
+    After all of them, `staying` is a copy again.
     """
-    cleared = remaining = 0
-    for byte in active:
-        chosen: int = np.int64(bits[byte] ^ staying[byte])  # type: ignore[assignment]
-        while chosen:
-            lowest = chosen & -chosen
-            chosen ^= lowest
-            address = 8 * byte + _bit_number(lowest)
-            # Without a neighbour that stays, a ribbon would be unzipped along its whole length.
-            if not (
-                _eight(staying, address - step) & 1
-                or _cube(staying, address, plane, row)
-                or _leans_on_last_layer(bits, address, step, plane, row)
+    cleared = 0
+    for i, address in enumerate(chosen):
+        is_beside_kept = staying[address >> 3] >> (address & 7) & 1
+        if doubts[i] | is_beside_kept:
+            cube = _cube(bits, address, plane, row)
+            # Voxels that are simple one by one need not be so together. And without a neighbour that stays, a ribbon
+            # would be unzipped along its whole length.
+            if _kind(cube) != _SIMPLE or (
+                doubts[i] == _ALONE and not _leans_on_last_layer(bits, address, step, plane, row)
             ):
+                # What was foreseen for its later neighbours no longer holds, which their bits in `staying` say.
+                marks = cube & _LATER | 1 << 13
+                while marks:
+                    other = address + _offset(_lowest(marks), plane, row, 1)
+                    staying[other >> 3] |= 1 << (other & 7)
+                    marks &= marks - 1
                 continue
-            # Voxels that are simple one by one need not be so together.
-            if _remembered_kind(_cube(bits, address, plane, row), memo) == _SIMPLE:
-                bits[byte] ^= lowest
-                loose[byte] ^= lowest
-                cleared += 1
-    for byte in active:
-        staying[byte] = bits[byte]
-        active[remaining] = byte
-        remaining += loose[byte] != 0
-    return cleared, remaining
+            if is_beside_kept:
+                _flip(staying, address)
+        _flip(bits, address)
+        cleared += 1
+    return cleared
 
 
 @kernel
@@ -183,30 +236,17 @@ def _leans_on_last_layer(bits: Array, address: int, step: int, plane: int, row: 
     for axis, along in enumerate((plane, row, 1)):
         behind |= _LAYERS[2 * axis] if step == along else _LAYERS[2 * axis + 1] if step == -along else 0
     cube = _cube(bits, address, plane, row) & behind
-    for place in range(27):
-        if (
-            cube >> place & 1
-            and not _cube(bits, address + _offset(place, plane, row, 1), plane, row) & behind
-        ):
+    while cube:
+        if not _cube(bits, address + _offset(_lowest(cube), plane, row, 1), plane, row) & behind:
             return True
+        cube &= cube - 1
     return False
 
 
-@inline
-def _bit_number(bit: int) -> int:
-    """Which of a byte's bits is set, from 0 to 7."""
-    return (bit & 0xAA != 0) + 2 * (bit & 0xCC != 0) + 4 * (bit & 0xF0 != 0)
-
-
-@kernel
 def classify(bits: Array, addresses: Array, plane: int, row: int) -> tuple[Array, Array]:
     """For each of the (n,) `addresses`, whether its voxel is simple and whether it has at most one neighbour."""
-    simple = np.empty(len(addresses), np.bool_)
-    end = np.empty(len(addresses), np.bool_)
-    for i, address in enumerate(addresses):
-        cube = _cube(bits, address, plane, row)
-        simple[i], end[i] = _kind(cube) == _SIMPLE, _is_end(cube)
-    return simple, end
+    cubes = _cubes(bits, addresses, plane, row)
+    return _kinds(cubes) == _SIMPLE, np.bitwise_count(cubes) <= 1
 
 
 @kernel
@@ -296,6 +336,12 @@ def _count(cube: int) -> int:
     return count
 
 
+@inline
+def _lowest(cube: int) -> int:
+    """The number of the lowest bit that is set."""
+    return _count(~cube & (cube - 1))
+
+
 @kernel
 def climb(
     bits: Array,
@@ -333,7 +379,7 @@ def climb(
             at = index + in_image[place] * (free >> place & 1)
             brighter |= (image[np.uint64(at)] > to_move) << place
         while brighter:
-            place = _count((brighter & -brighter) - 1)
+            place = _lowest(brighter)
             brighter &= brighter - 1
             value, other = image[index + in_image[place]], address + in_bits[place]
             if not value > to_move:
@@ -349,7 +395,7 @@ def climb(
         for changed in (address * leaves, joins):
             beside = _cube(calm, changed, plane, row) if changed else 0
             while beside:
-                stirred[count] = changed + in_bits[_count((beside & -beside) - 1)]
+                stirred[count] = changed + in_bits[_lowest(beside)]
                 beside &= beside - 1
                 _flip(calm, stirred[count])
                 count += 1
