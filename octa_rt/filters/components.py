@@ -9,11 +9,11 @@ from octa_rt.core.job import Job
 
 def remove_small(mask: Array, min_voxels: int, job: Job, *, in_place: bool = False) -> Array:
     """The bool mask without its 26-connected components of under `min_voxels` voxels."""
-    starts, stops = _runs(mask, True, job)
+    starts, stops = _runs(mask, job)
     row, plane = _strides(mask)
     roots = connect_runs(starts, stops, np.array([row, plane - row, plane, plane + row]), 1)
     small = (np.bincount(roots, stops - starts) < min_voxels)[roots]
-    return _painted(mask if in_place else mask.copy(), starts[small], stops[small], False)
+    return _cleared(mask if in_place else mask.copy(), starts[small], stops[small])
 
 
 def _strides(mask: Array) -> tuple[int, int]:
@@ -21,15 +21,15 @@ def _strides(mask: Array) -> tuple[int, int]:
     return mask.shape[2] + 1, (mask.shape[1] + 1) * (mask.shape[2] + 1)
 
 
-def _runs(mask: Array, value: bool, job: Job) -> tuple[Array, Array]:
+def _runs(mask: Array, job: Job) -> tuple[Array, Array]:
     _, ny, nx = mask.shape
 
     def edges(z0: int, z1: int) -> Array:
         slab = mask[z0:z1]
         changes = np.zeros((z1 - z0, ny + 1, nx + 1), bool)
         np.not_equal(slab[..., 1:], slab[..., :-1], out=changes[:, :ny, 1:nx])
-        changes[:, :ny, 0] = slab[..., 0] == value
-        changes[:, :ny, nx] = slab[..., -1] == value
+        changes[:, :ny, 0] = slab[..., 0]
+        changes[:, :ny, nx] = slab[..., -1]
         return np.flatnonzero(changes) + z0 * _strides(mask)[1]
 
     slabs = job.map_slabs(edges, mask.shape)
@@ -68,10 +68,10 @@ def connect_runs(starts: Array, stops: Array, row_offsets: Array, reach: int) ->
 
 
 @kernel
-def _painted(mask: Array, starts: Array, stops: Array, value: bool) -> Array:
-    """The (z, y, x) `mask`, changed in place to `value` from each of the (runs,) `starts` to its stop."""
+def _cleared(mask: Array, starts: Array, stops: Array) -> Array:
+    """The (z, y, x) `mask`, cleared in place from each of the (runs,) `starts` to its stop."""
     _, ny, nx = mask.shape
     for run in range(len(starts)):
         row, x = divmod(starts[run], nx + 1)
-        mask[row // (ny + 1), row % (ny + 1), x : x + stops[run] - starts[run]] = value
+        mask[row // (ny + 1), row % (ny + 1), x : x + stops[run] - starts[run]] = False
     return mask

@@ -1,14 +1,25 @@
 """Polylines that meet at nodes: the graph while it is being made or edited."""
 
 import math
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.jit import kernel
-from octa_rt.graph.tracing import chains, offsets
+from octa_rt.core.job import Job
+from octa_rt.graph.tracing import chains, incidence, offsets
+
+T = TypeVar("T")
+
+_POINTS_PER_PART = (
+    16384  # Their columns fit the cache, and numpy spends far longer on them than on its calls.
+)
 
 _STIFFEST = 20  # In points: smoothing over more would lose its digits.
 
@@ -88,12 +99,17 @@ class Centrelines:
         return np.asarray(np.bincount(self.ends.ravel())[self.ends])
 
     @cached_property
+    def incidence(self) -> tuple[Array, Array]:
+        """The lines' ends at each node."""
+        return incidence(self.ends)
+
+    @cached_property
     def steps(self) -> Array:
         """(n,) the distance from the point before, and 0 at a line's start."""
         return self._measured[0]
 
     @cached_property
-    def _measured(self) -> tuple[Array, Array, Array]:
+    def _measured(self) -> tuple[Array, Array]:
         return _measure(np.require(self.points, float, ["C", "W"]), self.starts)
 
     @cached_property
@@ -113,7 +129,13 @@ class Centrelines:
     @cached_property
     def tangents(self) -> Array:
         """(n, 3) unit vectors along the lines."""
-        return self._measured[2]
+        return self.tangents_at(np.arange(len(self.points)), self.line)
+
+    def tangents_at(self, at: Array, line: Array) -> Array:
+        """Those at the (m,) points `at`, which lie on `line`."""
+        return _tangents(
+            np.require(self.points, float, ["C", "W"]), self.starts, at, np.ascontiguousarray(line)
+        )
 
     def sum(self, values: Array) -> Array:
         return np.add.reduceat(values, self.starts[:-1], dtype=float)
@@ -137,7 +159,9 @@ class Centrelines:
         return np.asarray((index >= span[:, 0][self.line]) & (index <= span[:, 1][self.line]))
 
     def with_values(self, **columns: Array) -> "Centrelines":
-        return replace(self, values={**self.values, **columns})
+        lines = copy(self)  # With what has been worked out from the points.
+        vars(lines)["values"] = {**self.values, **columns}
+        return lines
 
     def gathered(self, index: Array, starts: Array, ends: Array) -> "Centrelines":
         """Other lines, made of the points `index`."""
@@ -151,21 +175,15 @@ class Centrelines:
 
     def without(self, rows: Array) -> "Centrelines":
         """With the lines `rows` removed, and the rest `merged`."""
-        return self.select(np.bincount(rows, minlength=len(self)) == 0).merged() if len(rows) else self
+        return self.merged(np.bincount(rows, minlength=len(self)) == 0) if len(rows) else self
 
-    def merged(self) -> "Centrelines":
-        """With the lines that meet at a node of degree 2 joined into one."""
-        entered, bounds = chains(self.ends)
-        repeated = np.ones(len(self), np.int64)
-        repeated[bounds[:-1]] = 0
-        counts = np.diff(self.starts)[entered // 2] - repeated
-        starts = offsets(counts)
-        along = np.arange(starts[-1]) - np.repeat(starts[:-1] - repeated, counts)
-        index = np.repeat(self.tips.ravel()[entered], counts) + along * np.repeat(
-            1 - 2 * (entered % 2), counts
-        )
-        ends = self.ends.ravel()[np.stack([entered[bounds[:-1]], entered[bounds[1:] - 1] ^ 1], axis=1)]
-        return self.gathered(index, starts[bounds], ends)
+    def merged(self, keep: Array | slice = slice(None)) -> "Centrelines":
+        """The lines to `keep`, with those that meet at a node of degree 2 joined into one."""
+        ends, tips = self.ends[keep], self.tips[keep].ravel()
+        entered, bounds = chains(ends)
+        index, starts = _run_through(tips[entered], tips[entered ^ 1], bounds)
+        outermost = np.stack([entered[bounds[:-1]], entered[bounds[1:] - 1] ^ 1], axis=1)
+        return self.gathered(index, starts, ends.ravel()[outermost])
 
     def split(self, at: Array) -> tuple["Centrelines", Array]:
         """Cut at the points `at`. Also returns the node at each, which is a new one unless it is a line's end."""
@@ -177,14 +195,33 @@ class Centrelines:
         index = np.sort(np.concatenate([np.arange(len(self.points)), inner]))
         return self.gathered(index, offsets(tips[:, 1] - tips[:, 0] + 1), node[tips]), node[at]
 
-    def plus(self, other: "Centrelines") -> "Centrelines":
-        """These lines and `other`, which has the same columns and numbers its nodes alike."""
+    def plus(self, *others: "Centrelines") -> "Centrelines":
+        """These lines and `others`, which have the same columns and number their nodes alike."""
+        parts = (self, *others)
         return Centrelines(
-            np.concatenate([self.points, other.points]),
-            np.concatenate([self.starts, other.starts[1:] + self.starts[-1]]),
-            np.concatenate([self.ends, other.ends]),
-            {name: np.concatenate([column, other.values[name]]) for name, column in self.values.items()},
+            np.concatenate([part.points for part in parts]),
+            offsets(np.concatenate([np.diff(part.starts) for part in parts])),
+            np.concatenate([part.ends for part in parts]),
+            {name: np.concatenate([part.values[name] for part in parts]) for name in self.values},
         )
+
+    def map(self, function: Callable[["Part"], T], job: Job) -> list[T]:
+        """`function` of one or more parts that hold all lines between them, whatever the job's threads."""
+        count = len(self.points) // _POINTS_PER_PART + 1
+        firsts = np.unique(np.searchsorted(self.starts[:-2], np.arange(count) * len(self.points) // count))
+
+        def of_rows(rows: tuple[int, int]) -> T:
+            first, stop = rows
+            span = slice(self.starts[first], self.starts[stop])
+            values = {name: column[span] for name, column in self.values.items()}
+            own = self.points[span], self.starts[first : stop + 1] - span.start, self.ends[first:stop], values
+            return function(Part(*own, whole=self, rows=slice(first, stop), at=span))
+
+        return job.map(of_rows, pairwise([*firsts, len(self)]))
+
+    def remade(self, function: Callable[["Part"], "Centrelines"], job: Job) -> "Centrelines":
+        """The lines that `function` makes of each part."""
+        return Centrelines.plus(*self.map(function, job))
 
     def resampled(self, pitch_um: float) -> "Centrelines":
         """With three or more evenly spaced points a line, about `pitch_um` apart, with the nearest old values."""
@@ -215,24 +252,67 @@ class Centrelines:
         return replace(self, points=points)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Part(Centrelines):
+    """One thread's share of some lines."""
+
+    whole: Centrelines
+    rows: slice
+    """Its lines among those of the `whole`."""
+    at: slice
+    """Its points among them."""
+
+    @cached_property
+    def degrees(self) -> Array:
+        return self.whole.degrees[self.rows]
+
+
 @kernel
-def _measure(points: Array, starts: Array) -> tuple[Array, Array, Array]:
-    """The `steps`, the `arc` and the `tangents` of lines through (n, 3) `points` in µm."""
-    steps, arc, tangents = np.empty(len(points)), np.empty(len(points)), np.empty((len(points), 3))
+def _measure(points: Array, starts: Array) -> tuple[Array, Array]:
+    """The `steps` and the `arc` of lines through (n, 3) `points` in µm."""
+    steps, arc = np.zeros(len(points)), np.zeros(len(points))
     for line in range(len(starts) - 1):
         total = 0.0
-        for i in range(starts[line], starts[line + 1]):
-            before, after = max(i - 1, starts[line]), min(i + 1, starts[line + 1] - 1)
-            step = chord = 0.0
+        for i in range(starts[line] + 1, starts[line + 1]):
+            square = 0.0
             for k in range(3):
-                tangents[i, k] = points[after, k] - points[before, k]
-                step += (points[i, k] - points[before, k]) ** 2
-                chord += tangents[i, k] ** 2
-            total += math.sqrt(step)
-            steps[i], arc[i], per_um = math.sqrt(step), total, 1 / math.sqrt(chord)
-            for k in range(3):
-                tangents[i, k] = tangents[i, k] * per_um if chord > 1e-18 else k == 0
-    return steps, arc, tangents
+                square += (points[i, k] - points[i - 1, k]) ** 2
+            total += math.sqrt(square)
+            steps[i], arc[i] = math.sqrt(square), total
+    return steps, arc
+
+
+@kernel
+def _tangents(points: Array, starts: Array, at: Array, line: Array) -> Array:
+    """(m, 3) unit vectors along the chord between the neighbours of each point `at` on its `line`, or else along z."""
+    tangents = np.empty((len(at), 3))
+    for i, point in enumerate(at):
+        before, after = max(point - 1, starts[line[i]]), min(point + 1, starts[line[i] + 1] - 1)
+        square = 0.0
+        for k in range(3):
+            square += (points[after, k] - points[before, k]) ** 2
+        per_um = 1 / math.sqrt(square)
+        for k in range(3):
+            tangents[i, k] = (points[after, k] - points[before, k]) * per_um if square > 1e-18 else k == 0
+    return tangents
+
+
+@kernel
+def _run_through(firsts: Array, lasts: Array, bounds: Array) -> tuple[Array, Array]:
+    """The points of joined lines, and their `starts`. Line `i` is the runs `bounds[i] : bounds[i + 1]`, each of which
+    goes up or down from one of the (n,) `firsts` to its last point. A point that two runs share is taken once."""
+    count = len(bounds) - 1
+    for run in range(len(firsts)):
+        count += abs(lasts[run] - firsts[run])
+    index, starts, count = np.empty(count, np.int64), np.zeros(len(bounds), np.int64), 0
+    for line in range(len(bounds) - 1):
+        for run in range(bounds[line], bounds[line + 1]):
+            step = 1 if lasts[run] > firsts[run] else -1
+            for along in range(int(run > bounds[line]), abs(lasts[run] - firsts[run]) + 1):
+                index[count] = firsts[run] + step * along
+                count += 1
+        starts[line + 1] = count
+    return index, starts
 
 
 @kernel

@@ -6,12 +6,14 @@ only for round vessels. The section of an irregular one has no steady centroid a
 less round a vessel is, the nearer it stays to where thinning left it.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from octa_rt.core.arrays import Array
-from octa_rt.graph.centrelines import HALF, Centrelines, norms
+from octa_rt.graph.centrelines import HALF, Centrelines, Part, norms
 from octa_rt.graph.folds import unfolded
 from octa_rt.graph.lumen import Lumen, Sections
 from octa_rt.graph.nodes import Stubs, place_free_ends, place_junctions
@@ -35,6 +37,22 @@ _SAME_HEADING = (
 )
 
 
+class _Axes(NamedTuple):
+    """What the sections say of each line, before its nodes are placed."""
+
+    points: Array
+    """(n, 3) the centroids where they are trusted, and else the points as they were."""
+    span: Array
+    """(lines, 2) the first and last point of the plain stretch."""
+    radius: Array
+    is_link: Array
+    """Whether it is only a straight link between two junctions."""
+    tips: Array
+    """(lines, 2, 3) the centroid at its start, twice, which is where a ring closes."""
+    cut: Array
+    """(lines, 2) whether the section at each end meets a face."""
+
+
 def centre_lines(lines: Centrelines, lumen: Lumen, *, from_voxels: bool) -> Centrelines:
     """One round of centring and smoothing, in which junctions that coincide become one node.
 
@@ -42,12 +60,10 @@ def centre_lines(lines: Centrelines, lumen: Lumen, *, from_voxels: bool) -> Cent
     """
     radius = typical_radius(lines, lumen)
     if from_voxels:
-        lines = lines.resampled(_FIRST_STEP_VOXELS * lumen.pitch).smoothed(
-            np.maximum(_STAIRCASE_VOXELS * lumen.spacing.max(), radius)
-        )
+        staircase = np.maximum(_STAIRCASE_VOXELS * lumen.spacing.max(), radius)
+        lines = _even(lines, _FIRST_STEP_VOXELS * lumen.pitch, staircase, lumen)
     node_radius = end_radii(lines, lumen, radius)
-    centred, radius, at_face = _centred(lines, lumen, lumen.sections(lines, radius), node_radius)
-    centred = unfolded(centred, radius, (lines.degrees == 1) & ~at_face)
+    centred, radius, at_face = _centred(lines, lumen, radius, node_radius)
     lines, keep = _merge_junctions(centred, node_radius)
     # Just enough smoothing to hide the voxels, so that real bends keep their length: over one voxel in the
     # thinnest vessels, and over 0.6 where a section averages several.
@@ -55,22 +71,48 @@ def centre_lines(lines: Centrelines, lumen: Lumen, *, from_voxels: bool) -> Cent
     scale = np.maximum(
         np.clip(1.35 * coarsest - 0.6 * radius, 0.6 * coarsest, coarsest), _LEAST_SMOOTHING_RADII * radius
     )
-    lines = lines.resampled(lumen.pitch).smoothed(scale[keep])
+    lines = _even(lines, lumen.pitch, scale[keep], lumen)
     flags = np.zeros(len(lines.points), bool)
     flags[lines.tips] = at_face[keep]
     return replace(lines, points=np.clip(lines.points, 0, lumen.corner)).with_values(at_face=flags)
 
 
+def _even(lines: Centrelines, pitch_um: float, scale_um: Array, lumen: Lumen) -> Centrelines:
+    return lines.remade(lambda part: part.resampled(pitch_um).smoothed(scale_um[part.rows]), lumen.job)
+
+
 def _centred(
-    lines: Centrelines, lumen: Lumen, sections: Sections, node_radius: Array
+    lines: Centrelines, lumen: Lumen, radius: Array, node_radius: Array
 ) -> tuple[Centrelines, Array, Array]:
-    """The sections' centroids between newly placed nodes.
+    """The sections' centroids between newly placed nodes, for lines of about that `radius`.
 
     Also returns each line's radius, and (lines, 2) which ends a face cuts.
     """
-    free = lines.degrees == 1
-    ring = (lines.degrees == 2) & (lines.ends == lines.ends[:, ::-1])
-    junction = ~(free | ring)
+    parts = lines.map(lambda part: _axes(part, lumen, radius[part.rows], node_radius[part.rows]), lumen.job)
+    axes = _Axes(*map(np.concatenate, zip(*(part for part, _ in parts), strict=True)))
+    stubs, (free, _, junction) = Stubs.plus(*(part for _, part in parts)), _kinds_of_ends(lines)
+    tips, at_face, placed = axes.tips, np.zeros_like(free), np.ones_like(free)
+    tips[junction] = place_junctions(stubs[junction.ravel()], lumen)
+    tips[free], at_face[free], placed[free] = place_free_ends(stubs[free.ravel()], lumen)
+    at_face |= free & axes.cut
+    span, dead_ends = np.where(placed, axes.span, lines.tips), free & ~at_face
+
+    def joined(part: Part) -> Centrelines:
+        keep = part.within(span[part.rows] - part.at.start) & ~axes.is_link[part.rows][part.line]
+        return unfolded(_between(part, keep, tips[part.rows]), axes.radius[part.rows], dead_ends[part.rows])
+
+    return replace(lines, points=axes.points).remade(joined, lumen.job), axes.radius, at_face
+
+
+def _kinds_of_ends(lines: Centrelines) -> tuple[Array, Array, Array]:
+    """(lines, 2) which are free, which close a ring, and which are at a junction."""
+    free, ring = lines.degrees == 1, (lines.degrees == 2) & (lines.ends == lines.ends[:, ::-1])
+    return free, ring, ~(free | ring)
+
+
+def _axes(lines: Part, lumen: Lumen, radius: Array, node_radius: Array) -> tuple[_Axes, Stubs]:
+    """The lines' own axes, and a stub for each of their ends."""
+    sections, (free, ring, junction) = lumen.sections(lines, radius), _kinds_of_ends(lines)
     margin = np.where(free, _FREE_MARGIN, _JUNCTION_MARGIN) * node_radius + lumen.pitch / 2
     margin = np.where(free, np.minimum(margin, lines.lengths[:, None] / 3), margin * ~ring)
     span = plain_span(lines, sections, margin, node_radius, lumen.pitch)
@@ -94,41 +136,37 @@ def _centred(
     steady = np.maximum(2 * lumen.spacing.max(), radius / 2)
     # Towards a junction the curvature is mostly that of the other branches pulling at the centroids.
     straight, curved = (lines.smoothed(steady, (calm.points, weights), order) for order in (2, 3))
+    row, side = np.divmod(np.arange(free.size), 2)
+    at, extent = span.ravel(), np.diff(lines.arc[span])[row, 0] + lumen.pitch
 
-    def stubs(axes: Centrelines, chosen: Array) -> Stubs:
-        row, side = np.nonzero(chosen)
-        at, extent = span[row, side], np.diff(lines.arc[span[row]])[:, 0] + lumen.pitch
-        # A short or tangled stretch can point anywhere, even backwards.
-        heading, own = axes.tangents[at], lines.tangents[at]
-        heading = np.where((np.einsum("nk,nk->n", heading, own) > _SAME_HEADING)[:, None], heading, own)
-        # One section of a vessel a few voxels wide says little about its size.
-        local = radius[row] / (radius[row] + 3 * lumen.spacing.max())
-        back = (radius[row] / 2 + 2.5 * lumen.spacing.max()) / np.maximum(
-            lines.steps[lines.starts[row] + 1], 1e-9
-        )
-        back = np.clip(at - (2 * side - 1) * (back + HALF).astype(np.int64), *span[row].T)
-        return Stubs(
-            node=lines.ends[chosen],
-            tip=lines.points[lines.tips[chosen]],
-            point=axes.points[at],
-            direction=heading * (2 * side - 1)[:, None],
-            behind=axes.points[back],
-            radius=local * sections.radius[at] + (1 - local) * radius[row],
-            node_radius=node_radius[chosen],
-            trust=np.minimum(extent / (2 * radius[row] + 2 * lumen.pitch), 1) * ~bare[row],
-            regularity=regularity[row],
-            chord=lines.points[lines.tips[row, 1 - side]] - lines.points[lines.tips[chosen]],
-        )
+    def of_axis(value: Callable[[Centrelines], Array]) -> Array:
+        return np.where(free.reshape(-1, 1), value(curved), value(straight))
 
-    tips, at_face, placed = np.empty((len(lines), 2, 3)), np.zeros_like(free), np.ones_like(free)
-    tips[ring] = sections.centre[lines.tips[ring[:, 0], 0]].repeat(2, axis=0)
-    tips[junction] = place_junctions(stubs(straight, junction), lumen)
-    tips[free], at_face[free], placed[free] = place_free_ends(stubs(curved, free), lumen)
-    at_face |= free & sections.cut[lines.tips]
-
-    keep = lines.within(np.where(placed, span, lines.tips)) & ~(bare & link)[lines.line]
-    path = replace(lines, points=np.where(trusted[:, None], calm.points, lines.points))
-    return _between(path, keep, tips), radius, at_face
+    # A short or tangled stretch can point anywhere, even backwards.
+    heading, own = of_axis(lambda axis: axis.tangents_at(at, row)), lines.tangents[at]
+    heading = np.where((np.einsum("nk,nk->n", heading, own) > _SAME_HEADING)[:, None], heading, own)
+    # One section of a vessel a few voxels wide says little about its size.
+    local = radius[row] / (radius[row] + 3 * lumen.spacing.max())
+    back = (radius[row] / 2 + 2.5 * lumen.spacing.max()) / np.maximum(
+        lines.steps[lines.starts[row] + 1], 1e-9
+    )
+    back = np.clip(at - (2 * side - 1) * (back + HALF).astype(np.int64), *span[row].T)
+    tips = lines.points[lines.tips]
+    stubs = Stubs(
+        node=lines.ends.ravel(),
+        tip=tips.reshape(-1, 3),
+        point=of_axis(lambda axis: axis.points[at]),
+        direction=heading * (2 * side - 1)[:, None],
+        behind=of_axis(lambda axis: axis.points[back]),
+        radius=local * sections.radius[at] + (1 - local) * radius[row],
+        node_radius=node_radius.ravel(),
+        trust=np.minimum(extent / (2 * radius[row] + 2 * lumen.pitch), 1) * ~bare[row],
+        regularity=regularity[row],
+        chord=(tips[:, ::-1] - tips).reshape(-1, 3),
+    )
+    points = np.where(trusted[:, None], calm.points, lines.points)
+    closing = sections.centre[lines.tips[:, [0, 0]]]
+    return _Axes(points, span + lines.at.start, radius, bare & link, closing, sections.cut[lines.tips]), stubs
 
 
 def _roundness(
@@ -163,7 +201,10 @@ def _noise_scale(lines: Centrelines, lumen: Lumen, sections: Sections, plain: Ar
 def _between(lines: Centrelines, keep: Array, tips: Array) -> Centrelines:
     """The `keep` points between new (lines, 2, 3) `tips`, less those that a tip has moved past."""
     back = lines.points[lines.tips] - tips
-    outwards = lines.tangents[lines.tips] * np.array([[-1], [1]])
+    outwards = lines.tangents_at(lines.tips.ravel(), np.arange(len(lines)).repeat(2)).reshape(-1, 2, 3) * [
+        [-1],
+        [1],
+    ]
     moved = norms(back) * (np.einsum("nsk,nsk->ns", back, outwards) > 0)
     for side, along in enumerate((lines.arc, lines.lengths[lines.line] - lines.arc)):
         near = np.flatnonzero(keep & (along < 1.5 * moved[lines.line, side]))

@@ -72,7 +72,7 @@ def _seeds(lumen: Lumen) -> tuple[Array, Array]:
 
 @kernel
 def _sampled(mask: Array, shape: tuple[int, ...], stride: int) -> Array:
-    """(n,) the multiples of `stride` that number a vessel's voxel in C order. `mask` is a `BitMask`'s `padded` bytes."""
+    """(n,) the multiples of `stride` that number a set voxel in C order. `mask` is a `BitMask`'s `padded` bytes."""
     found, x = [0][:0], 0
     for z in range(shape[0]):
         for y in range(shape[1]):

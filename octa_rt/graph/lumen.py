@@ -10,7 +10,7 @@ from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
 from octa_rt.graph.centrelines import Centrelines, unit
-from octa_rt.graph.rays import fill_sections, reaches
+from octa_rt.graph.rays import find_sections, reaches
 from octa_rt.skeleton.bits import BitMask
 
 _LONGEST_RAY_RADII = 6.0  # Of a section. A ray that gets further runs along another vessel.
@@ -18,7 +18,7 @@ _FIRST_RAY_VOXELS = 5.0  # Past the wall of most vessels.
 _RING_ANGLES = np.arange(16) * np.pi / 8
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _CHORD_OFFSETS = (-0.375, -0.125, 0.125, 0.375)  # In pixels along the vessel, to even out its staircase.
-_POINTS_PER_PIECE, _RAYS_PER_PIECE = 4096, 8192
+_RAYS_PER_PIECE = 8192
 _SPHERE_DIRECTIONS = unit(
     np.array([d for d in product((-1.0, 0.0, 1.0), repeat=3) if np.count_nonzero(d) in (1, 3)])
 )
@@ -164,21 +164,14 @@ class Lumen:
         return shortest(points, _FIRST_RAY_VOXELS * self.spacing.max())
 
     def sections(self, lines: Centrelines, radius: Array) -> Sections:
-        """The sections at all points of `lines`, each line being of about that `radius`."""
+        """The sections at all points of `lines`, each line being of about that `radius`. On one thread."""
         limits = _LONGEST_RAY_RADII * radius[lines.line] + 2 * self.spacing.max()
         if self.flat_axis is not None:
             return self._chords(lines, np.eye(3)[self.flat_axis], limits)
         # Each section's rays are turned against those before, so that their errors cancel along a vessel.
-        turns = (lines.place + 1) * GOLDEN_RATIO % 1
-        points, tangents = lines.points, lines.tangents
-        found = np.empty((len(points), 6))
-
-        def piece(start: int, stop: int) -> None:
-            part = slice(start, stop)
-            axes = _section_axes(tangents[part])
-            fill_sections(*self.for_kernels, points[part], axes, turns[part], limits[part], found[part])
-
-        self.job.map_range(piece, len(points), _POINTS_PER_PIECE)
+        turns = (lines.place + 1) * GOLDEN_RATIO
+        turns -= np.floor(turns)
+        found = find_sections(*self.for_kernels, lines.points, _section_axes(lines.tangents), turns, limits)
         return Sections(np.sqrt(found[:, 0] / np.pi), found[:, 1], found[:, 3:], found[:, 2] > 0)
 
     def _chords(self, lines: Centrelines, normal: Array, limits: Array) -> Sections:
@@ -188,7 +181,7 @@ class Lumen:
         sides = np.stack([across, -across], axis=1)
         for offset in _CHORD_OFFSETS:
             origins = np.clip(lines.points + offset * self.pitch * lines.tangents, 0, self.corner)
-            length, face = self.fans(origins, sides, limits)
+            length, face = reaches(*self.for_kernels, True, origins, sides, limits)
             reach += length.T / len(_CHORD_OFFSETS)
             cut |= (face[:, 0] >= 0) | (face[:, 1] >= 0)
         width = reach.sum(axis=0)

@@ -1,6 +1,6 @@
 """Where junctions and free ends lie, judged from the plain stretches of vessel that lead to them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -43,8 +43,13 @@ class Stubs:
     trust: Array
     """From 0 to 1: whether the stretch is long enough to have a direction."""
 
+    def plus(self, *others: "Stubs") -> "Stubs":
+        return Stubs(
+            *(np.concatenate([getattr(each, name) for each in (self, *others)]) for name in vars(self))
+        )
+
     def __getitem__(self, rows: Array) -> "Stubs":
-        return Stubs(*(getattr(self, column.name)[rows] for column in fields(self)))
+        return Stubs(*(column[rows] for column in vars(self).values()))
 
 
 def place_junctions(stubs: Stubs, lumen: Lumen) -> Array:

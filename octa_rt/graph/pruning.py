@@ -9,7 +9,6 @@ from octa_rt.graph.apart import Apart
 from octa_rt.graph.centrelines import Centrelines, norms, unit
 from octa_rt.graph.loops import open_tiny_loops
 from octa_rt.graph.lumen import Lumen
-from octa_rt.graph.tracing import incidence
 
 # Half the chord that makes a branch part of a wall: in its heights, and at least in its own radii.
 _WALL_HEIGHTS, _WALL_RADII = 0.6, 1.5
@@ -106,7 +105,7 @@ def _prune_branches(
 
 def _sisters(lines: Centrelines, root: Array) -> tuple[Array, Array]:
     """As `Apart.of` takes them: the other lines at each `root`, for twice as far as its own line goes."""
-    ends, first = incidence(lines.ends)
+    ends, first = lines.incidence
     node = lines.ends.ravel()[root]
     owner = np.repeat(np.arange(len(root)), first[node + 1] - first[node])
     end = ends[first[node][owner] + np.arange(len(owner)) - np.searchsorted(owner, owner)]
@@ -142,4 +141,4 @@ def prune_unseen(lines: Centrelines, pitch_um: float) -> Centrelines:
         if (degree[ends] - 1 - (ends[0] == ends[1]) != 1).all():
             np.subtract.at(degree, ends, 1)
             keep[row] = False
-    return lines.select(keep).merged()
+    return lines.merged(keep)

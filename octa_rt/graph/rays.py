@@ -115,7 +115,13 @@ def _most(a: float, b: float) -> float:
 
 @kernel
 def reaches(
-    mask: Array, shape: tuple[int, ...], spacing: Array, in_vessel: bool, points: Array, directions: Array, limits: Array
+    mask: Array,
+    shape: tuple[int, ...],
+    spacing: Array,
+    in_vessel: bool,
+    points: Array,
+    directions: Array,
+    limits: Array,
 ) -> tuple[Array, Array]:
     """The (n, m) lengths and faces (see `_cast`) of m rays from each of (n, 3) `points`, up to its (n,) `limits`.
 
@@ -139,15 +145,22 @@ def reaches(
 
 
 @kernel
-def fill_sections(
-    mask: Array, shape: tuple[int, ...], spacing: Array, points: Array, axes: Array, turns: Array, limits: Array, found: Array
-) -> None:
-    """Fill the (n, 6) `found` with each section's area in µm², its width, whether it is cut, and its centroid.
+def find_sections(
+    mask: Array,
+    shape: tuple[int, ...],
+    spacing: Array,
+    points: Array,
+    axes: Array,
+    turns: Array,
+    limits: Array,
+) -> Array:
+    """(n, 6) each section's area in µm², its width, whether it is cut, and its centroid.
 
     It lies across the two unit vectors of the (2, n, 3) `axes`. `turns` is the first ray's angle, in wedges.
     """
     wedge, half, each = 2 * math.pi / SECTION_RAYS, SECTION_RAYS // 2, _LANES // SECTION_RAYS
     cos_wedge, sin_wedge, bundle = math.cos(wedge), math.sin(wedge), np.zeros(_SIZE)
+    found = np.empty((len(points), 6))
     for first in range(0, len(points), each):
         for n in range(first, min(first + each, len(points))):
             cos, sin = math.cos(wedge * turns[n]), math.sin(wedge * turns[n])
@@ -174,3 +187,4 @@ def fill_sections(
                 for i in range(lane, lane + SECTION_RAYS):
                     moment += bundle[_CUBES + i] * bundle[_DIRECTION + axis * _LANES + i]
                 found[n, 3 + axis] = points[n, axis] + 2 / 3 * moment / max(squares, 1e-12)
+    return found

@@ -29,13 +29,12 @@ def _pairs(addresses: Array, steps: Array) -> Array:
     links = np.empty((len(addresses) * len(steps), 2), np.int64)
     count = 0
     for step in steps:
-        other = 0
-        for voxel, address in enumerate(addresses):
-            while other < len(addresses) - 1 and addresses[other] < address + step:
-                other += 1
-            if addresses[other] == address + step:
-                links[count, 0], links[count, 1] = voxel, other
-                count += 1
+        voxel = other = 0
+        while other < len(addresses):  # A merge without branches, which could not be predicted.
+            gap = addresses[other] - addresses[voxel] - step
+            links[count, 0], links[count, 1] = voxel, other
+            count += gap == 0
+            voxel, other = voxel + (gap >= 0), other + (gap <= 0)
     return links[:count].copy()
 
 
@@ -63,7 +62,18 @@ def incidence(links: Array, count: int = 0) -> tuple[Array, Array]:
     End `e` is `links.ravel()[e]`, so it belongs to link `e // 2`, whose other end is `e ^ 1`.
     """
     vertices = links.ravel()
-    return np.argsort(vertices, kind="stable"), offsets(np.bincount(vertices, minlength=count))
+    first = offsets(np.bincount(vertices, minlength=count))
+    return _sorted_by(vertices, first.copy()), first
+
+
+@kernel
+def _sorted_by(vertices: Array, free: Array) -> Array:
+    """A stable `argsort` of (n,) `vertices`, given the first place of each in `free`, which is used up."""
+    ends = np.empty(len(vertices), np.int64)
+    for end, vertex in enumerate(vertices):
+        ends[free[vertex]] = end
+        free[vertex] += 1
+    return ends
 
 
 def offsets(counts: Array) -> Array:

@@ -4,9 +4,8 @@ import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.jit import kernel
-from octa_rt.graph.centrelines import HALF, Centrelines
+from octa_rt.graph.centrelines import HALF, Centrelines, Part
 from octa_rt.graph.lumen import Lumen, Sections
-from octa_rt.graph.tracing import incidence
 
 _NEAR_RADII = 6.0  # How far from their junction two branches that part at 20° still touch.
 _APART_RADII = 2.0  # Two axes that are further apart have a wall between them.
@@ -40,9 +39,7 @@ def uncut(lines: Centrelines, sections: Sections, chosen: Array) -> Array:
     return np.where((lines.sum(whole) < _FAIR_SAMPLE * lines.sum(chosen))[lines.line], chosen, whole)
 
 
-def plain_span(
-    lines: Centrelines, sections: Sections, margin: Array, end_radius: Array, pitch_um: float
-) -> Array:
+def plain_span(lines: Part, sections: Sections, margin: Array, end_radius: Array, pitch_um: float) -> Array:
     """(lines, 2) the first and last point of the stretch in which each line is a plain tube.
 
     It begins `margin` (lines, 2) from each end, or up to a few of `end_radius` further in while the section still
@@ -66,10 +63,10 @@ def plain_span(
     shared = (sections.width > _TOO_WIDE * usual + pitch_um / 2) & ~beyond(near * (lines.degrees > 1))
     # With no other line beside it, a wide stretch is this vessel's own.
     at, apart = np.flatnonzero(shared), _APART_RADII * end_radius + pitch_um
-    graph = (lines.points, lines.starts, lines.arc, lines.ends.ravel(), *incidence(lines.ends))
-    shared[at] = _beside_another(
-        *graph, at, lines.line[at], apart.ravel(), near.ravel(), sections.width[at] / 2
-    )
+    others, line = lines.whole, lines.line[at]
+    graph = (others.points, others.starts, others.arc, others.ends.ravel(), *others.incidence)
+    places = at + lines.at.start, line + lines.rows.start
+    shared[at] = _beside_another(*graph, *places, apart[line], near[line], sections.width[at] / 2)
     return lines.span(~shared & (whole | inner & beyond(near)))
 
 
@@ -89,7 +86,7 @@ def _beside_another(
 ) -> Array:
     """(m,) whether each of the points `at`, on its `line`, is still beside a line that left the same junction.
 
-    It is compared with the point as far along that one. `apart` and `near` are in µm, one for each end of a line:
+    It is compared with the point as far along that one. `apart` and `near` are (m, 2) in µm, for each end of the line:
     how far apart the two must be, and how far from the junction that is asked. They are never apart within the (m,)
     `own_reach` of the points' sections.
     """
@@ -98,12 +95,15 @@ def _beside_another(
         for own in range(2 * line[i], 2 * line[i] + 2):
             way = arc[starts[own // 2 + 1] - 1] - arc[point] if own % 2 else arc[point]
             for end in ends[first[vertices[own]] : first[vertices[own] + 1]]:
-                if end == own or way > near[own]:
+                if end == own or way > near[i, own % 2]:
                     continue
                 low, high = starts[end // 2], starts[end // 2 + 1] - 1
                 steps = int(min(way / max(arc[high], 1e-9), 1.0) * (high - low) + HALF)
                 other, square = high - steps if end % 2 else low + steps, 0.0
                 for k in range(3):
                     square += (points[point, k] - points[other, k]) ** 2
-                found[i] |= square < max(apart[own], own_reach[i]) ** 2 or way < _CORE_SHARE * apart[own]
+                found[i] |= (
+                    square < max(apart[i, own % 2], own_reach[i]) ** 2
+                    or way < _CORE_SHARE * apart[i, own % 2]
+                )
     return found

@@ -1,6 +1,8 @@
 """Centralities of the nodes, with distances counted in segments, as networkx defines them on a simple graph."""
 
 import math
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -39,7 +41,12 @@ def centralities(count: int, ends: Array, job: Job) -> tuple[dict[str, Array], d
     ends_at, first = incidence(links, count)
     neighbours = links.ravel()[ends_at ^ 1]
     pieces = np.array_split(sources, 16 if count > _FEW_NODES else 1)
-    sums = np.sum(job.map(lambda piece: _search_from(piece, neighbours, first), pieces), axis=0)
+    tasks = [
+        partial(_eigenvector, links, roots),
+        *(partial(_search_from, each, neighbours, first) for each in pieces),
+    ]
+    eigenvector, *searches = job.map(call, tasks, threads=None if count > _FEW_NODES else 1)
+    sums = np.sum(searches, axis=0)
     mean, square = sums[:, :2].T / used, sums[:, 2:].T / used
     error = np.sqrt(np.maximum(square - mean**2, 0) / used * (1 - used / size))
 
@@ -51,7 +58,7 @@ def centralities(count: int, ends: Array, job: Job) -> tuple[dict[str, Array], d
         "closeness_error": closeness * error[0] * size / far,
         "betweenness": mean[1] * size / pairs,
         "betweenness_error": error[1] * size / pairs,
-        "eigenvector": _eigenvector(links, roots),
+        "eigenvector": eigenvector,
     }
     summary: dict[str, Any] = {"assortativity": _assortativity(links), "centrality_sources": len(sources)}
     for name in ("closeness", "betweenness"):

@@ -87,7 +87,7 @@ def fit_diameters(
         return _corrected(lines, lumen, 0.0, UNTRUSTED_SCATTER**2), taken
 
     def linear_fit(profiles: Profiles, levels: Array) -> ScannerFit:
-        shown = response(levels, scan.grey, lines, stretch, lumen.spacing)
+        shown = response(levels, scan.grey, lines, stretch, lumen.spacing, lumen.job)
         return ScannerFit(profiles.rows(usable), shown, blur, lumen.job)
 
     if scan.scale == "linear":

@@ -37,7 +37,9 @@ def vessel_distances(mask: BitMask, tissue: Tissue, job: Job) -> Array:
     job.map_slabs(slab, mask.shape)
     lines = in_slice.reshape(len(in_slice), -1)
     squares = np.concatenate(job.map_range(lambda a, b: _nearest(lines, z[a:b], dz), len(z), 8))
-    measured = tissue.region[z[0] :: stride, y[0] :: stride, x[0] :: stride].swapaxes(1, 2).reshape(squares.shape)
+    measured = (
+        tissue.region[z[0] :: stride, y[0] :: stride, x[0] :: stride].swapaxes(1, 2).reshape(squares.shape)
+    )
     return np.asarray(np.sqrt(squares[measured & (squares > 0) & np.isfinite(squares)]))
 
 
@@ -60,7 +62,8 @@ def _along_columns(addresses: Array, row: int, width: int, at: Array, spacing: f
                 n += sign
             least, here = steps[i], np.float32(at[i])
             for x in range(width):
-                least[x] = min(abs(here - seen[x]), least[x])
+                apart, known = abs(here - seen[x]), least[x]
+                least[x] = apart if apart < known else known
     squares = np.empty((width, len(at)))
     for x in range(width):
         for i in range(len(at)):

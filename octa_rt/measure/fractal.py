@@ -20,8 +20,7 @@ def fractal_dimension(mask: BitMask, spacing_um: Spacing) -> float:
         return np.nan
     used = (slices, np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0)))
     (z, y, x), shape = (index[0] for index in used), np.array([index[-1] + 1 - index[0] for index in used])
-    rows = mask.padded[z + 1 : z + 1 + shape[0], y + 1 : y + 1 + shape[1]]
-    boxes, along_x = _moved_back(rows.view(np.uint64), x + 8), 1
+    boxes, along_x = mask.padded[z + 1 : z + 1 + shape[0], y + 1 : y + 1 + shape[1]].view(np.uint64), 1
     edges = np.array(spacing_um)
     longest = np.argmax(shape * edges)
     size, across, counts = edges.max(), [], []
@@ -31,7 +30,8 @@ def fractal_dimension(mask: BitMask, spacing_um: Spacing) -> float:
                 if axis < 2:
                     boxes = _halved(boxes, axis)
                 else:
-                    boxes, along_x = _widened(boxes, along_x), 2 * along_x
+                    boxes = _widened(boxes if along_x > 1 else _moved_back(boxes, int(x) + 8), along_x)
+                    along_x *= 2
                 shape[axis] = (shape[axis] + 1) // 2
                 edges[axis] *= 2
         if shape[longest] < _FEWEST_BOXES:

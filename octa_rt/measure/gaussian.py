@@ -8,6 +8,7 @@ import numpy as np
 from octa_rt.core.arrays import Array
 from octa_rt.core.jit import inline, vector_kernel
 from octa_rt.core.job import Job
+from octa_rt.core.prefetch import prefetch
 from octa_rt.graph.lumen import section_axes
 from octa_rt.skeleton.orientation import flattened
 
@@ -18,6 +19,7 @@ MIN_R2 = 0.8
 """A fit passes above this, as in the paper."""
 
 _MIDDLE = SAMPLES // 2
+_GRID = np.indices((SAMPLES, SAMPLES), float).reshape(2, -1) - _MIDDLE
 _FWHM_PER_SIGMA = 2 * math.sqrt(2 * math.log(2))
 _MIN_SIGMA, _MAX_SIGMA = 0.4, 2.0 * _MIDDLE
 """In samples. A narrower Gaussian is one bright sample, and a wider one is flat over the section."""
@@ -83,14 +85,6 @@ def sample_sections(
 
 
 @inline
-def _between(position: float, size: int, step: int) -> tuple[int, int, np.float32]:
-    """Along one axis: the offset of the voxel below, the step to the one above, and the latter's weight."""
-    position = min(max(position, 0.0), size - 1.0)
-    low = int(position)
-    return low * step, step * (low + 1 < size), np.float32(position - low)
-
-
-@inline
 def _mix(low: np.float32, high: np.float32, part: np.float32) -> np.float32:
     """The value at the share `part` of the way from `low` to `high`."""
     return low + part * (high - low)
@@ -115,25 +109,33 @@ def _sample(
 
     `centres` and the steps `first` and `second` from sample to sample are (n, 3) in voxels. The faces repeat outwards.
     """
-    sections = np.empty((len(centres), SAMPLES, SAMPLES), np.float32)
+    sections = np.empty((len(centres), SAMPLES**2), np.float32)
+    offsets, steps = np.empty((3, SAMPLES**2), np.int64), np.empty((3, SAMPLES**2), np.int64)
+    parts = np.empty((3, SAMPLES**2), np.float32)
     for n in range(len(centres)):
-        for i in range(SAMPLES):
-            for j in range(SAMPLES):
-                u, v = i - _MIDDLE, j - _MIDDLE
-                at_z, dz, z = _between(
-                    centres[n, 0] + u * first[n, 0] + v * second[n, 0], shape[0], layout[1]
+        # The places first, in loops that vectorise. Their voxels can then all be fetched at once.
+        for axis in range(3):
+            centre, down, across = centres[n, axis], first[n, axis], second[n, axis]
+            size, stride = shape[axis], layout[1 + axis]
+            for k in range(SAMPLES**2):
+                place = min(max(centre + _GRID[0, k] * down + _GRID[1, k] * across, 0.0), size - 1.0)
+                low = int(place)
+                offsets[axis, k], steps[axis, k], parts[axis, k] = (
+                    low * stride,
+                    stride * (low + 1 < size),
+                    place - low,
                 )
-                at_y, dy, y = _between(
-                    centres[n, 1] + u * first[n, 1] + v * second[n, 1], shape[1], layout[2]
-                )
-                at_x, dx, x = _between(
-                    centres[n, 2] + u * first[n, 2] + v * second[n, 2], shape[2], layout[3]
-                )
-                at = layout[0] + at_z + at_y + at_x
-                upper = _mix(_along_x(image, at, dx, x), _along_x(image, at + dy, dx, x), y)
-                lower = _mix(_along_x(image, at + dz, dx, x), _along_x(image, at + dz + dy, dx, x), y)
-                sections[n, i, j] = _mix(upper, lower, z)
-    return sections
+        for k in range(SAMPLES**2):
+            offsets[0, k] += layout[0] + offsets[1, k] + offsets[2, k]
+            prefetch(image, offsets[0, k])
+            prefetch(image, offsets[0, k] + steps[0, k] + steps[1, k] + steps[2, k])
+        for k in range(SAMPLES**2):
+            at, dz, dy, dx = offsets[0, k], steps[0, k], steps[1, k], steps[2, k]
+            z, y, x = parts[0, k], parts[1, k], parts[2, k]
+            upper = _mix(_along_x(image, at, dx, x), _along_x(image, at + dy, dx, x), y)
+            lower = _mix(_along_x(image, at + dz, dx, x), _along_x(image, at + dz + dy, dx, x), y)
+            sections[n, k] = _mix(upper, lower, z)
+    return sections.reshape(len(centres), SAMPLES, SAMPLES)
 
 
 @vector_kernel
@@ -201,12 +203,16 @@ def _evaluate(data: Array, model: Array, factors: Array, products: Array, projec
     """The model's squared error less the data's sum of squares. `data` has a mean of 0."""
     for axis in range(2):
         inverse = 1 / model[4 + axis]
+        # From sample to sample, a Gaussian's ratio itself falls by a constant factor. That spares most exponentials.
+        start = -model[2 + axis] * inverse
+        value, ratio = math.exp(-0.5 * start * start), math.exp(-(start + 0.5 * inverse) * inverse)
+        fall = math.exp(-inverse * inverse)
         for i in range(SAMPLES):
             distance = (i - model[2 + axis]) * inverse
-            value = math.exp(-0.5 * distance * distance)
             factors[axis, 1, i] = value
             factors[axis, 2, i] = value * distance * inverse
             factors[axis, 3, i] = value * distance * distance * inverse
+            value, ratio = value * ratio, ratio * fall
         for a in range(4):
             for b in range(a + 1):
                 total = 0.0

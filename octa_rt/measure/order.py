@@ -7,7 +7,6 @@ from octa_rt.core.errors import InputError
 from octa_rt.core.jit import kernel
 from octa_rt.core.settings import Settings
 from octa_rt.graph.centrelines import Centrelines, norms
-from octa_rt.graph.tracing import incidence
 from octa_rt.measure.classes import top_layer
 
 _POINT_REACH_UM = 50.0
@@ -26,7 +25,7 @@ def branch_order(
         first_order = segments["penetrating"]
     else:
         first_order = top_layer(segments, settings.surface_depth_um, None)
-    return _spread(np.flatnonzero(first_order), lines.ends.ravel(), *incidence(lines.ends))
+    return _spread(np.flatnonzero(first_order), lines.ends.ravel(), *lines.incidence)
 
 
 def _nearest_segments(lines: Centrelines, points_um: Array, origin_um: Array) -> Array:

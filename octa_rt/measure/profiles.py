@@ -87,10 +87,11 @@ def level_profiles(lines: Centrelines, stretch: Array, lumen: Lumen, grey: Array
     starts = np.searchsorted(stretch[at], np.arange(count + 1))
     # A stretch that lies within a junction has no profile, but it has a radius and a direction.
     weights = np.where(measured, 1.0, 1e-9)
-    total = np.bincount(stretch, weights)
+    firsts = np.searchsorted(stretch, np.arange(count))
+    total = np.add.reduceat(weights, firsts)
 
     def mean(values: Array) -> Array:
-        return np.asarray(np.bincount(stretch, values * weights) / total)
+        return np.asarray(np.add.reduceat(values * weights, firsts) / total)
 
     radius = np.maximum(mean(np.nan_to_num(lines.values["mask_radius_um"])), lumen.spacing.min() / 4)
     level, upright = section_axes(lines.tangents)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from octa_rt.core.arrays import Array
-from octa_rt.graph.centrelines import Centrelines, norms
+from octa_rt.graph.centrelines import Centrelines, Part, norms
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.tubes import end_radii, plain_span, typical_radius, uncut
 from octa_rt.measure.gaussian import fit_gaussians
@@ -20,8 +20,15 @@ def measure_sections(lines: Centrelines, lumen: Lumen) -> Centrelines:
     the radius of the line's nearest measured section. A line that is wholly outside the mask has none.
     """
     radius = typical_radius(lines, lumen)
-    sections = lumen.sections(lines, radius)
     end_radius = end_radii(lines, lumen, radius)
+    found = lines.map(lambda part: _radii(part, lumen, radius[part.rows], end_radius[part.rows]), lumen.job)
+    radii, measured = map(np.concatenate, zip(*found, strict=True))
+    return lines.with_values(radius_um=radii, measured=measured)
+
+
+def _radii(lines: Part, lumen: Lumen, radius: Array, end_radius: Array) -> tuple[Array, Array]:
+    """(n,) the radius at each point, and whether it was measured there."""
+    sections = lumen.sections(lines, radius)
     margin = np.where(lines.degrees > 2, end_radius, 0) + 0.45 * lumen.pitch
     index, found = np.arange(len(lines.points)), sections.radius > 0
     plain = lines.within(plain_span(lines, sections, margin, end_radius, lumen.pitch)) & found
@@ -38,8 +45,7 @@ def measure_sections(lines: Centrelines, lumen: Lumen) -> Centrelines:
     nearest = np.where(
         (before >= first) & ((after > last) | (index - before <= after - index)), before, after
     )
-    radii = np.where(nearest <= last, own[np.minimum(nearest, last)], np.nan)
-    return lines.with_values(radius_um=radii, measured=measured)
+    return np.where(nearest <= last, own[np.minimum(nearest, last)], np.nan), measured
 
 
 def measure_image(lines: Centrelines, lumen: Lumen, image: Array | None) -> Centrelines:

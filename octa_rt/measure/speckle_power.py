@@ -7,11 +7,13 @@ Noise that is added afterwards has the same effect, so the speckle only sets a l
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.boxes import lattice
+from octa_rt.core.job import Job
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.lumen import section_axes
 
@@ -42,7 +44,9 @@ class Response:
     most_power: float = 1.0
 
 
-def response(levels: Array, grey: Array, lines: Centrelines, stretch: Array, spacing_um: Array) -> Response:
+def response(
+    levels: Array, grey: Array, lines: Centrelines, stretch: Array, spacing_um: Array, job: Job
+) -> Response:
     """Of a (z, y, x) `grey` scan whose values stand for the (256,) `levels`, of which the last is a ceiling.
 
     `stretch` numbers the stretch of each point of the `lines`.
@@ -55,16 +59,19 @@ def response(levels: Array, grey: Array, lines: Centrelines, stretch: Array, spa
         return Response()
     level, upright = section_axes(lines.tangents[chosen])
     reach = _OFF_AXIS * np.nan_to_num(lines.values["mask_radius_um"][chosen, None])
-    places = lines.points[chosen] + reach * np.array(
-        [a * level + b * upright for a in (-1, 0, 1) for b in (-1, 0, 1)]
-    )
-    voxels = np.rint(places / spacing_um).astype(int).clip(0, np.subtract(grey.shape, 1))
-    logs = np.log(levels + zero)[grey[*np.moveaxis(voxels, 2, 0)]]
+    points = lines.points[chosen]
+
+    def logs_at(place: tuple[int, ...]) -> Array:
+        voxels = np.rint((points + reach * (place[0] * level + place[1] * upright)) / spacing_um).astype(int)
+        return np.asarray(np.log(levels + zero)[grey[*voxels.clip(0, np.subtract(grey.shape, 1)).T]])
+
+    logs = np.array(job.map(logs_at, product((-1, 0, 1), repeat=2)))
     group = np.unique(stretch[chosen], return_inverse=True)[1]
     means = np.array([(np.bincount(group, row) / np.bincount(group))[group] for row in logs])
     speckle = (logs - means)[means + _HEADROOM * np.std(logs - means) < np.log(levels[-1] + zero)]
     if not speckle.size or (contrast := speckle.std()) < _CONTRASTS[0]:
         return Response()
-    skew = -np.mean(speckle.clip(-_OUTLIER * contrast, _OUTLIER * contrast) ** 3) / contrast**4
+    speckle = speckle.clip(-_OUTLIER * contrast, _OUTLIER * contrast)
+    skew = -np.mean(speckle**2 * speckle) / contrast**4
     belief = np.interp(speckle.size, _SAMPLES, (0, 1)) * np.interp(contrast, _CONTRASTS, (0, 1))
     return Response(float(zero), float(1 + belief * (np.interp(skew, _SKEWS, _POWERS) - 1)))

@@ -173,12 +173,16 @@ class Vasculature:
             )
         )
 
+        # Each run of a line's points within one layer is summed once.
+        runs = np.flatnonzero((lines.place == 0) | (np.diff(of_points, prepend=0) != 0))
+        of_runs, segment, shares = of_points[runs], lines.line[runs], np.add.reduceat(lines.shares, runs)
+
         def total(layers: Array, weights: Array | None = None) -> Array:
             return np.bincount(layers, weights, count)[:count]
 
         def mean(values: Array, lengths: Array) -> Array:
-            known = np.isfinite(values)[lines.line]
-            return ratio(*(total(of_points[known], (v * lengths)[known]) for v in (values[lines.line], 1)))
+            known = np.isfinite(values)[segment]
+            return ratio(*(total(of_runs[known], (v * lengths)[known]) for v in (values[segment], 1)))
 
         fraction = ratio(
             *(self._in_layers(n)[:count] for n in (self.mask.vessel_voxels, self.mask.tissue_voxels))
@@ -191,11 +195,11 @@ class Vasculature:
             "junction_density_per_mm3": ratio(total(of_junctions), volumes),
         }
         for name in (None, *(CLASSES if self.has_classes else ())):
-            prefix, lengths = f"{name}_" if name else "", lines.shares * self.is_of(name)[lines.line]
+            prefix, lengths = f"{name}_" if name else "", shares * self.is_of(name)[segment]
             layers |= {
                 f"{prefix}n_segments": total(of_segments[self.is_of(name)]),
-                f"{prefix}total_length_um": total(of_points, lengths),
-                f"{prefix}length_density_mm_per_mm3": ratio(total(of_points, lengths / 1000), volumes),
+                f"{prefix}total_length_um": total(of_runs, lengths),
+                f"{prefix}length_density_mm_per_mm3": ratio(total(of_runs, lengths / 1000), volumes),
                 f"{prefix}mean_diameter_um": mean(segments["diameter_um"], lengths),
                 f"{prefix}mean_tortuosity": 1 / mean(1 / segments["tortuosity"], lengths),
             }

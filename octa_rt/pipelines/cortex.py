@@ -206,7 +206,7 @@ class Pipeline(NetworkPipeline):
                 vessels = vessels.with_stalls(Stalls(states, ids, volume.record["frame_interval_s"]))
         with job.stage("quality"):
             voxels, needs_surface = math.prod(boxes.extent(roi)), settings.surface_depth_um is not None
-            quality = Quality.of(grey.grey, measured, mask, skeleton, spacing, prepared.clipped, voxels)
+            quality = Quality.of(grey.grey, measured, mask, skeleton, spacing, job, prepared.clipped, voxels)
             caveats = [
                 *[OTHER_AXIS] * (orientation == CONTRADICTED),
                 *scan_caveats(Kind.CORTEX, volume, quality, part[1].start),

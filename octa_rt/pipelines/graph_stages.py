@@ -113,7 +113,7 @@ def _measured_lines(
         first = centre_lines(traced.with_values(source=traced.line), lumen, from_voxels=True)
         # Only now do the spurs and loops of a wide vessel come to lie along its axis.
         lines = prune_wall(first.merged(), lumen, settings.prune_radii)
-        gone = np.setdiff1d(first.values["source"], lines.values["source"])
+        gone = _sources(first, traced) & ~_sources(lines, traced)
         outline.restore_bumps()
         lines = centre_lines(lines, lumen, from_voxels=False).merged()
         lines = measure_sections(lines, lumen).with_values(bridged=np.zeros(len(lines.points), bool))
@@ -123,8 +123,8 @@ def _measured_lines(
         if image is not None and settings.prune_by_fit:
             lines = prune_unseen(lines, lumen.pitch)
         lines = prune_short(lines, lumen, settings.min_branch_um)
-        gone = np.union1d(gone, np.setdiff1d(fitted.values["source"], lines.values["source"]))
-        voxels = voxels_of(traced.without(gone), specks, lumen)
+        gone |= _sources(fitted, traced) & ~_sources(lines, traced)
+        voxels = voxels_of(traced.select(~gone), specks, lumen)
     if image is not None:
         # Last, since a path along the ridge of a wide or saturated vessel wanders, and the lengths would with it.
         with job.stage("recentring"):
@@ -134,3 +134,8 @@ def _measured_lines(
             lines = bridge_gaps(lines, lumen, image, settings.bridge_gap_um)
             voxels = with_bridge_voxels(voxels, lines, lumen)
     return lines, specks, outline.round_pits(voxels)
+
+
+def _sources(lines: Centrelines, traced: Centrelines) -> Array:
+    """Which of the `traced` lines the points of `lines` came from."""
+    return np.bincount(lines.values["source"], minlength=len(traced)) > 0

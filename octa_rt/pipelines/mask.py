@@ -137,7 +137,7 @@ def _analyse(
     if context:
         figures, caveats = context.quality, context.caveats
     else:
-        quality = None if preview is None else Quality.of(preview, measured, mask, skeleton, spacing)
+        quality = None if preview is None else Quality.of(preview, measured, mask, skeleton, spacing, job)
         figures = quality.figures() if quality else {}
         caveats = tuple(scan_caveats(Kind.MASK, volume, quality, roi[1].start))
     facts: dict[str, Any] = {

@@ -133,7 +133,9 @@ class BitMask(BitGrid):
             return set_bits(part ^ (part << 1 | before >> 63)) + 64 * (start + 1)
 
         # The runs of background lie between these. The first is padding, through which all the outside is joined.
-        edges = np.concatenate([[0], *job.map_range(walls, len(words) - 1, _WORDS_PER_PIECE), [64 * len(words)]])
+        edges = np.concatenate(
+            [[0], *job.map_range(walls, len(words) - 1, _WORDS_PER_PIECE), [64 * len(words)]]
+        )
         starts, stops = edges[::2].copy(), edges[1::2].copy()
         closed = np.flatnonzero(connect_runs(starts, stops, np.array([self.row, self.plane]), 0))
         _paint(self.bits, starts[closed], stops[closed], True)

@@ -104,7 +104,9 @@ def _peel(
 
     def piece(start: int, stop: int) -> tuple[Array, tuple[Array, Array]]:
         addresses, left = exposed(mask.words.ravel(), loose.words.ravel(), active[start:stop], step)
-        return left, choose(mask.bits, staying.bits, loose.bits, addresses, *steps, ends_from.bits, keep_curves)
+        return left, choose(
+            mask.bits, staying.bits, loose.bits, addresses, *steps, ends_from.bits, keep_curves
+        )
 
     pieces = job.map_range(piece, len(active), _WORDS_PER_PIECE)
     layers = job.map(lambda piece: (piece[1][0], foresee(staying.bits, *piece[1], *steps)), pieces)
@@ -121,14 +123,16 @@ def trim_corners(voxels: Array, shape: tuple[int, ...], job: Job) -> Array:
 
 
 def _trimmed(mask: BitMask, job: Job) -> Array:
-    addresses, staying = mask.set_addresses(), mask.copy()
+    addresses, staying, loose = mask.set_addresses(), mask.copy(), BitMask.empty(mask.shape)
     while True:
         simple, end = classify(mask.bits, addresses, mask.plane, mask.row)
         spare = addresses[simple & ~end]
         if not len(spare):
             return mask.voxels_at(addresses)
-        loose, active = BitMask.of_voxels(mask.voxels_at(spare), mask.shape), np.unique(spare >> 6)
+        loose.set(corners := mask.voxels_at(spare))
+        active = np.unique(spare >> 6)
         for dz, dy, dx in _DIRECTIONS:
             step = dz * mask.plane + dy * mask.row + dx
             active = _peel(mask, staying, loose, active, step, mask, True, job)[1]
+        loose.set(corners, False)
         addresses = addresses[mask.holds_at(addresses)]

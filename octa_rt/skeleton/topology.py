@@ -10,6 +10,7 @@ import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.jit import inline, kernel
+from octa_rt.core.prefetch import prefetch
 
 _PLACES = np.indices((3, 3, 3)).reshape(3, 27)
 _STEPS_FROM_CENTRE = np.abs(_PLACES - 1).sum(axis=0)
@@ -40,6 +41,7 @@ _SIMPLE, _CURVE, _INSIDE = 0, 1, 2
 _SURE, _DOUBTFUL, _ALONE = 0, 1, 2
 _VESSEL_STEPS, _TISSUE_STEPS = 8, 10  # The most that a piece takes to fill, among all 2²⁶ cubes.
 _MEMO_BITS = 16
+_AHEAD = 4  # Voxels whose turns take about as long as a fetch from memory.
 
 
 @inline
@@ -78,13 +80,19 @@ def _inline_kind(cube: int) -> int:
     tissue, faces = ~cube & _FACES_AND_EDGES, ~cube & _FACES
     gap = faces & -faces
     for _ in range(_TISSUE_STEPS):
-        along_x, along_y = (gap & _LOW_X) << 1 | (gap & _HIGH_X) >> 1, (gap & _LOW_Y) << 3 | (gap & _HIGH_Y) >> 3
+        along_x, along_y = (
+            (gap & _LOW_X) << 1 | (gap & _HIGH_X) >> 1,
+            (gap & _LOW_Y) << 3 | (gap & _HIGH_Y) >> 3,
+        )
         gap = (gap | along_x | along_y | gap << 9 | gap >> 9) & tissue
     is_inside = (faces == 0) | (gap & faces != faces)
     return _CURVE if (cube == 0) | (piece != cube) else _INSIDE * is_inside
 
 
-_kind = kernel(_inline_kind.py_func)  # type: ignore[attr-defined]
+@kernel
+def _kind(cube: int) -> int:
+    """`_inline_kind`, compiled once for the kernels that ask about one cube at a time."""
+    return _inline_kind(cube)
 
 
 @kernel
@@ -106,7 +114,7 @@ def _kinds(cubes: Array) -> Array:
 
 
 def new_memo() -> Array:
-    """Room for a kernel to remember the kinds of recent cubes, of which a mask has few."""
+    """Room for a kernel to remember the kinds of recent cubes, of which a skeleton has few."""
     return np.full(1 << _MEMO_BITS, -1, np.int32)
 
 
@@ -114,7 +122,7 @@ def new_memo() -> Array:
 def _remembered_kind(cube: int, memo: Array) -> int:
     """`_kind`, looked up in `memo` by Knuth's multiplicative hash."""
     slot = np.uint64((cube * 2654435761 >> 20) & ((1 << _MEMO_BITS) - 1))
-    known = np.int64(memo[slot])  # Read once, so that threads can share the memo.
+    known = np.int64(memo[slot])
     if known >> 2 != cube:
         known = memo[slot] = cube << 2 | _kind(cube)  # type: ignore[assignment]
     return known & 3  # type: ignore[return-value]
@@ -133,18 +141,20 @@ def exposed(bits: Array, loose: Array, active: Array, step: int) -> tuple[Array,
     Both volumes are uint64 words, of which only the (n,) `active` ones are read. Also returns those that still hold
     any loose voxel.
     """
-    found, left, one = np.empty(len(active), np.uint64), np.empty_like(active), np.uint64(1)
+    found, left, one = np.empty_like(active), np.empty_like(active), np.uint64(1)
     ahead, shift = step >> 6, np.uint64(step & 63)
     count = remaining = 0
     for i, word in enumerate(active):
         own = bits[word] & loose[word]
-        beside = bits[word + ahead] >> shift | bits[word + ahead + (shift > 0)] << one << (np.uint64(63) - shift)
+        beside = bits[word + ahead] >> shift | bits[word + ahead + (shift > 0)] << one << (
+            np.uint64(63) - shift
+        )
         found[i], left[remaining] = own & ~beside, word
         remaining += own != 0
-        count += _count(np.int64(found[i]))
+        count += _count(found[i])
     addresses, count = np.empty(count, np.int64), 0
     for i, word in enumerate(active):
-        rest = np.int64(found[i])
+        rest = found[i]
         while rest:
             addresses[count] = 64 * word + _lowest(rest)
             rest &= rest - 1
@@ -163,7 +173,7 @@ def choose(
     ends_from: Array,
     keep_curves: bool,
 ) -> tuple[Array, Array]:
-    """Clear in `staying`, a copy of `bits`, those of the (n,) `addresses` that are simple. Returns them and their cubes.
+    """Clear in `staying`, a copy of `bits`, the simple ones of the (n,) `addresses`. Returns them and their cubes.
 
     With `keep_curves`, a voxel leaves `loose` for good once it is part of a curve, and so does one that is an end in
     `ends_from`. Threads can each take the addresses of some words.
@@ -367,12 +377,21 @@ def climb(
             _offset(place, plane, row, 1),
             _offset(place, layout[1], layout[2], layout[3]),
         )
-    for address in waiting:
+    for turn, address in enumerate(waiting):
+        soon = waiting[min(turn + _AHEAD, len(waiting) - 1)]
+        index = _in_image(soon, plane, row, layout)
+        for line in range(9):
+            byte = (soon + in_bits[3 * line + 1]) >> 3
+            prefetch(bits, byte)
+            prefetch(unused, byte)
+            prefetch(calm, byte)
+            prefetch(
+                image, index + in_image[3 * line + line % 3]
+            )  # A diagonal, which meets all rows either way.
         own = _cube(bits, address, plane, row)
         leaves, joins = _remembered_kind(own, memo) == _SIMPLE, 0
         free = 0 if leaves else _cube(unused, address, plane, row)
-        z, y, x = address // plane - 1, address % plane // row - 1, address % row - 8
-        index = layout[0] + z * layout[1] + y * layout[2] + x * layout[3]
+        index = _in_image(address, plane, row, layout)
         to_move = to_activate = image[index]
         brighter = 0
         for place in range(27 if free else 0):  # Without a branch, so that the loads overlap.
@@ -405,6 +424,13 @@ def climb(
             stirred[count] = joins
             count += 1
     return stirred[:count].copy()
+
+
+@inline
+def _in_image(address: int, plane: int, row: int, layout: tuple[int, int, int, int]) -> int:
+    """The index of a voxel in an image of that `layout`."""
+    z, y, x = address // plane - 1, address % plane // row - 1, address % row - 8
+    return layout[0] + z * layout[1] + y * layout[2] + x * layout[3]
 
 
 @inline

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from octa_rt.core.job import Job
-from octa_rt.filters.components import fill_cavities, remove_small
+from octa_rt.filters.components import remove_small
 from octa_rt.filters.median import median3
 from octa_rt.filters.morphology import close, smooth
 
@@ -51,8 +51,3 @@ def test_remove_small(mask, least):
     labels, _ = ndimage.label(mask, CUBE)
     expected = mask & (np.bincount(labels.ravel()) >= least)[labels]
     np.testing.assert_array_equal(remove_small(mask, least, JOB), expected)
-
-
-@given(masks)
-def test_fill_cavities(mask):
-    np.testing.assert_array_equal(fill_cavities(mask, JOB), ndimage.binary_fill_holes(mask))

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 
+from octa_rt import extract_graph
+from octa_rt.graph import centrelines
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.folds import unfolded
+from octa_rt.simulate import simulate_scan
 
 
 @pytest.fixture
@@ -50,3 +53,15 @@ def test_folds_are_cut_out_and_a_hairpin_is_not():
     assert length([0, 20, 12, 40], [0, 0, 0, 0], False) == pytest.approx(40, abs=0.1)
     assert length([8, 0, 40, 33], [0, 0, 0, 0], True) == pytest.approx(40, abs=0.6)
     assert length([0, 10, 10, 0], [0, 0, 4, 4], True) == pytest.approx(24, abs=0.4)
+
+
+@pytest.mark.parametrize("points", [1, 150])
+def test_lines_that_threads_take_in_parts_are_those_of_one_piece(points, monkeypatch):
+    spacing = (2.0, 2.0, 2.0)
+    mask = simulate_scan((48, 64, 64), spacing, 0).mask
+    whole = extract_graph(mask, spacing, threads=1).graph
+    monkeypatch.setattr(centrelines, "_POINTS_PER_PART", points)
+    in_parts = extract_graph(mask, spacing, threads=2).graph
+    assert len(whole.points["z_um"]) > 3 * points
+    for name, column in whole.points.items():
+        np.testing.assert_array_equal(in_parts.points[name], column)

@@ -8,13 +8,13 @@ from octa_rt.core.boxes import whole
 from octa_rt.core.job import Job
 from octa_rt.core.kind import Kind
 from octa_rt.core.settings import Settings
-from octa_rt.measure import centrality, distance
+from octa_rt.measure import centrality, distance, fractal
 from octa_rt.measure.catalogue import measure_all
-from octa_rt.measure.fractal import fractal_dimension
 from octa_rt.measure.network import centrelines_of, tabulate
 from octa_rt.measure.tissue import Tissue
 from octa_rt.pipelines.graph_stages import build_graph
 from octa_rt.simulate import VesselNetwork, draw_mask
+from octa_rt.skeleton.bits import BitMask
 
 SPACING, SHAPE = (2.0, 2.0, 2.0), (100, 60, 100)
 
@@ -114,8 +114,21 @@ def test_distances_are_those_of_the_full_transform(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(distance, "_MOST_SAMPLES", mask.size // 20)
         expected = expected[tuple(slice((size - 1) % 3 // 2, None, 3) for size in mask.shape)]
-    found = distance.vessel_distances(mask, Tissue.of(whole(mask.shape), spacing), Job(2))
+    found = distance.vessel_distances(BitMask.of(mask, Job(1)), Tissue.of(whole(mask.shape), spacing), Job(2))
     assert np.sort(found) == pytest.approx(np.sort(expected[expected > 0]))
+
+
+def fractal_dimension(mask, spacing):
+    return fractal.fractal_dimension(BitMask.of(mask, Job(1)), spacing)
+
+
+@pytest.mark.parametrize("margin", [0, 5, 56, 70])
+def test_boxes_are_counted_from_the_corner_of_the_mask(margin):
+    mask = np.random.default_rng(margin).random((3, 40, 1100)) < 0.002
+    voxels = np.argwhere(mask) - np.argwhere(mask).min(axis=0)
+    counts = [len(np.unique(voxels >> level, axis=0)) for level in range(9)]
+    slope = np.polyfit(np.log((voxels[:, 2].max() >> np.arange(9)) + 1), np.log(counts), 1)[0]
+    assert fractal_dimension(np.pad(mask, ((1, 0), (3, 0), (margin, 2))), (1, 1, 1)) == pytest.approx(slope)
 
 
 def test_fractal_dimensions_of_known_sets():

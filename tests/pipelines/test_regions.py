@@ -16,8 +16,9 @@ import octa_rt
 from octa_rt.cli.main import main
 from octa_rt.core.job import Job
 from octa_rt.measure.catalogue import measures_of
-from octa_rt.measure.tissue import Tissue
+from octa_rt.measure.tissue import voxels_by_depth
 from octa_rt.simulate import Framing, simulate_scan
+from octa_rt.skeleton.bits import BitMask
 
 SPACING = (2.0, 1.5, 1.5)
 SHAPE = (72, 64, 80)
@@ -56,7 +57,7 @@ def test_voxels_are_counted_at_their_depth_in_any_region(seed):
     region, mask = rng.random((2, 9, 4, 5)) < rng.random((2, 1, 1, 1))
     bounds = rng.integers(-4, 13, (2, 4, 5)) + rng.integers(-9, 9)
     depth = np.maximum(np.arange(9)[:, None, None] - bounds[0], 0)
-    counted = Tissue(region, SPACING, bounds).voxels_by_depth(mask, Job(1))
+    counted = voxels_by_depth(BitMask.of(region, Job(1)), BitMask.of(mask, Job(1)), bounds[0], Job(1))
     for ours, voxels in zip(counted, (region, region & mask), strict=True):
         assert_array_equal(ours, np.bincount(depth[voxels], minlength=len(ours)))
 

@@ -10,7 +10,9 @@ from benchmarks.shapes import framed_mask, tube
 from octa_rt.core.job import Job
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.tracing import link_voxels
-from octa_rt.skeleton.bits import BitGrid, draw_voxels
+from octa_rt.skeleton import thinning
+from octa_rt.skeleton import topology as kernels
+from octa_rt.skeleton.bits import BitGrid, BitMask, draw_voxels
 from octa_rt.skeleton.recentring import recentre
 from octa_rt.skeleton.thinning import face_anchors, thin
 from octa_rt.skeleton.topology import classify
@@ -23,6 +25,10 @@ def masks(draw):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     noise = ndimage.gaussian_filter(rng.random(rng.integers(1, 22, 3)), draw(st.sampled_from([0, 0.7, 1.5])))
     return noise >= np.quantile(noise, draw(st.floats(0.1, 0.9)))
+
+
+def packed(mask):
+    return BitMask.of(mask, Job(1))
 
 
 def topology(mask):
@@ -44,7 +50,7 @@ def test_simple_voxels_are_those_that_change_no_topology():
         cube[1, 1, 1] = False
         # The cube with its centre is a solid star, so the centre is simple if the rest is one solid too.
         expected = topology(cube) == (1, 0, 0)
-        assert classify(grid.pack(cube, Job(1)), centre, grid.plane, grid.row)[0][0] == expected
+        assert classify(packed(cube).bits, centre, grid.plane, grid.row)[0][0] == expected
         found.add(expected)
     assert found == {False, True}
 
@@ -63,15 +69,26 @@ def test_thinning_keeps_components_loops_and_cavities(mask):
 @given(masks())
 def test_spacing_and_anchors_keep_the_topology(mask):
     spacing, job = (3.0, 1.0, 1.3), Job(1)
-    voxels = thin(mask, spacing, job, face_anchors(mask, spacing, job))
+    voxels = thin(mask, spacing, job, face_anchors(packed(mask), spacing, job))
     assert topology(draw_voxels(voxels, mask.shape)) == topology(mask)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
+def test_what_threads_foresee_is_what_a_check_of_each_voxel_in_turn_finds(share, monkeypatch):
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(20, 24, 90)), 0.8)
+    mask, spacing = noise < np.quantile(noise, share), (1.0, 1.2, 1.0)
+    with monkeypatch.context() as patch:
+        patch.setattr(thinning, "foresee", lambda *given: kernels.foresee(*given).clip(kernels._DOUBTFUL))
+        in_turn = thin(mask, spacing, Job(1))
+    monkeypatch.setattr(thinning, "_WORDS_PER_PIECE", 100)
+    assert np.array_equal(thin(mask, spacing, Job(3)), in_turn)
 
 
 @given(masks(), st.sampled_from([2, 1000]))
 def test_recentring_keeps_topology_and_ends_inside_the_mask(mask, levels):
     image = np.random.default_rng(levels).integers(0, levels, mask.shape).astype(np.float32)
     skeleton = octa_rt.skeletonize(mask)
-    moved = draw_voxels(recentre(np.argwhere(skeleton), mask, image, Job(1)), mask.shape)
+    moved = draw_voxels(recentre(np.argwhere(skeleton), packed(mask), image, Job(1)), mask.shape)
     assert topology(moved) == topology(mask)
     assert not (moved & ~mask).any()
     assert moved[skeleton][neighbour_counts(skeleton) == 1].all()
@@ -82,13 +99,17 @@ def test_recentring_is_the_same_on_any_threads_and_crosses_its_slabs():
     mask = ndimage.binary_fill_holes(ndimage.gaussian_filter(rng.normal(size=(110, 30, 30)), 2) > 0.02)
     image = ndimage.gaussian_filter(rng.random(mask.shape, np.float32), 2)
     voxels = np.argwhere(octa_rt.skeletonize(mask))
-    moved = recentre(voxels, mask, image, Job(1))
+    moved = recentre(voxels, packed(mask), image, Job(1))
     assert topology(draw_voxels(moved, mask.shape)) == topology(mask)
-    assert np.array_equal(recentre(voxels, mask, image, Job(3)), moved)
-    assert np.array_equal(recentre(voxels + 5, np.pad(mask, 5), np.pad(image, 5), Job(2)) - 5, moved)
+    assert np.array_equal(recentre(voxels, packed(mask), image, Job(3)), moved)
+    assert np.array_equal(recentre(voxels + 5, packed(np.pad(mask, 5)), np.pad(image, 5), Job(2)) - 5, moved)
     grid = BitGrid(mask.shape)
-    simple, end = classify(grid.pack_voxels(moved), grid.addresses(moved), grid.plane, grid.row)
-    was_end = classify(grid.pack_voxels(voxels), grid.addresses(voxels), grid.plane, grid.row)[1]
+    simple, end = classify(
+        BitMask.of_voxels(moved, mask.shape).bits, grid.addresses(moved), grid.plane, grid.row
+    )
+    was_end = classify(
+        BitMask.of_voxels(voxels, mask.shape).bits, grid.addresses(voxels), grid.plane, grid.row
+    )[1]
     assert set(map(tuple, moved[simple | end])) <= set(map(tuple, voxels[was_end]))
 
 
@@ -96,7 +117,7 @@ def test_recentring_finds_the_bright_ridge():
     z, y, _ = np.indices((15, 15, 50))
     mask, line = np.hypot(z - 7, y - 7) <= 6, (z == 7) & (y == 7)
     image = np.exp(-((z - 4) ** 2 + (y - 9) ** 2) / 20).astype(np.float32)
-    voxels = recentre(np.argwhere(line), mask, image, Job(1))
+    voxels = recentre(np.argwhere(line), packed(mask), image, Job(1))
     assert (voxels[(voxels[:, 2] > 5) & (voxels[:, 2] < 44), :2] == (4, 9)).all()
 
 
