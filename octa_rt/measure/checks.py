@@ -34,7 +34,8 @@ def graph_caveats(kind: Kind, vessels: Vasculature, measures: Mapping[str, Any])
         text = "No vessels were found. Check the pictures, the spacing and the order of the axes."
         yield Caveat("no_vessels", text)
         return
-    if not (kind.is_eye or low <= (fraction := measures["vessel_volume_fraction"]) <= high):
+    is_cortex_volume = not kind.is_eye and len(vessels.tissue.region) > 1
+    if is_cortex_volume and not (low <= (fraction := measures["vessel_volume_fraction"]) <= high):
         yield Caveat(
             "implausible_density",
             f"Implausible density: vessels fill {fraction:.1%} of the tissue, where {low:.1%} to {high:.0%} is "

@@ -102,6 +102,8 @@ def test_stated_axes_that_the_tails_contradict_warn(pipeline, truth):
 def test_a_swollen_mask_is_implausibly_dense(truth):
     swollen = ndimage.binary_dilation(truth.mask, iterations=4)
     assert codes(octa_rt.extract_graph(swollen, SPACING)) == ["implausible_density"]
+    one_slice = octa_rt.extract_graph(swollen[None, len(swollen) // 2], SPACING)
+    assert one_slice.mask.mean() > 0.12 and "implausible_density" not in codes(one_slice)
 
 
 def test_a_chopped_mask_is_fragmented(truth):
