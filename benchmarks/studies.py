@@ -8,6 +8,7 @@ python -m benchmarks.studies scans       # analysed scans, under a window that c
 import argparse
 import itertools
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from octa_rt.study.compare.tables import Columns, Row, tables_of
 Visit = tuple[int, int, int, int]
 """The subject, its group, the eye and the time."""
 MICE = [(mouse, mouse % 2, 0, time) for mouse in range(10) for time in range(3)]
+WEEKLY = [(mouse, mouse % 2, 0, time) for mouse in range(10) for time in range(6)]
 EYES = [(patient, eye, eye, time) for patient in range(5) for eye in range(2) for time in range(3)]
 
 # The visits, the share that is missed, and standard deviations over that of the noise.
@@ -33,6 +35,8 @@ DESIGNS: dict[str, tuple[list[Visit], float, dict[str, float]]] = {
     "Animals differ three times as much, and miss 15% of their visits": (MICE, 0.15, {"subject": 3}),
     "Five patients, with an eye in each group": (EYES, 0.1, {"subject": 2, "eye": 1, "visit": 0.5}),
     "Animals also change at their own rates": (MICE, 0, {"subject": 1, "slope": 1}),
+    "Treated animals respond by different amounts, and miss 10%": (MICE, 0.1, {"subject": 1, "response": 2}),
+    "Six visits, between which each animal drifts": (WEEKLY, 0, {"subject": 1, "drift": 1}),
 }
 MEASURES = ("length_density_mm_per_mm3", "capillary_mean_diameter_um", "vessel_volume_fraction")
 
@@ -53,14 +57,17 @@ def null_study(name: str, rng: Generator) -> list[Row]:
     """An effect would move the truth and the intervals alike, so none is needed."""
     visits, missed, sd = DESIGNS[name]
     visits = [visit for visit in visits if rng.random() >= missed]
-    subject, _, eye, time = np.transpose(visits)
+    subject, group, eye, time = np.transpose(visits)
     parts = {
         "subject": rng.normal(size=10)[subject],
         "eye": rng.normal(size=(10, 2))[subject, eye],
-        "visit": rng.normal(size=(10, 3))[subject, time],
+        "visit": rng.normal(size=(10, time.max() + 1))[subject, time],
         "slope": rng.normal(size=10)[subject] * time,
     }
-    values = rng.normal(size=len(visits)) + sum(sd[part] * parts[part] for part in sd)
+    noise = rng.normal(size=len(visits))
+    parts["response"] = rng.normal(size=10)[subject] * group * (time > 0)
+    parts["drift"] = rng.normal(size=(10, 6)).cumsum(axis=1)[subject, time]
+    values = noise + sum(sd[part] * parts[part] for part in sd)
     return tests_of(visits, {"y": values.tolist()}, {})
 
 
@@ -95,18 +102,18 @@ def has_finding(tests: Sequence[Row]) -> bool:
 
 
 def coverage(studies: int) -> Iterator[str]:
-    yield "| Design | Between groups | Between times | Between changes | Studies with a finding |"
+    yield "| Design | Between groups | Between times | Between changes | The worst difference | Studies with a finding |"
     for name in DESIGNS:
         done = [null_study(name, np.random.default_rng(seed)) for seed in range(studies)]
-        rows = [row for row in itertools.chain(*done) if np.isfinite(row.get("ci95_low", np.nan))]
-        shares = [
-            np.mean([r["ci95_low"] <= 0 <= r["ci95_high"] for r in rows if r["effect"] == e]) for e in EFFECTS
-        ]
-        yield (
-            f"| {name} | "
-            + " | ".join(f"{s:.1%}" for s in (*shares, np.mean([*map(has_finding, done)])))
-            + " |"
-        )
+        by_effect, by_difference = defaultdict(list), defaultdict(list)
+        for row in itertools.chain(*done):
+            if np.isfinite(row.get("ci95_low", np.nan)):
+                by_effect[row["effect"]].append(covers := row["ci95_low"] <= 0 <= row["ci95_high"])
+                groups = frozenset((row["group_a"], row["group_b"]))
+                by_difference[row["effect"], groups, row["time_b"]].append(covers)
+        shares = [np.mean(by_effect[effect]) for effect in EFFECTS]
+        shares += [min(np.mean(each) for each in by_difference.values()), np.mean([*map(has_finding, done)])]
+        yield f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |"
 
 
 def findings(cases: dict[str, Callable[[Generator], list[Row]]], studies: int) -> Iterator[str]:

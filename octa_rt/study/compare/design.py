@@ -154,7 +154,6 @@ class Design:
         return Model(
             np.hstack([self.cells[rows], _standardised(self.adjusters[rows])]),
             {name: codes[rows] for name, codes in self.random.items()},
-            None if self.elapsed is None else self.elapsed[rows],
         )
 
     @cached_property

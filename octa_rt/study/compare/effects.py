@@ -35,7 +35,8 @@ class Effects:
     slopes: dict[str, Estimate]
     """For each covariate, the change in the measure for one of its units."""
 
-    has_random_slopes: bool = False
+    robust: frozenset[Contrast] = frozenset()
+    """The differences whose errors are from the subjects' own scatter."""
 
 
 class Analysis:
@@ -64,19 +65,19 @@ class Analysis:
             self._models[key] = design.model(known)
         fit = self._models[key].fit(values[known])
         groups = self.replicated(known)
+        estimates = dict(zip(design.contrasts, fit.estimates(self._weights), strict=True))
         differences = {
             contrast: modelled(
                 *sides[contrast], found if {*contrast[1:3]} <= {*groups} else Estimate(found.estimate)
             )
-            for contrast, found in zip(design.contrasts, fit.estimates(self._weights), strict=True)
+            for contrast, found in estimates.items()
         }
         means = {
             cell: _mean(self._in(values, *cell), found if cell[0] in groups else Estimate(found.estimate))
             for cell, found in zip(self._cells, fit.estimates(np.eye(len(self._cells))), strict=True)
         }
-        return Effects(
-            differences, means, self._overall(fit, groups), self._slopes(fit, known), fit.has_slopes
-        )
+        robust = frozenset(key for key in estimates if estimates[key].robust and differences[key].df > 0)
+        return Effects(differences, means, self._overall(fit, groups), self._slopes(fit, known), robust)
 
     def described(self, values: Array) -> dict[tuple[str, int], Mean]:
         """Without a model."""

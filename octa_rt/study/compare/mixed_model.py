@@ -1,7 +1,8 @@
 """A linear mixed model: statsmodels fits it by REML, and its tests get Satterthwaite's degrees of freedom.
 
 statsmodels itself has only z tests, whose intervals are too short with few animals. The degrees of freedom follow
-lmerTest (Kuznetsova, Brockhoff and Christensen, J. Stat. Softw. 82, 2017).
+lmerTest (Kuznetsova, Brockhoff and Christensen, J. Stat. Softw. 82, 2017). A test along which the subjects scatter
+more than the model has it rests on their own scatter instead.
 """
 
 import math
@@ -12,11 +13,15 @@ import numpy as np
 from scipy import special
 
 from octa_rt.core.arrays import Array
+from octa_rt.study.compare.robust import Scatter
 
 _ROUNDING = 1e-9
 """What is smaller than this share of its like is rounding error."""
-_CLEAR_SLOPES = 0.01
-"""Below this p, subjects clearly change at their own rates, and intervals that ignored that would be too short."""
+_DOUBTED = 0.2
+"""Below this p, the model's covariance is not trusted for a test. Five animals seldom disprove it: with 0.05, intervals
+covered as little as 88% in simulated studies. Robust errors throughout would lose most of the power."""
+_SAME_DF = 0.999
+"""With this share of the model's degrees of freedom, the subjects' scatter is the model's own but for rounding."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Estimate:
     t: float = math.nan
     df: float = math.nan
     p: float = math.nan
+    robust: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,15 +41,15 @@ class JointTest:
     df_effect: float = math.nan
     df: float = math.nan
     p: float = math.nan
+    robust: bool = False
 
 
 class Model:
     """`fixed` is the (row, column) design matrix, of any rank. `random` numbers each row's level of each random
     intercept. The first is the subject, and the others lie within it. Those that the rows cannot show are dropped.
-    `time` is each row's time since the start, for a random slope.
     """
 
-    def __init__(self, fixed: Array, random: Mapping[str, Array], time: Array | None = None) -> None:
+    def __init__(self, fixed: Array, random: Mapping[str, Array]) -> None:
         left, scales, right = np.linalg.svd(fixed, full_matrices=False)
         rank = int((scales > _ROUNDING * scales.max(initial=0)).sum())
         self.x, self._scales, self._right = left[:, :rank], scales[:rank], right[:rank]
@@ -63,19 +69,12 @@ class Model:
             ):
                 self.random[name] = codes
         self._within = [within[name] for name in self.random]
-        self._terms = [(codes, np.ones(rows)) for codes in self.random.values()]
-        # With two eyes, the intercept of each visit already lets subjects take their own course.
-        self._lines = None
-        if time is not None and len(self.random) == 1:
-            self._lines = _Within(self.x, self._subject, time)
-            self._terms.append((self._subject, time))
         # Subjects are independent, so every matrix is a stack of their blocks, padded to one size.
         counts = np.bincount(self._subject)
         self._filled = np.arange(counts.max(initial=0)) < counts[:, None]
-        stacks = (map(self.stacked, term) for term in [(np.arange(rows), np.ones(rows)), *self._terms])
-        self.patterns = np.array(
-            [(c[:, :, None] == c[:, None]) * w[:, :, None] * w[:, None] for c, w in stacks]
-        )
+        filled = self._filled[:, :, None] & self._filled[:, None]
+        stacks = map(self.stacked, [np.arange(rows), *self.random.values()])
+        self.patterns = np.array([(codes[:, :, None] == codes[:, None]) & filled for codes in stacks], float)
 
     def fit(self, y: Array) -> "Fit":
         """Where nothing varies by chance, there are estimates but no tests."""
@@ -84,12 +83,12 @@ class Model:
         least = min([rest @ rest, *(within.squares(y) for within in self._within)])
         if not self.is_testable or least <= _ROUNDING**2 * (y @ y):
             return Fit(self, coefficients)
-        spread, has_slopes = float(rest.std()), self._has_slopes(y)
-        rest, ratios = rest / spread, np.append(1.0, np.zeros(len(self._terms)))
-        if terms := self._terms[: len(self.random) + has_slopes]:
+        spread = float(rest.std())
+        rest, ratios = rest / spread, np.ones(len(self.patterns))
+        if self.random:
             from octa_rt.study.compare.reml import variance_ratios
 
-            ratios[1 : 1 + len(terms)] = variance_ratios(rest, self.x, self._subject, terms)
+            ratios[1:] = variance_ratios(rest, self.x, self._subject, [*self.random.values()])
         at = _Weighted(self, rest, ratios)
         # A variance of zero is at its bound, and adds no uncertainty. The others count in units of themselves.
         free, variance = ratios > 0, ratios @ at.squares / (len(y) - self.x.shape[1])
@@ -100,7 +99,7 @@ class Model:
             spread**2 * variance * at.covariance,
             spread**2 * variance * (at.gradients * ratios[:, None, None])[free],
             np.linalg.pinv(information[np.ix_(free, free)]),
-            has_slopes,
+            Scatter(self.stacked(self.x), at.rest / math.sqrt(variance), at.inverse, at.covariance),
         )
 
     def determines(self, contrasts: Array) -> Array:
@@ -119,38 +118,24 @@ class Model:
         stack[self._filled] = rows[np.argsort(self._subject, kind="stable")]
         return stack
 
-    def _has_slopes(self, y: Array) -> bool:
-        """The exact F test of a line of its own for each subject."""
-        if self._lines is None or not 0 < self._lines.df < self._within[0].df:
-            return False
-        gained, left = self._within[0].df - self._lines.df, self._lines.squares(y)
-        share = left / self._within[0].squares(y)
-        return bool(special.betainc(self._lines.df / 2, gained / 2, min(share, 1)) < _CLEAR_SLOPES)
-
 
 class _Within:
-    """What is left beside the fixed effects `x` when each level has its own mean, and with `time` its own line."""
+    """What is left beside the fixed effects `x` when each level of `codes` has its own mean."""
 
-    def __init__(self, x: Array, codes: Array, time: Array | None = None) -> None:
-        self._codes, self._directions = codes, list[Array]()
-        for column in [np.ones(len(codes))] + ([] if time is None else [time]):
-            rest = self._rest(column[:, None])[:, 0]
-            length = np.sqrt(np.bincount(codes, rest**2))[codes]
-            self._directions.append(rest / np.where(length > _ROUNDING, length, np.inf))
+    def __init__(self, x: Array, codes: Array) -> None:
+        self._codes, self._counts = codes, np.bincount(codes)
         left, scales, _ = np.linalg.svd(self._rest(x), full_matrices=False)
         self._x = left[:, scales > _ROUNDING]
-        self.df = len(x) - self._x.shape[1] - round(float(np.sum(np.square(self._directions))))
+        self.df = len(x) - self._x.shape[1] - len(self._counts)
 
     def squares(self, y: Array) -> float:
         rest = self._rest(y[:, None])
         return float(np.sum((rest - self._x @ (self._x.T @ rest)) ** 2))
 
     def _rest(self, columns: Array) -> Array:
-        for direction in self._directions:
-            sums = np.zeros_like(columns)
-            np.add.at(sums, self._codes, direction[:, None] * columns)
-            columns = columns - direction[:, None] * sums[self._codes]
-        return columns
+        sums = np.zeros((len(self._counts), columns.shape[1]))
+        np.add.at(sums, self._codes, columns)
+        return np.asarray(columns - (sums / self._counts[:, None])[self._codes])
 
 
 class _Weighted:
@@ -163,12 +148,13 @@ class _Weighted:
     def __init__(self, model: Model, y: Array, ratios: Array) -> None:
         patterns, x, y = model.patterns, model.stacked(model.x), model.stacked(y[:, None])
         padding = np.eye(patterns.shape[-1]) - patterns[0]
-        inverse = np.linalg.inv(np.tensordot(ratios, patterns, 1) + padding)
+        self.inverse = inverse = np.linalg.inv(np.tensordot(ratios, patterns, 1) + padding)
         weighted = inverse @ x
         self.covariance = np.linalg.inv(_product(x, weighted))
         self.coefficients = (self.covariance @ _product(weighted, y))[:, 0]
+        self.rest = y - x @ self.coefficients[:, None]
         # The residuals ride along as a last column.
-        both = np.concatenate([weighted, inverse @ (y - x @ self.coefficients[:, None])], axis=-1)
+        both = np.concatenate([weighted, inverse @ self.rest], axis=-1)
         spread = patterns @ both
         once = np.array([_product(both, each) for each in spread])
         twice = np.array([[_product(each, other) for other in inverse @ spread] for each in spread])
@@ -194,16 +180,18 @@ class Fit:
     uncertainty: Array | None = None
     """The covariance of those variances."""
 
-    has_slopes: bool = False
+    scatter: Scatter | None = None
 
     def estimates(self, contrasts: Array) -> list[Estimate]:
         """A t test of each row of `contrasts`, which weigh the columns of the design matrix."""
         weights = self.model.weights(contrasts)
-        values = weights @ self.coefficients
-        error, df = self._error_and_df(weights)
-        t, half = values / error, special.stdtrit(df, 0.975) * error
-        columns = (values, values - half, values + half, t, df, 2 * special.stdtr(df, -np.abs(t)))
-        return [Estimate(*row) for row in np.transpose(columns).tolist()]
+        found = []
+        for row, error, model_df in zip(weights, *self._error_and_df(weights), strict=True):
+            value, (factor, _, df) = float(row @ self.coefficients), self._checked(row[None], float(model_df))
+            t, half = value / (error := error * math.sqrt(factor)), special.stdtrit(df, 0.975) * error
+            numbers = (value, value - half, value + half, t, df, 2 * special.stdtr(df, -abs(t)))
+            found.append(Estimate(*map(float, numbers), robust=factor > 1))  # type: ignore[misc]
+        return found
 
     def joint_test(self, contrasts: Array) -> JointTest:
         """An F test that all the rows of `contrasts` are zero. They must be independent."""
@@ -217,7 +205,31 @@ class Fit:
         if dfs.min() > 2:  # The F distribution with the same mean, after Fai and Cornelius (1996).
             mean = float(np.sum(dfs / (dfs - 2)))
             df = 2 * mean / (mean - count)
-        return JointTest(f, count, df, float(special.fdtrc(count, df, f)))
+        factor, df_effect, df = self._checked(weights, df)
+        p = float(special.fdtrc(df_effect, df, f / factor))
+        return JointTest(f / factor, df_effect, df, p, factor > 1 or df_effect < count)
+
+    def _checked(self, weights: Array, df: float) -> tuple[float, float, float]:
+        """The factor on the variance of uncorrelated contrasts, and both degrees of freedom of their F test.
+
+        They are the model's own, whose denominator has `df`, unless the subjects' scatter speaks against it.
+        """
+        factor, count = 1.0, len(weights)
+        if self.scatter is None or math.isnan(df):
+            return factor, count, df
+        covariance, each_df = self.scatter.of(weights)
+        if not each_df:
+            return factor, count, df
+        ratio, own_df = float(np.trace(covariance)) / count, count * each_df
+        # If the model holds, the contrasts' sum of squares is a part of its own, and that share is a beta variate.
+        if ratio > 1 and own_df < _SAME_DF * df:
+            if special.betaincc(own_df / 2, (df - own_df) / 2, min(ratio * own_df / df, 1)) < _DOUBTED:
+                factor, df = ratio, own_df
+        # Contrasts that scatter unequally, by John's test, count as fewer, after Greenhouse and Geisser.
+        epsilon = count * ratio**2 / float(np.sum(covariance**2)) if count > 1 and ratio else 1.0
+        if special.chdtrc(count * (count + 1) / 2 - 1, own_df * (1 / epsilon - 1) / 2) < _DOUBTED and count > 1:
+            return factor, epsilon * count, epsilon * df
+        return factor, count, df
 
     def _error_and_df(self, weights: Array) -> tuple[Array, Array]:
         if self.covariance is None or self.gradients is None:

@@ -94,6 +94,11 @@ def methods(comparison: Comparison) -> str:
         how = (
             f"Each measure was fitted by the linear model {formula(comparison)}, with t and type III F tests."
         )
+    how += comparison.design.needs_model * (
+        " Where the subjects scattered more along a test than the model has it, or unequally (p < 0.2), the test has "
+        "cluster-robust errors (CR2) with Bell and McCaffrey's degrees of freedom, or Greenhouse and Geisser's "
+        "correction. Its p is then marked with an r."
+    )
     doubted = (
         " A dagger marks a test along which the image quality differs. It counts only what exceeds half of that "
         "difference, in percent, and has no corrected p where the quality differs by over 20%."
@@ -126,7 +131,7 @@ def _overall(comparison: Comparison) -> Iterator[Table]:
     rows: dict[str, list[str]] = {}
     for row in comparison.effects:
         cells = rows.setdefault(row["measure"], [measure_named(row["measure"]).label])
-        cells += [shown(row["p"], 2), _corrected(row)]
+        cells += [_p(row), _corrected(row)]
     header = ("Measure", *(text for name in names for text in (f"{name}, p", "Corrected p")))
     yield Table("Overall tests", header, list(rows.values()))
 
@@ -162,7 +167,7 @@ _TEST_HEADER = ("n", "Difference (95% CI)", "g", "p", "Corrected p")
 
 def _test(row: Row) -> Sequence[str]:
     counts = f"{row['n_a']}, {row['n_b']}" if row["n_a"] + row["n_b"] else "–"
-    return counts, _interval(row), shown(row["hedges_g"], 2), shown(row["p"], 2), _corrected(row)
+    return counts, _interval(row), shown(row["hedges_g"], 2), _p(row), _corrected(row)
 
 
 def _spread(row: Row, side: str = "") -> str:
@@ -173,6 +178,10 @@ def _interval(row: Row, key: str = "difference") -> str:
     if not np.isfinite(row["ci95_low"]):
         return shown(row[key])
     return f"{shown(row[key])} ({shown(row['ci95_low'])} to {shown(row['ci95_high'])})"
+
+
+def _p(row: Row) -> str:
+    return shown(row["p"], 2) + " r" * bool(row.get("robust"))
 
 
 def _corrected(row: Row) -> str:

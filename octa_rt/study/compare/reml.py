@@ -17,15 +17,12 @@ _ROWS_AT_ONCE = 64
 """statsmodels loops over its groups in Python, so subjects are handed to it in bundles of about this many rows."""
 
 
-def variance_ratios(y: Array, x: Array, subject: Array, random: Sequence[tuple[Array, Array]]) -> Array:
-    """Each random effect's variance over the residual one. An effect is each row's level, and its weight there."""
+def variance_ratios(y: Array, x: Array, subject: Array, random: Sequence[Array]) -> Array:
+    """Each random effect's variance over the residual one. An effect is each row's level."""
     bundle = (np.cumsum(np.bincount(subject)) // _ROWS_AT_ONCE)[subject]
     rows = [bundle == each for each in np.unique(bundle)]
-    levels = [[np.unique(codes[own]) for own in rows] for codes, _ in random]
-    matrices = [
-        [(codes[own, None] == np.unique(codes[own])) * weights[own, None] for own in rows]
-        for codes, weights in random
-    ]
+    levels = [[np.unique(codes[own]) for own in rows] for codes in random]
+    matrices = [[1.0 * (codes[own, None] == np.unique(codes[own])) for own in rows] for codes in random]
     effects = VCSpec([*map(str, range(len(random)))], levels, matrices)
     model = MixedLM(y, x, bundle, exog_vc=effects, use_sqrt=False)
     # statsmodels' own search has no bounds, and goes astray near a variance of zero, which few animals often give.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from octa_rt.core.arrays import Array
-from octa_rt.core.words import counted, listed
+from octa_rt.core.words import counted
 from octa_rt.study.compare.design import Contrast, Design
 from octa_rt.study.compare.effects import Analysis, Mean
 from octa_rt.study.compare.quality import p_beyond, quality_of
@@ -37,6 +37,7 @@ def tables_of(
         level = float(np.abs(known).mean()) if known.any() else 1.0
         rows = [
             start | {"group_a": key.group_a, "group_b": key.group_b} | vars(test) | _UNCORRECTED | _times(design, key)
+            | ({"robust": key in effects.robust} if design.needs_model else {})
             | (_beyond_quality(test, allowances[key] * level) if allowances else {})
             for key, test in effects.differences.items()
         ]  # fmt: skip
@@ -61,11 +62,6 @@ def tables_of(
         notes.append(
             f"A difference in image quality could explain {counted(len(lost), 'significant test')} of "
             f"{some([*dict.fromkeys(lost)])}. Such a test is no finding, unless you give --ignore-quality."
-        )
-    if sloped := [measure for measure, effects in found.items() if effects.has_random_slopes]:
-        notes.append(
-            f"The subjects change at clearly different rates in {listed(sloped)}. There, the model also has a random "
-            "slope, (0 + elapsed | subject)."
         )
     return tables, notes
 
