@@ -20,9 +20,8 @@ PRESENT, ABSENT, UNSEEN = "present", "absent", "unseen"
 
 _LEAST_SEEN, _SEEN_WHOLE = 0.5, 0.8
 """The shares of a track that must lie in a scan's region for it to be present, and to be absent."""
-_TRACED, _MOST_LEFT = 0.6, 0.5
-"""A track with the first share of its length in the scan's mask or along its centrelines is present, and one with the
-second is not absent."""
+_TRACED = 0.6
+"""A track with this share of its length in the scan's mask or along its centrelines is present."""
 _BESIDE_VOXELS = 2.0
 """The background is read this far past the wall."""
 _SITES = np.array([(0.0, 0.0), (1, 0), (-1, 0), (0, 1), (0, -1)])
@@ -137,10 +136,10 @@ def decide(paths: Centrelines, sights: list[Sight], scan: int, partner: Array) -
     is_open = (first == scan) | (covered >= _TRACED)
     status, left = np.where(is_open, PRESENT, UNSEEN), np.full(len(paths), np.nan)
 
-    # Where the path runs through another vessel, the image says nothing of it.
-    weights = own * sight.in_region * ~(sight.in_mask & (partner < 0))
+    # Where the path runs through another vessel, the image says nothing of it. Of a track in doubt, only the stretch
+    # that the graph lacks is read, since it may span a junction that its first scan missed.
+    weights = own * sight.in_region * np.where(partner < 0, ~sight.in_mask, is_open[paths.line])
     chance, middles = np.ones(len(paths)), paths.points[paths.quartiles[:, 1]]
-    is_doubtful = paths.values["is_doubtful"][paths.starts[:-1]]
     now = _Contrast.of(paths, sight, weights)
     for origin in np.setdiff1d(first, scan):
         before = _Contrast.of(paths, sights[origin], weights)
@@ -159,10 +158,10 @@ def decide(paths: Centrelines, sights: list[Sight], scan: int, partner: Array) -
         is_lit = light[asked] > _SHADED * np.median(light[around], axis=1)
         was_clear = before.height[asked] > before.error(asked, around)
         status[asked[found >= np.maximum(_GONE * expected, error)]] = PRESENT
-        may_have_gone = (found < _GONE * expected) & (covered[asked] < _MOST_LEFT) & ~is_doubtful[asked]
+        may_have_gone = (found < _GONE * expected) & was_clear & is_lit
         # Less than no contrast is clutter, and no further proof.
         shortfall = (expected - np.maximum(found, -error)) / np.hypot(error + 1e-9, _FLOW * expected)
-        chance[asked] = np.where(may_have_gone & was_clear & is_lit, ndtr(-shortfall), 1)
+        chance[asked] = np.where(may_have_gone, ndtr(-shortfall), 1)
         left[asked] = found / np.where(expected > 0, expected, np.nan)
     tested = (first == scan) | (seen >= _LEAST_SEEN)
     rising = np.sort(chance[tested])

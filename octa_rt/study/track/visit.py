@@ -30,8 +30,6 @@ from octa_rt.results.summary import read_summary
 Source = str | os.PathLike[str] | Result
 
 _LEAST_SEGMENTS = 5
-_STUB_UM, _THIN = 35.0, 0.7
-"""In simulated scans, most false segments are dead ends shorter than this, or thinner than this share of the median."""
 
 
 @dataclass(frozen=True)
@@ -69,16 +67,8 @@ class Visit:
         }
         values = {name: np.nan_to_num(radius, nan=self.voxel_um / 2) for name, radius in radii.items()}
         places = positions(points) * (not self.is_flat, 1, 1)
-        is_doubtful = np.repeat(self._is_doubtful(), np.diff(self.graph.starts))
-        values |= {"measured": points["measured"], "is_doubtful": is_doubtful}
+        values |= {"measured": points["measured"]}
         return Centrelines(places, self.graph.starts, self.graph.end_rows, values)
-
-    def _is_doubtful(self) -> Array:
-        """(segments,) those that a network may have made of noise or of a tail. A given mask is taken at its word."""
-        segments = self.graph.segments
-        width = np.nan_to_num(segments.get("mask_diameter_um", segments["diameter_um"]))
-        is_stub = segments["dead_end"] & (segments["length_um"] < _STUB_UM)
-        return np.asarray((is_stub | (width < _THIN * np.median(width))) & bool(self.made.models))
 
     @property
     def origin_um(self) -> Array:
