@@ -122,7 +122,7 @@ def notes_on(visits: Sequence[Visit], summaries: Mapping[str, Mapping[str, Any]]
         notes += [f"Warning for {name}: {each['message']} ({each['code']})" for each in summary["warnings"]]
         if abs((common := summary["common_diameter_change"])["put_down_to_window"]) >= _MENTIONED_CHANGE:
             notes.append(
-                f"The typical diameter reads {common['measured']:+.1%} in {name}. A change in image quality can do "
+                f"The typical diameter reads {common['measured']:+.1%} in {name}. A change in the imaging can do "
                 f"that, so {common['put_down_to_window']:+.1%} was taken off its tracked diameters."
             )
     return notes

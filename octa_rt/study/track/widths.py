@@ -13,10 +13,17 @@ from octa_rt.study.track.visit import Visit
 _OUTLIER = 0.25
 """A section whose logarithmic change is this far from its track's has met a neighbour or a tail, and counts half."""
 _LEAST_TRACKS = 10
-_LEAST_DOUBT, _BLUR_DOUBT, _NOISE_DOUBT, _MOST_DOUBT = 0.015, 0.5, 0.05, 0.08
-"""By how much image quality alone changes the typical diameter in the masks of simulated scans: by up to the first
-share either way. Blur widens by up to the second times the rise of its FWHM over the diameter. Noise thins by up to the
-third times the logarithm of its rise. No more than the last is put down to the window."""
+_LEAST_DOUBT, _BLUR_DOUBT, _MOST_DOUBT = np.array([(0.015, 0.045), (0.5, 1.2), (0.08, 0.2)])
+"""By how much image quality alone changes the typical diameter of simulated scans, in the masks and as fitted: by up to
+the first share either way. Blur widens by up to the second times the rise of its FWHM over the diameter. No more than
+the last is put down to the window."""
+_BLUR_ERROR = np.array([0, 0.1])
+"""A fitted blur is off by up to this share, and then moves the fitted diameters the other way."""
+_NOISE_DOUBT, _SPACING_DOUBT = 0.05, 0.2
+"""Noise thins by up to the first times the logarithm of its rise. Other voxels move the diameters either way, by up to
+the second times the logarithm of their ratio."""
+_UNKNOWN_DOUBT = 0.08
+"""For a scan without figures of its quality, such as an eye's image."""
 _FADE = 1.5
 """A common change of this many times the doubt is kept whole."""
 _DAMPED = 0.15
@@ -64,8 +71,9 @@ def without_window(
 ) -> tuple[Array, CommonChange]:
     """The later of the (2, tracks) `diameters_um`, less a change that all share and that the window can explain.
 
-    The error of a scan's fit of the blur is common to all its vessels too. So a common change is believed only as far
-    as `mask_change`, the logarithmic change in the masks, bears it out.
+    The error of a scan's fit of the blur is common to all its vessels too. So a small common change is believed only
+    if `mask_change`, the logarithmic change in the masks, bears it out. A large one needs no such proof: masks hardly
+    narrow below the blur, and a clouded window widens them.
     """
     before, after = diameters_um
     both = np.isfinite(before + after + mask_change)
@@ -80,7 +88,8 @@ def without_window(
     )
     way = math.copysign(1, common)
     doubt = _doubt(first, later, typical, way)
-    window = common * float(np.interp(way * in_masks, (doubt, _FADE * doubt), (1, 0))) if doubt else 0.0
+    excess = max(way * np.array([in_masks, common]) / doubt) if doubt.all() else np.inf
+    window = common * float(np.interp(excess, (1, _FADE), (1, 0)))
     own = np.where(both, np.log(after / before) - common * thin, 0) * np.minimum(thin, 1)
     restored = _DAMPED * own * all(visit.made.models and visit.made.diameters for visit in (first, later))
     return after * np.exp(restored - window * thin), CommonChange(common, window)
@@ -96,21 +105,24 @@ def _commonest(change: Array, thin: Array, weights: Array) -> float:
     return common
 
 
-def _doubt(first: Visit, later: Visit, diameter_um: float, way: float) -> float:
-    """The largest change in the masks that image quality can explain: a widening if `way` is 1, else a narrowing."""
+def _doubt(first: Visit, later: Visit, diameter_um: float, way: float) -> Array:
+    """The largest change that the imaging can explain, in the masks and as fitted. `way` is 1 for a widening, or -1."""
     if not any(visit.made.models or visit.made.diameters for visit in (first, later)):
-        return 0.0  # Of given masks, nothing is known but their walls.
+        return np.zeros(2)  # Of given masks, nothing is known but their walls.
     blurs, signals = (
         [visit.summary["quality"].get(name) for visit in (first, later)]
         for name in ("blur_fwhm_um", "signal_to_noise")
     )
     if not all((*blurs, *signals)):
-        return _MOST_DOUBT
-    shifts = (
-        _BLUR_DOUBT * (blurs[1] - blurs[0]) / diameter_um,
-        _NOISE_DOUBT * math.log(abs(signals[1] / signals[0])),
+        return np.full(2, _UNKNOWN_DOUBT)
+    blurrier_um = np.maximum(way * (blurs[1] - blurs[0]) - _BLUR_ERROR * min(blurs), 0)
+    doubt = (
+        _LEAST_DOUBT
+        + _BLUR_DOUBT * blurrier_um / diameter_um
+        + _NOISE_DOUBT * max(way * math.log(abs(signals[1] / signals[0])), 0)
+        + _SPACING_DOUBT * np.abs(np.log(np.divide(later.made.spacing_um, first.made.spacing_um))).max()
     )
-    return float(min(_LEAST_DOUBT + sum(max(way * shift, 0) for shift in shifts), _MOST_DOUBT))
+    return np.asarray(np.minimum(doubt, _MOST_DOUBT))
 
 
 def errors(change: Array, length_um: Array) -> Array:
