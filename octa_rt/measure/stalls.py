@@ -29,6 +29,9 @@ _NOISIEST = 0.25
 _BRIGHT_PERCENTILE, _DIMMEST_VOLUME = 80, 0.4
 """A volume's brightness is this percentile of its capillaries', which stalls hardly move. A volume with less than this
 share of the usual one is spoilt, as by a movement."""
+_PEERS, _SPOILT = 16, 0.65
+"""A movement during a volume spoils a run of whole B-scans, where stalls are scattered. So a capillary is not judged
+if the median of so many others in its B-scans has less than this share of its usual contrast."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,9 @@ def find_stalls(
     for _ in range(3):  # The usual contrast is that of the volumes in which it flows, however few those are.
         is_flowing = contrast > _STALLED[1] * level
         level = _mean_where(contrast, is_flowing)
+    along_y = lines.points[lines.quartiles[:, 1], 1][chosen][usable]
+    contrast[_is_spoilt(contrast / level, along_y)] = np.nan
+    is_flowing &= np.isfinite(contrast)
     # Flow changes both halves of a capillary alike, so their difference is noise.
     difference = np.diff(halves, axis=2)[..., 0] / (2 * gain)
     noise, scatter = (
@@ -126,6 +132,17 @@ def find_stalls(
     is_judged = np.isfinite(contrast) & (noise <= _NOISIEST)
     states[:, np.flatnonzero(chosen)[usable]] = np.where(is_judged, contrast < threshold * level, UNKNOWN)
     return states
+
+
+def _is_spoilt(share: Array, along_y: Array) -> Array:
+    """(t, capillaries) from each one's `share` of its usual contrast, and the place of its middle."""
+    if len(along_y) <= _PEERS:
+        return np.zeros(share.shape, bool)
+    order = np.argsort(along_y)
+    rank = np.argsort(order)[:, None]
+    peers = (rank - _PEERS // 2).clip(0, len(order) - _PEERS - 1) + np.arange(_PEERS)
+    peers = order[peers + (peers >= rank)]
+    return np.array([np.median(row[peers], axis=1) < _SPOILT for row in np.nan_to_num(share, nan=1)])
 
 
 def _mean_where(values: Array, chosen: Array) -> Array:
