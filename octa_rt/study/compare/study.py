@@ -181,7 +181,11 @@ def _completed(table: Groups, scans: Sequence[Scan], paired: bool) -> Groups:
     matters = members[0].subject and (is_split or find_timeline(replace(table, members=members))[0])
     if members[0].eye is None and all(scan.summary.get("eye") for scan in scans) and matters:
         members = [replace(m, eye=scan.summary["eye"]) for m, scan in zip(members, scans, strict=True)]
-    ours = _OF_A_BATCH.union(*(scan.summary for scan in scans))
+    # In any other table, such a column is the user's, as device or region may be.
+    is_of_a_batch = {"status", "error"} <= table.columns.keys()
+    items = (item for scan in scans if is_of_a_batch for item in scan.summary.items())
+    ours = {key for key, value in items if not isinstance(value, dict | list)}
+    ours |= _OF_A_BATCH if is_of_a_batch else set()
     return replace(table, members=members, columns={k: v for k, v in table.columns.items() if k not in ours})
 
 

@@ -157,7 +157,8 @@ def test_a_covariate_that_cannot_be_used_is_refused_if_named_and_else_left_out(s
             "each group has only one time",
         ),
         ({"age": [3, 4, 3, 3, 4, 18, 19, 18, 20, 19]}, {}, "nearly follows from the group"),
-        ({"notes": [""] * 9 + ["bled"], "status": ["done"] * 10}, {}, "Not used: the column notes."),
+        ({"notes": [""] * 9 + ["bled"], "status": ["done"] * 10, "error": [""] * 10}, {}, "the column notes."),
+        ({"device": ["A", "B"] * 5, "quality": [7, 9] * 5}, {}, "Not used: the columns device and quality."),
     ],
 )
 def test_tables_of_release_0_2_keep_their_t_test(study, columns, options, reason):
