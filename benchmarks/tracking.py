@@ -154,19 +154,20 @@ def place_of(seed: int) -> Place:
     return replace(place, air_um=-10.0)  # These scanners see tissue from the first slice on.
 
 
-def speed(threads: int | None) -> Row:
-    """Seconds for two scans of 350 × 512 × 512 voxels, from files to files."""
-    place = Place.grow((350, 512, 512), (1.5, 1.5, 1.5), 0)
+def speed(threads: int | None, shape: tuple[int, ...] = (350, 512, 512)) -> Row:
+    """Seconds from an array to its folder, and from two folders to their tracking's. The second of each counts."""
+    place, seconds = Place.grow(shape, (1.5, 1.5, 1.5), 0), {}
     with tempfile.TemporaryDirectory() as scratch, octa_rt.Pipeline(threads=threads) as pipeline:
         folders = [Path(scratch, name) for name in ("before", "after")]
         for seed, (folder, pose) in enumerate(zip(folders, (Pose(), Pose.random(1)), strict=True)):
             scan, start = place.scan(seed, pose).scan, time.perf_counter()
             pipeline.run(scan, place.spacing_um, axes="zyx").save(folder)
-            analysing = time.perf_counter() - start
+            seconds["Analysing one"] = time.perf_counter() - start
         for _ in range(2):
             start = time.perf_counter()
             octa_rt.track(folders, threads=threads).save(Path(scratch, "tracked"), overwrite=True)
-        return {"Analysing one": analysing, "Tracking two": time.perf_counter() - start}
+            seconds["Tracking two"] = time.perf_counter() - start
+    return seconds
 
 
 def main() -> None:

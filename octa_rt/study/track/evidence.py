@@ -31,6 +31,8 @@ _NEIGHBOURS = 24
 """So many of the nearest traced vessels tell how bright a vessel should be at a place, and how noisy it is."""
 _GONE = 0.4
 """A vessel has gone if less than this share of its expected contrast is left. Its flow alone can halve it."""
+_FAINT = 0.5
+"""A stretch that first had less than this share of its neighbours' contrast fades by chance, and is never absent."""
 _FLOW = 0.15
 """The standard deviation of a vessel's contrast from scan to scan, as a share of it."""
 _FALSE_DISCOVERIES = 0.25
@@ -152,11 +154,12 @@ def decide(paths: Centrelines, sights: list[Sight], scan: int, partner: Array) -
         around = peers[nearest]
         gain = np.median(now.height[around] / before.height[around], axis=1)
         # A vessel that was unusually bright need not be so again.
-        expected = gain * np.minimum(before.height[asked], np.median(before.height[around], axis=1))
+        usual = np.median(before.height[around], axis=1)
+        expected = gain * np.minimum(before.height[asked], usual)
         found, error = now.height[asked], now.error(asked, around)
         light = (now.background + 1) / (before.background + 1)
         is_lit = light[asked] > _SHADED * np.median(light[around], axis=1)
-        was_clear = before.height[asked] > before.error(asked, around)
+        was_clear = before.height[asked] > np.maximum(before.error(asked, around), _FAINT * usual)
         status[asked[found >= np.maximum(_GONE * expected, error)]] = PRESENT
         may_have_gone = (found < _GONE * expected) & was_clear & is_lit
         # Less than no contrast is clutter, and no further proof.

@@ -8,6 +8,7 @@ import pytest
 import octa_rt
 from benchmarks.tracking import Series, true_segments
 from octa_rt import InputError
+from octa_rt.graph.vessel_graph import positions
 from octa_rt.simulate import Optics, Place, Pose, clouded
 from octa_rt.study.track.transform import Transform
 
@@ -104,6 +105,21 @@ def test_a_gap_in_the_graph_is_no_loss_while_the_image_shows_the_vessel(before, 
     assert np.isnan(tracks.segment_id[1, seen]).mean() >= 0.8
 
 
+def test_a_track_is_lost_if_half_of_it_has_gone(before, place):
+    graph, mask = before.graph, before.mask.copy()
+    is_long = (graph.segments["length_um"] > 70) & (graph.segments["diameter_um"] < 8)
+    rows = np.flatnonzero(is_long)[::3]
+    for row in rows:
+        points = np.rint(
+            positions(graph.points)[graph.starts[row] : graph.starts[row + 1]] / place.spacing_um
+        )
+        for point in points[len(points) // 5 : 3 * len(points) // 4].astype(int):
+            mask[tuple(slice(max(at - 2, 0), at + 3) for at in point)] = False
+    later = octa_rt.extract_graph(mask, place.spacing_um, threads=1)
+    assert len(rows) >= 5
+    assert np.mean(octa_rt.track([before, later], threads=1).followed.status[1, rows] == "absent") >= 0.8
+
+
 def test_single_dilated_vessels_are_measured(before, place, pose, traced):
     # Over 30 of them lie in both scans. The median of a mere ten is 5 points off at times.
     dilated, pose = place.some_capillaries(0.3, 4), replace(pose, shift_um=(4.0, 15.0, -10.0))
@@ -114,16 +130,23 @@ def test_single_dilated_vessels_are_measured(before, place, pose, traced):
     assert np.nanmedian((later / first)[~is_dilated]) == pytest.approx(1, abs=0.015)
 
 
-def test_a_clouded_window_is_neither_dilation_nor_loss_but_dilation_is():
+def test_a_clouded_window_or_finer_voxels_change_nothing_and_hide_no_real_change():
     place = Place.grow((80, 112, 112), (2.0, 2.0, 2.0), 5)
-    times = (place, Optics()), (place, clouded(Optics())), (place.with_dilated(1.25), clouded(Optics()))
+    fine = replace(place, shape=(133, 160, 160), spacing_um=(1.2, 1.4, 1.4))
+    times = [
+        (place, Optics()),
+        *((place.with_dilated(factor), clouded(Optics())) for factor in (1, 1.25, 0.8)),
+    ]
+    times.append((fine, Optics()))
     with octa_rt.Pipeline(device="cpu", threads=2) as pipeline:
-        scans = (each.scan(n, Pose.random(n, 15), optics).scan for n, (each, optics) in enumerate(times))
-        results = [pipeline.run(scan, place.spacing_um, axes="zyx") for scan in scans]
-    first, hazy, wider = octa_rt.track(results, threads=1).summaries.values()
+        scans = (each.scan(n, Pose.random(n, 15), optics) for n, (each, optics) in enumerate(times))
+        results = [pipeline.run(each.scan, each.spacing_um, axes="zyx") for each in scans]
+    first, hazy, wider, narrower, finer = octa_rt.track(results, threads=1).summaries.values()
     name = "tracked_capillary_mean_diameter_um"
     assert hazy[name] / first[name] == pytest.approx(1, abs=0.04)
     assert wider[name] / first[name] == pytest.approx(1.25, abs=0.1)
+    assert narrower[name] / first[name] == pytest.approx(0.8, abs=0.1)
+    assert finer[name] / first[name] == pytest.approx(1, abs=0.04)
     assert hazy["tracks"]["lost"] <= 2
 
 
