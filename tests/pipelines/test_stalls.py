@@ -100,6 +100,14 @@ def test_a_blank_volume_is_unknown_and_no_stall(series):
     assert np.nanmax(stalls.by_time["stalled_fraction"]) < 0.25
 
 
+def test_a_jump_during_a_volume_is_no_stall(series, result):
+    volumes = series[1].copy()
+    volumes[4, :, 45:] = np.roll(volumes[4, :, 45:], 6, axis=2)
+    stalls = octa_rt.analyze(volumes, SPACING, axes="tzyx", device="cpu", threads=2).stalls
+    assert stalls.by_time["n_stalled"][4] <= result.stalls.by_time["n_stalled"][4] + 3
+    assert stalls.by_time["n_capillaries"][4] >= 0.3 * result.stalls.by_time["n_capillaries"][4]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_whole_shifts_are_found_and_undone(series, seed):
     shifts = np.random.default_rng(seed).integers(-5, 6, (4, 3)) * [[0], [1], [1], [1]]
