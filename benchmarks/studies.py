@@ -102,7 +102,7 @@ def has_finding(tests: Sequence[Row]) -> bool:
 
 
 def coverage(studies: int) -> Iterator[str]:
-    yield "| Design | Between groups | Between times | Between changes | The worst difference | Studies with a finding |"
+    yield "| Design | Between groups | Between times | Between changes | Worst difference | Studies with a finding |"
     for name in DESIGNS:
         done = [null_study(name, np.random.default_rng(seed)) for seed in range(studies)]
         by_effect, by_difference = defaultdict(list), defaultdict(list)

@@ -56,7 +56,15 @@ def read_covariate(heading: str, cells: Sequence[str], table: Groups, times: Seq
     known = [
         (member, cell) for member, cell in zip(members, cells, strict=True) if cell.casefold() not in UNKNOWN
     ]
-    if is_age or {"sex", "gender"} & {*words(heading)}:
+    if is_sex := bool({"sex", "gender"} & {*words(heading)}):
+        known, sexes = (
+            [(m, meaning_of(_SEXES, cell) or cell.casefold()) for m, cell in known],
+            dict[str, str](),
+        )
+        for member, sex in known:
+            if sexes.setdefault(name := member.subject or member.scan, sex) != sex:
+                raise InputError(f"line {member.line} of {table.name} gives {name} another sex than before")
+    if is_age or is_sex:
         # A subject has one, which is often typed only once. A growing age would take the place of time.
         rank = dict(zip(members, times, strict=True))
         first = {m.subject or m.scan: cell for m, cell in sorted(known, key=lambda pair: -rank[pair[0]])}
@@ -70,11 +78,7 @@ def read_covariate(heading: str, cells: Sequence[str], table: Groups, times: Seq
             if not match and any(matches):
                 raise InputError(f"line {member.line} of {table.name} has {cell!r} among its numbers")
     if not all(matches):
-        names = [
-            meaning_of(_SEXES, cell) if words(heading)[:1] in (["sex"], ["gender"]) else None
-            for cell in cells
-        ]
-        values = np.array([name or cell.casefold() for name, cell in zip(names, cells, strict=True)])
+        values = np.array([cell.casefold() for cell in cells])
         first_level, *levels = dict.fromkeys(values.tolist())
         if len(levels) >= _MOST_LEVELS:
             raise InputError(f"it has more than {_MOST_LEVELS} different texts")

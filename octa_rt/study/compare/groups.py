@@ -16,12 +16,28 @@ _HEADINGS = {
     role: headings.split()
     for role, headings in {
         "scan": "scan result folder dir directory name file input path sample id",
-        "group": "group condition treatment genotype diagnosis cohort treatmentgroup studygroup",
-        "subject": "subject animal mouse rat patient participant pig rabbit monkey person subj individual",
+        "group": "group condition treatment genotype diagnosis cohort treatmentgroup studygroup "
+        "experimentalgroup expgroup treatmentarm grp",
+        "subject": "subject animal mouse rat patient participant pig rabbit monkey person subj individual "
+        "volunteer pat eartag",
         "eye": "eye laterality odos side hemisphere",
     }.items()
 }
-_HEADING_ENDINGS = ("", "s", "id", "ids", "name", "names", "no", "nr", "number", "code", "tag")
+_HEADING_ENDINGS = (
+    "",
+    "s",
+    "id",
+    "ids",
+    "name",
+    "names",
+    "no",
+    "nr",
+    "num",
+    "number",
+    "code",
+    "tag",
+    "label",
+)
 _SPELLINGS = {
     heading + ending: heading
     for names in _HEADINGS.values()
@@ -97,6 +113,10 @@ def _member(line: int, cells: dict[str, str], path: Path) -> Member:
 def _columns(row: Sequence[str], path: Path, needs_group: bool) -> dict[str, int]:
     """Empty unless `row` is the header. "Scan ID", "scan_name" and "Scans" all mean scan."""
     names, has_times = [_SPELLINGS.get(letters(cell)) for cell in row], any(map(is_time_heading, row))
+    # A remark in brackets, as in "Group (1 = sham)", counts only where no column has the plain name.
+    stems = (_SPELLINGS.get(letters(re.split(r"[(\[]", cell)[0])) for cell in row)
+    taken = {each for headings in _HEADINGS.values() if {*headings} & {*names} for each in headings}
+    names = [name or (None if stem in taken else stem) for name, stem in zip(names, stems, strict=True)]
     found = {
         role: next((heading for heading in headings if heading in names), None)
         for role, headings in _HEADINGS.items()

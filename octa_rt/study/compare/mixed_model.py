@@ -186,11 +186,12 @@ class Fit:
         """A t test of each row of `contrasts`, which weigh the columns of the design matrix."""
         weights = self.model.weights(contrasts)
         found = []
-        for row, error, model_df in zip(weights, *self._error_and_df(weights), strict=True):
-            value, (factor, _, df) = float(row @ self.coefficients), self._checked(row[None], float(model_df))
-            t, half = value / (error := error * math.sqrt(factor)), special.stdtrit(df, 0.975) * error
-            numbers = (value, value - half, value + half, t, df, 2 * special.stdtr(df, -abs(t)))
-            found.append(Estimate(*map(float, numbers), robust=factor > 1))  # type: ignore[misc]
+        for row, model_error, model_df in zip(weights, *self._error_and_df(weights), strict=True):
+            factor, _, df = self._checked(row[None], float(model_df))
+            value, error = float(row @ self.coefficients), math.sqrt(factor) * float(model_error)
+            t, half = value / error, float(special.stdtrit(df, 0.975)) * error
+            p = float(2 * special.stdtr(df, -abs(t)))
+            found.append(Estimate(value, value - half, value + half, t, df, p, factor > 1))
         return found
 
     def joint_test(self, contrasts: Array) -> JointTest:
@@ -222,12 +223,15 @@ class Fit:
             return factor, count, df
         ratio, own_df = float(np.trace(covariance)) / count, count * each_df
         # If the model holds, the contrasts' sum of squares is a part of its own, and that share is a beta variate.
-        if ratio > 1 and own_df < _SAME_DF * df:
-            if special.betaincc(own_df / 2, (df - own_df) / 2, min(ratio * own_df / df, 1)) < _DOUBTED:
-                factor, df = ratio, own_df
+        share, is_part = min(ratio * own_df / df, 1), own_df < _SAME_DF * df
+        if ratio > 1 and is_part and special.betaincc(own_df / 2, (df - own_df) / 2, share) < _DOUBTED:
+            factor, df = ratio, own_df
         # Contrasts that scatter unequally, by John's test, count as fewer, after Greenhouse and Geisser.
         epsilon = count * ratio**2 / float(np.sum(covariance**2)) if count > 1 and ratio else 1.0
-        if special.chdtrc(count * (count + 1) / 2 - 1, own_df * (1 / epsilon - 1) / 2) < _DOUBTED and count > 1:
+        if (
+            special.chdtrc(count * (count + 1) / 2 - 1, own_df * (1 / epsilon - 1) / 2) < _DOUBTED
+            and count > 1
+        ):
             return factor, epsilon * count, epsilon * df
         return factor, count, df
 

@@ -1,5 +1,6 @@
 """What a reader of a comparison should know about its design and its scans."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -70,11 +71,18 @@ def on_groups(design: Design, scans: Sequence[Scan], unit: str) -> Iterator[str]
 
 
 def on_doubts(scans: Sequence[Scan], measures: Sequence[str]) -> Iterator[str]:
-    """Each scan's warnings, and the values that it lacks."""
-    for scan in scans:
-        name = f"{scan.member.scan} ({scan.member.group})"
+    """Each scan's warnings, and one note for all the values that scans lack."""
+    names = [f"{scan.member.scan} ({scan.member.group})" for scan in scans]
+    for name, scan in zip(names, scans, strict=True):
         yield from (
             f"Warning for {name}: {each['message']} ({each['code']})" for each in scan.summary["warnings"]
         )
-        if lacking := [key for key in measures if scan.values.get(key) is None]:
-            yield f"{name} has no value, and so does not count, in: {', '.join(lacking)}."
+    lacking = defaultdict(list)
+    for key in measures:
+        if without := [name for name, scan in zip(names, scans, strict=True) if scan.values.get(key) is None]:
+            lacking[listed(without), len(without)].append(key)
+    if lacking:
+        yield "Scans count only where they have a value. " + " ".join(
+            f"{who} {'has' if count == 1 else 'have'} no value in {', '.join(keys)}."
+            for (who, count), keys in lacking.items()
+        )

@@ -1,6 +1,7 @@
 """A comparison's folder: its tables, its plots and a page."""
 
 import codecs
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from octa_rt.results.provenance import versions
 from octa_rt.results.summary import FORMAT_VERSION, write_summary
 from octa_rt.study.compare.courses import PANELS, plot_course, plot_courses
 from octa_rt.study.compare.page import findings, formula, name_of_test, page_of
-from octa_rt.study.compare.plots import plot_measures, plot_regression
+from octa_rt.study.compare.plots import panels_per_sheet, plot_measures, plot_regression
 from octa_rt.study.compare.quality import title_of
 from octa_rt.study.compare.study import Comparison
 
@@ -71,6 +72,11 @@ def _plot(comparison: Comparison, folder: Path) -> dict[str, list[Path]]:
         figures[section].append(folder / f"{name}.svg")
         return folder / name
 
+    def sheets(size: int) -> Iterator[tuple[str, dict[str, str]]]:
+        for start in range(0, len(labels), size):
+            name = f"measures_{start // size + 1}" if start else "measures"
+            yield name, {key: labels[key] for key in comparison.measures[start : start + size]}
+
     labels = {name: measure_named(name).label for name in comparison.measures}
     names = dict.fromkeys(row["measure"] for row in comparison.quality)
     varying = {name: title_of(name) for name in names if np.nanstd(comparison.column(name)) > 0}
@@ -78,13 +84,13 @@ def _plot(comparison: Comparison, folder: Path) -> dict[str, list[Path]]:
         found = dict.fromkeys(name for name, _, _ in sorted(findings(comparison), key=lambda each: each[2]))
         for name in list(labels if len(labels) <= _MOST_SINGLE else found)[:_MOST_SINGLE]:
             plot_course(comparison, timeline, name, labels[name], new("single", name.replace("@", "_")))
-        for start in range(0, len(labels), PANELS) if len(labels) > _MOST_SINGLE else ():
-            sheet = {name: labels[name] for name in comparison.measures[start : start + PANELS]}
-            plot_courses(comparison, timeline, sheet, new("measures", f"measures_{start // PANELS + 1}"))
+        for name, sheet in sheets(PANELS) if len(labels) > _MOST_SINGLE else ():
+            plot_courses(comparison, timeline, sheet, new("measures", name))
         if varying:
             plot_courses(comparison, timeline, varying, new("quality", "quality"))
     else:
-        plot_measures(comparison, labels, new("measures", "measures"))
+        for name, sheet in sheets(panels_per_sheet(comparison)):
+            plot_measures(comparison, sheet, new("measures", name))
         if varying:
             plot_measures(comparison, varying, new("quality", "quality"))
     if comparison.regression:

@@ -20,12 +20,23 @@ from octa_rt.study.compare.study import Comparison, subject_means
 # Okabe and Ito's, which all eyes tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _ROW_IN, _LINE_IN, _CHARACTERS_PER_INCH = 2.6, 0.15, 14
+_SHEET_IN, _SHEET_ROWS = 9.3, 4
+"""A figure of this width and with so many rows is still legible on a sheet of paper."""
+
+
+def panels_per_sheet(comparison: Comparison) -> int:
+    return _SHEET_ROWS * _across(comparison)[1]
+
+
+def _across(comparison: Comparison) -> tuple[float, int]:
+    """A panel's width in inches, and how many fit in a row."""
+    width = max(2.3, 0.7 * len(comparison.groups) + 0.6)
+    return width, max(int(_SHEET_IN / width), 1)
 
 
 def plot_measures(comparison: Comparison, labels: Mapping[str, str], path: Path) -> None:
-    count = len(labels)
-    width = max(2.3, 0.7 * len(comparison.groups) + 0.6)
-    columns = min(count, max(int(12 / width), 1))
+    count, (width, columns) = len(labels), _across(comparison)
+    columns = min(count, columns)
     ticks, key = _group_labels(comparison.groups, round(_CHARACTERS_PER_INCH * width * columns))
     height = _ROW_IN * -(-count // columns) + _LINE_IN * len(key)
     # Fixed margins in inches, since fitting them to dozens of plots takes many seconds.

@@ -33,7 +33,9 @@ _EARLIER = _BASELINE | {
 }
 _LAST = {"final", "end", "endpoint", "terminal", "last"}
 
-_SINCE = re.compile(r"\b(post|after|since|from)\b.*")
+_SINCE = re.compile(r"(?<=\w )(post|after|since|from)\b.*|(?<=days )(of|on)\b.*|(?<=weeks )(of|on)\b.*")
+_QUALIFIED = re.compile(r".+ (?=(day|week|month|visit|session|time ?point) ?$)")
+"""Any kind of day is a day, as "Post-op day" is."""
 _TIME_WORDS = {
     "time",
     "times",
@@ -46,7 +48,22 @@ _TIME_WORDS = {
     "followup",
     "follow",
 }
-_FILLERS = {"study", "imaging", "elapsed", "point", "up", "no", "nr", "number", "id", "name", "of", "in", "s"}
+_FILLERS = {
+    "label",
+    "study",
+    "imaging",
+    "elapsed",
+    "point",
+    "up",
+    "no",
+    "nr",
+    "number",
+    "id",
+    "name",
+    "of",
+    "in",
+    "s",
+}
 
 NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d+)?|(?<![\w.])[.,]\d+)(?:[eE][+-]\d+)?")
 _CLOCK = re.compile(r"(^|[ T])\d\d?:\d\d[\d:.]* ?([ap]m)?(Z|[+-]\d\d:?\d\d)?$", re.IGNORECASE)
@@ -90,9 +107,11 @@ def unit_in(text: str) -> str | None:
 
 def is_time_heading(heading: str) -> bool:
     """Such as "Day", "Time (weeks)", "days_post_stroke" and "Scan date", but not "Anaesthesia time"."""
-    own = set(_SINCE.sub("", " ".join(words(heading))).split()) - _FILLERS
+    if {"birth", "born"} & {*(said := _SINCE.sub("", " ".join(words(heading)))).split()}:
+        return False
+    own = set(_QUALIFIED.sub("", said).split()) - _FILLERS
     if "date" in own or letters(heading) in ("scandate", "examdate", "datetime", "timestamp", "t"):
-        return not own & {"birth", "born"}
+        return True
     own -= set() if "time" in own else {"scan"}
     # A batch's table has "seconds", and a lone letter may be anything.
     is_telling = any(len(word) > 1 and word != "seconds" for word in own)

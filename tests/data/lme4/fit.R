@@ -9,7 +9,7 @@ models <- c(
   one_group = "y ~ time + (1 | subject)",
   fellow_eyes = "y ~ group + age + (1 | subject)",
   eyes_in_time = "y ~ group * time + (1 | subject) + (1 | subject:eye) + (1 | subject:time)",
-  own_rates = "y ~ group * time + (1 | subject) + (0 + day | subject)",
+  own_rates = "y ~ group * time + (1 | subject)",
   no_visits = "y ~ group * day + (1 | subject)"
 )
 studies <- read.csv("studies.csv")

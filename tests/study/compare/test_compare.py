@@ -238,7 +238,7 @@ def test_warnings_and_withheld_values_are_listed_and_changed_files_kept(cohort, 
         str(summary["notes"]),
     ):
         assert "Warning for s5 (b): Too bright." in text and "The group b holds s3, s4 and s5." in text
-        assert "s3 (b) has no value" in text
+        assert "s3 (b), s4 (b) and s5 (b) have no value in mean_diameter_um. s5 (b) has no value" in text
     (tmp_path / "out/values.csv").write_text("mine")
     assert main([*command, "--overwrite"]) == 0
     assert "earlier-files-1: values.csv" in capsys.readouterr().out

@@ -157,7 +157,11 @@ def test_a_covariate_that_cannot_be_used_is_refused_if_named_and_else_left_out(s
             "each group has only one time",
         ),
         ({"age": [3, 4, 3, 3, 4, 18, 19, 18, 20, 19]}, {}, "nearly follows from the group"),
-        ({"notes": [""] * 9 + ["bled"], "status": ["done"] * 10, "error": [""] * 10}, {}, "the column notes."),
+        (
+            {"notes": [""] * 9 + ["bled"], "status": ["done"] * 10, "error": [""] * 10},
+            {},
+            "the column notes.",
+        ),
         ({"device": ["A", "B"] * 5, "quality": [7, 9] * 5}, {}, "Not used: the columns device and quality."),
     ],
 )
@@ -187,6 +191,11 @@ def test_tables_of_release_0_2_keep_their_t_test(study, columns, options, reason
 def test_a_design_that_cannot_be_estimated_is_refused(study, columns, options, message):
     with pytest.raises(InputError, match=message):
         study(DILATED, MICE | columns, **options)
+
+
+def test_a_subject_with_two_sexes_is_told(study):
+    sex = np.where((MOUSE % 2 == 0) | (np.arange(30) == 4), "F", "M")
+    assert "line 6 of groups.csv gives m1 another sex" in said(study(DILATED, MICE | {"sex": sex}))
 
 
 def test_one_animal_is_no_group_however_often_it_is_scanned(study):

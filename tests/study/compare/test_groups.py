@@ -43,7 +43,9 @@ def test_an_unclear_table_is_refused(table, text, message):
         read_groups(table(text))
 
 
-@pytest.mark.parametrize("heading", ["diagnosis", "Diagnoses", "Groups", "cohort no."])
+@pytest.mark.parametrize(
+    "heading", ["diagnosis", "Diagnoses", "Groups", "cohort no.", "Exp. group", "Group (1=WT)"]
+)
 def test_every_name_of_the_group_column(table, heading):
     assert read_groups(table(f"scan,{heading}\na,x\n")).members[0].group == "x"
 

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.studies import null_study
+from octa_rt.study.compare import mixed_model
 from octa_rt.study.compare.mixed_model import Model
 
 LME4 = Path(__file__).parents[2] / "data" / "lme4"
@@ -50,8 +51,9 @@ def as_in_r(comparison):
         ("one_group", []), ("fellow_eyes", ["age"]), ("eyes_in_time", []), ("own_rates", []), ("no_visits", []),
     ],
 )  # fmt: skip
-def test_estimates_and_degrees_of_freedom_are_those_of_lmertest(study, name, covariates):
-    """tests/data/lme4/fit.R has R's models."""
+def test_estimates_and_degrees_of_freedom_are_those_of_lmertest(study, name, covariates, monkeypatch):
+    """tests/data/lme4/fit.R has R's models, which it never doubts."""
+    monkeypatch.setattr(mixed_model, "_DOUBTED", 0)
     rows = rows_of("studies.csv", name)
     columns = {key: [row[key] for row in rows] for key in ("subject", "group", "eye", "day", "age", "sex")}
     comparison = study([float(row["y"]) for row in rows], columns, covariates=covariates)
@@ -60,7 +62,35 @@ def test_estimates_and_degrees_of_freedom_are_those_of_lmertest(study, name, cov
         if row["test"] == "t" or (has_overall_tests and row["term"] not in covariates):
             expected = [float(row[key]) for key in ("value", "df", "p")]
             assert ours[row["test"], row["term"]] == pytest.approx(expected, rel=2e-3)
-    assert any("random slope" in note for note in comparison.notes) == (name == "own_rates")
+
+
+def test_animals_that_respond_by_different_amounts_are_tested_on_their_own_scatter(study):
+    rng, (mouse, day) = np.random.default_rng(0), np.divmod(np.arange(30), 3)
+    y = rng.normal(size=(10, 1)) + 0.1 * rng.normal(size=(10, 3))
+    y[5:, 2] += [0.5, 1, 2, 3, 5]
+    comparison = study(y.ravel(), {"mouse": mouse, "group": mouse // 5, "day": day})
+    *_, early, change, _, interaction = comparison.statistics
+    assert (early["robust"], change["robust"], interaction["robust"]) == (False, True, True)
+    changes = y[:, 2] - y[:, 0]
+    for row, test in (
+        (change, stats.ttest_1samp(changes[5:], 0)),
+        (interaction, stats.ttest_ind(changes[5:], changes[:5])),
+    ):
+        assert (row["df"], row["ci95_low"], row["p"]) == pytest.approx(
+            (test.df, test.confidence_interval().low, test.pvalue)
+        )
+    # Greenhouse and Geisser's epsilon, from the textbook's pooled covariance.
+    rest = y - np.repeat(y.reshape(2, 5, 3).mean(axis=1), 5, axis=0)
+    roots = np.linalg.eigvalsh(np.cov((rest - rest.mean(axis=1, keepdims=True)).T))
+    epsilon, overall = roots.sum() ** 2 / (2 * roots @ roots), comparison.effects[-1]
+    assert (overall["df_effect"], overall["df"]) == pytest.approx((2 * epsilon, 16 * epsilon), rel=1e-3)
+
+
+def test_a_small_group_that_scatters_widely_keeps_welch_s_error():
+    y, group = np.r_[np.linspace(-1, 1, 12), -4, 1, 5, 9], np.arange(16) // 12
+    (found,) = Model(np.eye(2)[group], {"subject": np.arange(16)}).fit(y).estimates(np.array([[-1.0, 1]]))
+    assert found.t == pytest.approx(stats.ttest_ind(y[12:], y[:12], equal_var=False).statistic)
+    assert 3 < found.df < 6
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ def timeline_of(heading, *mice):
     [
         "time", "Day", "week", "Visit no.", "timepoint", "Time point", "time_point", "Time (days)", "Study day", "dpi",
         "days_post_stroke", "Weeks after surgery", "Follow-up (months)", "session", "VisitID", "scan day",
-        "age_weeks", "t",
+        "age_weeks", "t", "Post-op day", "Postnatal day", "Weeks on diet", "Days since birth", "Measurement time point",
     ],
 )  # fmt: skip
 def test_headings_of_a_time(heading):
@@ -25,7 +25,17 @@ def test_headings_of_a_time(heading):
 
 
 @pytest.mark.parametrize(
-    "heading", ["seconds", "Anaesthesia time", "weight", "Date of birth", "y", "diabetes years"]
+    "heading",
+    [
+        "seconds",
+        "Anaesthesia time",
+        "weight",
+        "Date of birth",
+        "y",
+        "diabetes years",
+        "Birth month",
+        "Years of education",
+    ],
 )
 def test_headings_that_are_no_time(heading):
     assert timeline_of(heading, "1|2", "1|2") is None
