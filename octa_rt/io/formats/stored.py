@@ -1,5 +1,6 @@
 """What every format's reader hands back."""
 
+import mmap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,8 @@ from octa_rt.io.layout import shape_text
 from octa_rt.io.options import ReadOptions
 from octa_rt.io.shading import Shading
 from octa_rt.io.volume import Geometry
+
+_BLOCK_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -124,10 +127,11 @@ def read_in_slabs(
 ) -> Array:
     """An array read in order along its first axis, so that the job can be cancelled on the way."""
     out = job.memory.zeros(shape, dtype)
-    step = max(1, 2**24 // (out[0].nbytes * align)) * align
+    step = max(1, _BLOCK_BYTES // (out[0].nbytes * align)) * align
     for start in range(0, len(out), step):
         job.check()
-        out[start : start + step] = read_slab(slice(start, start + step))
+        slab = read_slab(slice(start, start + step))
+        _claimed(out[start : start + step], job)[:] = slab
     return out
 
 
@@ -140,9 +144,21 @@ def fill_from_stream(out: Array, stream: Any, job: Job) -> Array:
     """In blocks, so that the job can be cancelled: a network share or a decompressor can take seconds."""
     buffer, filled = out.reshape(-1).view(np.uint8), 0
     while filled < len(buffer):
-        job.check()
-        count = stream.readinto(buffer[filled : filled + 2**23].data)
-        if not count:
-            raise ValueError(f"it ends after {filled:,} of its {len(buffer):,} bytes of voxels")
-        filled += count
+        end = filled + len(_claimed(buffer[filled : filled + _BLOCK_BYTES], job))
+        while filled < end:
+            job.check()
+            count = stream.readinto(buffer[filled:end].data)
+            if not count:
+                raise ValueError(f"it ends after {filled:,} of its {len(buffer):,} bytes of voxels")
+            filled += count
     return out
+
+
+def _claimed(new: Array, job: Job) -> Array:
+    """`new`, with each page touched. The system takes longer to hand out memory than to fill it from a cached file.
+
+    All threads share that work, whereas the file is read in order, as a hard disk needs.
+    """
+    pages = new.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE]
+    job.map_range(lambda start, stop: pages[start:stop].fill(0), len(pages), 2**22 // mmap.PAGESIZE)
+    return new
