@@ -2,11 +2,12 @@ import math
 
 import numpy as np
 import pytest
+from skimage.morphology import reconstruction
 
 from octa_rt import InputError
 from octa_rt.measure.retina.crossings import UNTOLD, find_crossings
 from octa_rt.measure.retina.eye import Eye
-from octa_rt.measure.retina.faz import find_faz
+from octa_rt.measure.retina.faz import _reconstruct, find_faz
 from octa_rt.measure.retina.sectors import sectors
 from octa_rt.segment.retina.layers import EnFace
 
@@ -132,3 +133,10 @@ def test_a_faz_within_capillaries_that_hardly_show_is_in_doubt():
     clear, faint = ring_around(np.hypot(Y, X) / 45), ring_around(np.hypot(Y, X) / 25)
     assert find_faz(np.maximum(clear, 0.9 * faint), EVERYWHERE, (10, 10)).doubt is None
     assert "hardly show" in find_faz(np.maximum(clear, 0.3 * faint), EVERYWHERE, (10, 10)).doubt
+
+
+@pytest.mark.parametrize("shape", [(1, 9), (9, 1), (60, 70)])
+def test_the_reconstruction_is_scikit_image_s(shape):
+    ceiling = np.random.default_rng(0).random(shape) ** 0.2 * (np.random.default_rng(1).random(shape) > 0.4)
+    _reconstruct(levels := np.pad(0.75 * ceiling, 1), np.pad(ceiling, 1))
+    np.testing.assert_array_equal(levels, np.pad(reconstruction(0.75 * ceiling, ceiling), 1))

@@ -9,6 +9,7 @@ import numpy as np
 
 from octa_rt.core import boxes
 from octa_rt.core.arrays import Array, Box
+from octa_rt.core.jit import kernel
 
 _SMALLEST_RADIUS_UM = 80.0
 """The spaces between healthy capillaries are narrower."""
@@ -172,8 +173,28 @@ def _roundness(zone: Array, pixel_um: Sequence[float]) -> float:
 
 def _with_corners(rounded: Array, clearance: Array, door: float) -> Array:
     """Closing the gaps also cuts off corners and bays. Only behind a gap does the space widen again clearly."""
-    from skimage.morphology import local_maxima, reconstruction
+    from skimage.morphology import local_maxima
     from skimage.segmentation import watershed
 
-    seeds = np.where(rounded, 1, 2 * local_maxima(reconstruction(door * clearance, clearance)))
+    ceiling = np.pad(clearance, 1)
+    _reconstruct(levels := door * ceiling, ceiling)
+    seeds = np.where(rounded, 1, 2 * local_maxima(levels[1:-1, 1:-1]))
     return np.asarray(watershed(-clearance, seeds, mask=rounded | (clearance > 0)) == 1)
+
+
+@kernel
+def _reconstruct(levels: Array, ceiling: Array) -> None:
+    """Spread `levels` to their 8 neighbours as far as they stay under `ceiling`. Both are (y, x), with a border of 0.
+
+    This is Vincent's (1993) reconstruction by raster scans. scikit-image's sorts the pixels, which takes much longer.
+    """
+    level, most, width = levels.ravel(), ceiling.ravel(), levels.shape[1]
+    first, last, changed = width + 1, level.size - width - 2, True
+    while changed:
+        changed = False
+        for step in (1, -1):
+            for i in range(first, last + 1) if step > 0 else range(last, first - 1, -1):
+                row = i - step * width
+                value = min(max(level[i - step], level[row - 1], level[row], level[row + 1]), most[i])
+                if value > level[i]:
+                    level[i], changed = value, True
