@@ -33,8 +33,7 @@ def run(args: argparse.Namespace) -> int:
         # Closing the terminal sends SIGHUP, or SIGBREAK on Windows.
         for name in {"SIGTERM", "SIGHUP", "SIGBREAK"} & set(dir(signal)):
             signal.signal(getattr(signal, name), signal.default_int_handler)
-        if not review.is_saved:
-            review.save()
+        review.save_if_behind()
         with suppress(KeyboardInterrupt):
             print(f"Review at {server.address}\nPress Ctrl+C here to finish.", flush=True)
             if notice := earlier_notice(review.folder):

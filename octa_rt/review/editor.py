@@ -61,7 +61,7 @@ class Review:
         self.cohort: Path | None = None
         """Where the last save renewed the table of the study that the result is part of."""
 
-        self._saving = threading.Lock()
+        self._saving = threading.RLock()
         self.history = History(self.volumes)
         self._fingerprint = journal.fingerprint(self.automatic.graph)
         journal.set_aside_if_stale(self.folder)
@@ -73,8 +73,7 @@ class Review:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self.is_saved:
-            self.save()
+        self.save_if_behind()
 
     def delete(self, *segment_ids: int) -> list[int]:
         """Remove segments. Two others that are left alone at a node become one."""
@@ -130,15 +129,15 @@ class Review:
             return self._edit(entry | {"keeps_marks": True})
 
     def correct_faz(self, outline_um: Places, *, mode: str = "replace") -> None:
-        """Let an outline of (y, x) corners in µm "replace" an eye's FAZ, "add" to it, or "remove" a part of it."""
+        """Let an outline of (y, x) corners in µm "replace" an eye's FAZ, "add" to it, or "remove" a part of it.
+
+        The FAZ stays one piece: of several, the largest is kept.
+        """
         if not (eye := self.automatic.eye):
             raise InputError("Only a retina has a FAZ.")
         entry = {"edit": "faz", "outline_um": outlines.corners(outline_um), "mode": mode}
         with self.lock:
-            if not outlines.faz_zone(eye, [*self.history.entries("faz"), entry]).any():
-                raise InputError(
-                    "That outline would leave no FAZ. Draw round the zone, and let it replace the old."
-                )
+            outlines.check_faz(eye, self.history.entries("faz"), entry)
             self._edit(entry)
 
     def count_order_from(self, vessels: str) -> None:
@@ -176,19 +175,25 @@ class Review:
 
         If the result is part of a study, its row in cohort.csv gets the corrected numbers.
         """
-        result = self._write()
-        self.cohort = renew_cohort_of(self.folder)
+        with self._saving:
+            result = self._write()
+            self.cohort = renew_cohort_of(self.folder)
+            self._saved = result.summary["review"]["journal_entries"]
         return result
 
-    def _write(self) -> Result:
+    def save_if_behind(self) -> None:
+        """Wait for a save that is under way, and save again unless `is_saved`."""
         with self._saving:
-            result = self.result()
-            # The grey volumes are large, and the same as one folder up.
-            slim = replace(result, enhanced=None, preview=None, more_files=self._writers(result))
-            with folders.writer_of(self.folder):
-                self.check_current()
-                save_result(slim, self.folder / REVIEWED, overwrite=True)
-            self._saved = result.summary["review"]["journal_entries"]
+            if not self.is_saved:
+                self.save()
+
+    def _write(self) -> Result:
+        result = self.result()
+        # The grey volumes are large, and the same as one folder up.
+        slim = replace(result, enhanced=None, preview=None, more_files=self._writers(result))
+        with folders.writer_of(self.folder):
+            self.check_current()
+            save_result(slim, self.folder / REVIEWED, overwrite=True)
         return result
 
     def corrections(self) -> Corrections:

@@ -69,5 +69,24 @@ def faz_zone(eye: Eye, entries: Sequence[Entry]) -> Array:
     for entry in entries:
         if entry["mode"] not in _FAZ_MODES:
             raise InputError(f"An outline can {', '.join(_FAZ_MODES)} the FAZ, but not {entry['mode']!r}.")
-        zone = _FAZ_MODES[entry["mode"]](zone, enclosed(entry, grid_of(eye))[0])
+        zone = _largest_piece(_FAZ_MODES[entry["mode"]](zone, enclosed(entry, grid_of(eye))[0]))
     return np.array(zone)
+
+
+def check_faz(eye: Eye, earlier: Sequence[Entry], entry: Entry) -> None:
+    before, after = faz_zone(eye, earlier), faz_zone(eye, [*earlier, entry])
+    if not after.any():
+        raise InputError("That outline would leave no FAZ. Draw round the zone, and let it replace the old.")
+    is_apart = np.array_equal(before, after) or not (before & after).any()
+    if entry["mode"] != "replace" and before.any() and is_apart:
+        raise InputError(
+            "That outline does not cross the FAZ's edge. Let it overlap the zone, or replace it."
+        )
+
+
+def _largest_piece(zone: Array) -> Array:
+    """A perimeter and a centre have a meaning only for one piece."""
+    from scipy.ndimage import label
+
+    pieces, _ = label(zone, np.ones((3, 3)))
+    return np.asarray(zone & (pieces == np.bincount(pieces[zone], minlength=1).argmax()))

@@ -163,8 +163,7 @@ class ReviewPage:
             }
 
     def _save(self, _: Request) -> Reply:
-        if not self.review.is_saved:
-            self.review.save()
+        self.review.save_if_behind()
         with self.review.lock:
             return {"state": self._state(), "findings": self._findings()}
 

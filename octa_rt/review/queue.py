@@ -119,6 +119,4 @@ def _along(network: EditableGraph, typical: float) -> Iterator[_Candidate]:
         if share < _WEAK_BRIGHTNESS:
             yield _Candidate(0.9 - share, key, middle, "weak", f"{share:.0%} of the usual brightness")
         elif (fit := facts["fit_correlation"]) < _WEAK_CORRELATION:
-            yield _Candidate(
-                0.6 - 0.6 * fit, key, middle, "weak", f"sections fit a vessel poorly (r = {fit:.2f})"
-            )
+            yield _Candidate(0.6 - 0.6 * fit, key, middle, "weak", f"unlike a vessel (r = {fit:.2f})")

@@ -65,6 +65,12 @@ def test_a_drawn_faz_is_measured_and_moves_the_grid(folder):
     assert "avascular zone was corrected by hand" in (folder / "reviewed" / "report.html").read_text("utf-8")
     with pytest.raises(octa_rt.InputError, match="leave no FAZ"):
         review.correct_faz(square(centre, 5000), mode="remove")
+    with pytest.raises(octa_rt.InputError, match="does not cross"):
+        review.correct_faz(square((300, 300), 200), mode="add")
+    review.correct_faz(
+        [(0, 1350), (0, 1400), (2000, 1400), (2000, 1350)], mode="remove"
+    )  # Cuts off the addition.
+    assert review.result().summary["faz_area_mm2"] == pytest.approx(0.33, rel=0.04)
 
 
 def test_a_trim_leaves_a_part_out_of_every_density_and_can_hide_the_faz(folder):

@@ -123,3 +123,18 @@ def test_a_corrected_result_without_a_journal_is_set_aside_too(review, folder):
     review.save()
     faulty_result(bridge_gap_um=20).save(folder, overwrite=True)
     assert [path.name for path in folder.glob("reviewed*")] == ["reviewed-earlier-1"]
+
+
+def test_a_save_that_stops_before_the_studys_table_is_made_again(review, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    review.accept(0)
+    monkeypatch.setattr("octa_rt.review.editor.renew_cohort_of", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        review.save()
+    renewed = []
+    monkeypatch.setattr("octa_rt.review.editor.renew_cohort_of", renewed.append)
+    for _ in range(2):
+        review.save_if_behind()
+    assert renewed == [review.folder]

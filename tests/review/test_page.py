@@ -119,9 +119,28 @@ def test_the_views_share_a_cursor_and_only_the_users_choice_is_deleted(server):
         click(page, TRUNK)
         click(page, LEFT)
         page.wait_for_selector("#message:has-text('through dark tissue')")
-        assert review.n_edits == 1
+        press(page, "Control+z")
+        assert (review.n_edits, value(page, "store", "store.sketch.route")) == (1, [])
+        press(page, "j")
+        click(page, TRUNK)
+        click(page, LEFT)
         press(page, "Enter", "x")
         assert [entry["edit"] for entry in review.journal.entries][-2:] == ["redo", "join"]
+
+
+def test_an_edit_out_of_sight_is_brought_into_view(server):
+    with visiting(server.address, webgl=False) as page:
+        click(page, SPUR)
+        press(page, "PageDown", "ArrowLeft", "ArrowLeft")
+        assert not value(page, "views", f"slices.shows({list(SPUR)})")
+        press(page, "x")
+        assert value(page, "views", f"slices.shows({list(SPUR)})")
+        assert value(page, "store", "store.erased.length") == 1
+        press(page, "z", "f", "d")
+        assert value(page, "store", "store.erased.length") == 0
+        click(page, ARC[20])
+        press(page, "3")
+        assert value(page, "views", f"slices.shows({ARC[20].tolist()})")
 
 
 @pytest.mark.parametrize("browser", BROWSERS)

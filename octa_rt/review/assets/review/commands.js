@@ -4,7 +4,7 @@ import { showState } from "review/panels.js";
 import { rowBeside } from "review/queue.js";
 import { address } from "review/server.js";
 import { ALL_SLICES_UM } from "review/slices.js";
-import { segments, store } from "review/store.js";
+import { forgetLastEdit, isSketching, segments, store } from "review/store.js";
 import { chooseTool, confirmPending, isOutlining, join, sketchThrough, visitDoubt } from "review/tools.js";
 import { showGraph, slices } from "review/views.js";
 import { DATA } from "shared/data.js";
@@ -59,7 +59,7 @@ export const BUTTONS = {
   delete: () => store.selected.length && edit("delete", store.selected),
   accept: () => store.selected.length && edit("accept", store.selected, { value: lacks("accepted") }),
   marks: mark,
-  undo: () => (store.sketch.places.length ? takeBackPoint() : store.state.edits && edit("undo")),
+  undo: () => (isSketching() ? takeBackPoint() : store.state.edits && edit("undo")),
   redo: () => store.state.undone && edit("redo"),
   update: () => void remakeTables(),
   report: () => {
@@ -111,9 +111,10 @@ export const KEYS = {
   },
   Enter: confirmPending,
   Delete: BUTTONS.delete,
-  Backspace: () => store.sketch.places.length && takeBackPoint(),
+  Backspace: () => isSketching() && takeBackPoint(),
   Escape: () => {
-    Object.assign(store, { selected: [], changed: [] });
+    store.selected = [];
+    forgetLastEdit();
     chooseTool("select");
   },
 };

@@ -24,11 +24,15 @@ export async function edit(name, values = [], options = {}) {
   store.selected = isMark && !isReplay ? store.selected : [];
   // A mark shows in its own colour.
   store.changed = isMark && !isReplay ? [] : added.map((segment) => segment.segment_id);
+  const lines = linesOf(entry, [...added, ...gone]);
+  const isErasure = name === "undo" ? "points_um" in entry : entry.edit === "delete";
+  store.erased = isErasure ? lines : [];
   store.sketch = { places: [], route: isReplay ? outlineOf(entry) : [] };
   store.state = state;
   say(`${{ undo: "Undone", redo: "Redone" }[name] ?? "Done"}: ${described(entry)}.`);
   slices.set({ revision: state.revision });
-  if (isReplay) lookAtEdit(entry, [...added, ...gone]);
+  if (isReplay && entry.outline_um) slices.set({ axis: entry.axis ?? 0, zoom: 0 });
+  bringIntoView(lines);
   showState();
   showGraph();
   clearTimeout(idleTimer);
@@ -42,13 +46,15 @@ function outlineOf({ outline_um: corners = [], axis = 0 }) {
   return [...corners, ...corners.slice(0, 1)].flatMap((corner) => corner.toSpliced(axis, 0, slices.cursor[axis]));
 }
 
-function lookAtEdit({ segments: ids = [], points_um: line, outline_um: outline, axis = 0 }, touched) {
-  if (outline) slices.set({ axis, zoom: 0 });
-  const points = line?.flat() ?? touched.find((segment) => segment.segment_id === ids[0])?.points;
-  if (!points) return;
-  const middle = 3 * Math.floor(points.length / 6);
-  const [point, [near, far]] = [Array.from(points.slice(middle, middle + 3)), slices.range];
-  if (!(slices.frames(point) && point[slices.axis] >= near && point[slices.axis] <= far)) lookAt(point, points);
+/** The flat points of each line that an edit is about. */
+function linesOf({ segments: ids = [], points_um: line }, touched) {
+  return line ? [line.flat()] : ids.map((id) => touched.find((segment) => segment.segment_id === id).points);
+}
+
+function bringIntoView(lines) {
+  const pointAt = (points, at) => Array.from(points.slice(at, at + 3));
+  const isOnView = (points) => points.some((_, at) => at % 3 === 0 && slices.shows(pointAt(points, at)));
+  if (lines.length && !lines.some(isOnView)) lookAt(pointAt(lines[0], 3 * Math.floor(lines[0].length / 6)), lines[0]);
 }
 
 export async function remakeTables() {

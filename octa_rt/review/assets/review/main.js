@@ -78,4 +78,5 @@ const firstView = {
 };
 Promise.all([slices.set(firstView), loadQueue()]).then(() => {
   document.body.dataset.ready = true;
+  remakeTables();
 }, complain);

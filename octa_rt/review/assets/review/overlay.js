@@ -1,10 +1,11 @@
 // What is drawn over the slices: the graph, the FAZ, the user's sketch, the cursor and the scale bar.
-import { DEAD_END, FAZ, SELECTED, SKETCH } from "review/palette.js";
+import { CHANGED, DEAD_END, FAZ, SELECTED, SKETCH } from "review/palette.js";
 import { degrees, segments, store } from "review/store.js";
 import { DATA } from "shared/data.js";
 import { $, isPressed } from "shared/dom.js";
 
 const LONGEST_BAR_PIXELS = 140;
+const CASING = "#000000b0"; // Under a light line, which would not show on a bright vessel.
 
 function addRing(path, [x, y], radius) {
   path.moveTo(x + radius, y);
@@ -37,7 +38,8 @@ function paintGraph(context, slices, { palette, shade, bold }) {
     projector: project,
     canvas: { clientWidth, clientHeight },
   } = slices;
-  const [paths, faint, deadEnds] = [palette.map(() => new Path2D()), new Path2D(), new Path2D()];
+  const paths = palette.map(() => new Path2D()); // The last two are the changed and the selected segments.
+  const [faint, deadEnds, erased] = [new Path2D(), new Path2D(), new Path2D()];
   // Lines of one pixel are drawn many times faster, which counts when the whole slice is on view.
   const [width, radius] = slices.scale * DATA.spacing[2] < 3 ? [1, 2.5] : [2, 4];
   for (const segment of segments.values()) {
@@ -56,7 +58,14 @@ function paintGraph(context, slices, { palette, shade, bold }) {
   }
   if (store.doubt) addRing(faint, project(store.doubt.place_um), 22);
   stroke(context, faint, SELECTED, 1.2, [4, 4]);
-  for (const [index, path] of paths.entries()) stroke(context, path, palette[index], bold.includes(index) ? 3 : width);
+  for (const points of store.erased) addLine(erased, points, project);
+  stroke(context, erased, CASING, 4);
+  stroke(context, erased, CHANGED, 2, [3, 4]);
+  for (const [index, path] of paths.entries()) {
+    const lineWidth = bold.includes(index) ? 3 : width;
+    if (index >= paths.length - 2) stroke(context, path, CASING, lineWidth + 2);
+    stroke(context, path, palette[index], lineWidth);
+  }
   // A retina has so many that from afar they would hide it.
   if (!DATA.is_eye || width > 1) stroke(context, deadEnds, DEAD_END, width);
 }

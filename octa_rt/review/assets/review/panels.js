@@ -1,6 +1,6 @@
 // The buttons' states, the selection's values, and the whole scan's measures and warnings.
 import { named } from "review/messages.js";
-import { segments, store } from "review/store.js";
+import { isSketching, segments, store } from "review/store.js";
 import { $, $$, element, valueList } from "shared/dom.js";
 import { valuesOf } from "shared/segments.js";
 
@@ -9,7 +9,7 @@ const FLAGS = ["arteriole", "venule", "penetrating", "drawn", "accepted"];
 export function showState() {
   const { edits, undone, saved, order_from, revision } = store.state;
   for (const button of $$("#delete, #accept, #marks button")) button.disabled = !store.selected.length;
-  $("#undo").disabled = !edits && !store.sketch.places.length;
+  $("#undo").disabled = !edits && !isSketching();
   $("#redo").disabled = !undone;
   $("#update").disabled = saved;
   $("#findings").dataset.saved = saved;

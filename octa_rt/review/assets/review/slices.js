@@ -96,6 +96,12 @@ export class Slices {
     return left >= 0 && left <= this.canvas.clientWidth && top >= 0 && top <= this.canvas.clientHeight;
   }
 
+  /** Whether it lies in the slab too. */
+  shows(point) {
+    const [near, far] = this.range;
+    return point[this.axis] >= near && point[this.axis] <= far && this.frames(point);
+  }
+
   pointAt(left, top) {
     const [down, across] = SCREEN_AXES[this.axis],
       point = this.middle;

@@ -14,6 +14,8 @@ export const store = {
   /** The ids that the user chose, and those that the last edit made. */
   selected: [],
   changed: [],
+  /** The flat points of each line that the last edit took away. */
+  erased: [],
   /** The user's clicks towards a vessel or an outline, and the flat points of the line that they give. */
   sketch: { places: [], route: [] },
   /** The doubtful place on view. */
@@ -21,6 +23,14 @@ export const store = {
   /** The ways to colour that the present graph offers, by their columns. */
   scales: {},
 };
+
+/** Whether there are points, or a join that awaits its answer, to take back. */
+export const isSketching = () => Boolean(store.sketch.places.length || store.sketch.joins);
+
+/** Once the user has gone on to something else. */
+export function forgetLastEdit() {
+  Object.assign(store, { changed: [], erased: [] });
+}
 
 export function replaceSegments(removedIds, added) {
   const count = ({ node_a, node_b }, step) => {

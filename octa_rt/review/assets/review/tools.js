@@ -5,7 +5,7 @@ import { showState } from "review/panels.js";
 import { markDoubt, queue } from "review/queue.js";
 import { ask } from "review/server.js";
 import { ALL_SLICES_UM } from "review/slices.js";
-import { segments, store } from "review/store.js";
+import { forgetLastEdit, segments, store } from "review/store.js";
 import { lookAt, showGraph, slices } from "review/views.js";
 import { DATA } from "shared/data.js";
 import { $, isPressed, pressOnly } from "shared/dom.js";
@@ -34,7 +34,8 @@ export function chooseTool(name) {
 export function visitDoubt(index) {
   if (!segments.has(queue.doubts[index]?.segment_id)) return;
   const doubt = { ...queue.doubts[index], index };
-  Object.assign(store, { doubt, changed: [], selected: [doubt.segment_id] });
+  Object.assign(store, { doubt, selected: [doubt.segment_id] });
+  forgetLastEdit();
   chooseTool("select");
   const keys = "X deletes it, A accepts it, D draws on, and N goes to the next.";
   say(doubt.partner_id === null ? keys : `Enter joins it to segment ${doubt.partner_id}. ${keys}`);
@@ -46,7 +47,7 @@ export function visitDoubt(index) {
 export async function clickSegment(id, isAdding) {
   const { tool, selected } = store;
   const isSegment = id !== undefined;
-  store.changed = [];
+  forgetLastEdit();
   if (tool === "join" && isSegment && selected.length === 1 && selected[0] !== id) return join(selected[0], id);
   const others = isAdding ? selected.filter((own) => own !== id) : [];
   store.selected = isSegment && !(isAdding && selected.includes(id)) ? [...others, id] : others;
@@ -62,15 +63,17 @@ export async function join(a, b, isConfirmed) {
   if (!(way.dark_um > LONGEST_DARK_UM)) return edit("join", [a, b], { on: slices.layer });
   store.sketch = { places: [], route: way.points, joins: [a, b] };
   say(`This join runs ${Math.round(way.dark_um)} µm through dark tissue. Enter makes it, and Esc cancels.`, "error");
-  slices.paint();
+  showSelection();
 }
 
 export async function clickSlice({ offsetX, offsetY, shiftKey }) {
   const point = slices.pointAt(offsetX, offsetY);
+  if (store.tool === "faz" && slices.axis) return chooseTool("faz"); // An undo has turned the view.
   if (isOutlining()) return addPlace(drawnToEdges(point));
   const onView = isPressed($("#show-graph")) ? segments.values() : [];
   const picked = slices.pick(onView, offsetX, offsetY, store.tool === "draw" ? PICK_PIXELS / 2 : PICK_PIXELS);
   if (store.tool === "draw") {
+    slices.set({ cursor: point });
     return addPlace(
       picked?.point ?? (await ask("/locate", { body: { ...slices.slab, layer: slices.layer, point } })).point,
     );
