@@ -20,7 +20,7 @@ _ACROSS = np.array([(0, 0), (0.5, 0), (-0.5, 0), (0, 0.5), (0, -0.5)])
 """Where a section is read, in radii along its level and its upright axis."""
 _BESIDE_VOXELS = 2.0
 """The background is read this far past the wall."""
-_STALLED = (0.25, 0.5)
+STALLED_SHARES = (0.25, 0.5)
 """A stalled capillary has less than this share of its usual contrast: the first if it is noisy, at most the second."""
 _DEVIATIONS, _FLICKER = 3.5, 0.7
 """Between, it must fall by this many times its noise, or times this share of its scatter in time if that is more."""
@@ -45,9 +45,10 @@ class Stalls:
 
     def of_segments(self, segment_ids: Array) -> "Stalls":
         """For an edited graph. The segments that an edit has made are unknown."""
-        rows = np.searchsorted(self.segment_ids, segment_ids).clip(max=len(self.segment_ids) - 1)
-        states = np.where(self.segment_ids[rows] == segment_ids, self.states[:, rows], UNKNOWN)
-        return Stalls(states.astype(np.int8), segment_ids, self.interval_s)
+        known = np.isin(segment_ids, self.segment_ids)
+        states = np.full((len(self.states), len(segment_ids)), UNKNOWN, np.int8)
+        states[:, known] = self.states[:, np.searchsorted(self.segment_ids, segment_ids[known])]
+        return Stalls(states, segment_ids, self.interval_s)
 
     @cached_property
     def events(self) -> dict[str, Array]:
@@ -117,7 +118,7 @@ def find_stalls(
     gain = np.where(gain > _DIMMEST_VOLUME * max(np.median(gain), 0), gain, np.nan)[:, None]
     contrast, level = contrast / gain, level / 2
     for _ in range(3):  # The usual contrast is that of the volumes in which it flows, however few those are.
-        is_flowing = contrast > _STALLED[1] * level
+        is_flowing = contrast > STALLED_SHARES[1] * level
         level = _mean_where(contrast, is_flowing)
     along_y = lines.points[lines.quartiles[:, 1], 1][chosen][usable]
     contrast[_is_spoilt(contrast / level, along_y)] = np.nan
@@ -128,7 +129,7 @@ def find_stalls(
         np.sqrt(_mean_where((each - _mean_where(each, is_flowing)) ** 2, is_flowing)) / level
         for each in (difference, contrast)
     )
-    threshold = (1 - _DEVIATIONS * np.maximum(noise, _FLICKER * scatter)).clip(*_STALLED)
+    threshold = (1 - _DEVIATIONS * np.maximum(noise, _FLICKER * scatter)).clip(*STALLED_SHARES)
     is_judged = np.isfinite(contrast) & (noise <= _NOISIEST)
     states[:, np.flatnonzero(chosen)[usable]] = np.where(is_judged, contrast < threshold * level, UNKNOWN)
     return states

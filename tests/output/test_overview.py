@@ -53,7 +53,7 @@ def test_the_page_in_a_browser_and_on_paper(study, browser):
 
         titles = page.evaluate("Array.from(document.querySelectorAll('th'), (cell) => cell.textContent)")
         for _ in range(2):
-            page.click(f"th:nth-child({titles.index('Total length') + 1}) button")
+            page.click(f"th:nth-child({titles.index('Total length (mm)') + 1}) button")
         assert page.evaluate(NAMES) == ["wide", ODD, "m10", "m3", "m2", "m1", "broken"]
         page.click("button[value=doubtful]")
         assert page.evaluate(NAMES) == ["wide", "broken"]

@@ -7,12 +7,19 @@ from octa_rt.core.words import counted, listed, times, voxel_size
 from octa_rt.measure.catalogue import MEASURES
 from octa_rt.measure.classes import CAPILLARY_UM
 from octa_rt.measure.definition import GRAPHS
+from octa_rt.measure.gaussian import MIN_R2
+from octa_rt.measure.stalls import STALLED_SHARES
+from octa_rt.output.report.retina import SLABS
 from octa_rt.results.provenance import Provenance
+from octa_rt.results.result import Result
 
 # Each is listed if the paragraph cites it.
 _REFERENCES = {
+    "Bennett, Rudnicka and Edgar, 1994": "A. G. Bennett, A. R. Rudnicka and D. F. Edgar. Improvements on Littmann's "
+    "method of determining the size of retinal features by fundus photography. Graefe's Archive for Clinical and "
+    "Experimental Ophthalmology 232, 361 (1994).",
     "Opt Express 32:471": "Visualization and quantization of 3D retinal vessels in OCTA images. "
-    "Optics Express 32, 471.",
+    "Optics Express 32, 471 (2024).",
     "Zhang et al., 2016": "M. Zhang, T. S. Hwang, J. P. Campbell et al. Projection-resolved optical coherence "
     "tomographic angiography. Biomedical Optics Express 7, 816 (2016).",
     "Phansalkar et al., 2011": "N. Phansalkar, S. More, A. Sabale and M. Joshi. Adaptive local thresholding for "
@@ -25,33 +32,14 @@ _REFERENCES = {
     "Risser, Plouraboué and Descombes, 2008": "L. Risser, F. Plouraboué and X. Descombes. Gap filling of 3-D "
     "microvascular networks by tensor voting. IEEE Transactions on Medical Imaging 27, 674 (2008).",
 }
-_REGIONS = {
-    "found": [
-        "Vessels were measured in the tissue in which a capillary would be seen, which was found from the background "
-        "signal, without regard to the vessels. All densities refer to that region."
-    ],
-    "eye": [
-        "Margins, captions, lines, blinks and shadows were left out, and retina without flow was kept in."
-    ],
-    "user": ["Vessels were measured in a region drawn by the user, to which all densities refer."],
-    "result": [
-        "Vessels were measured in the region of the analysis that made the mask, to which all densities refer."
-    ],
-}
 _NETWORKS = {
     "enhvess": "suppressed noise and projection artefacts",
     "segvess": "segmented the vessels",
     "convess": "closed gaps",
 }
 _CORRECTED = {"enface_mask": "the en-face mask", "faz": "the foveal avascular zone"}
-_EDITS = {
-    "delete": "deletion",
-    "join": "join",
-    "draw": "drawn vessel",
-    "penetrating": "marking",
-    "arteriole": "arteriole marking",
-    "venule": "venule marking",
-}
+_EDITS = {"delete": "deletion", "join": "join", "draw": "drawn vessel"}
+_MARKED = {"arteriole": "arterioles", "venule": "venules", "penetrating": "penetrating vessels"}
 _REDRAWN = {
     "mask": "The vessel mask was corrected by hand, and then traced and measured again.",
     "trim": "The measured region was trimmed by hand.",
@@ -59,15 +47,20 @@ _REDRAWN = {
 }
 
 
-def methods(kind: Kind, made: Provenance) -> tuple[str, list[str]]:
+def methods(result: Result) -> tuple[str, list[str]]:
     """The paragraph and its references."""
-    mask = _of_eye if kind.is_eye else _of_cortex if kind is Kind.CORTEX else _of_given_mask
+    kind, made = result.kind, result.provenance
+    mask = (
+        _of_eye(result) if kind.is_eye else _of_cortex(made) if kind is Kind.CORTEX else _of_given_mask(made)
+    )
     text = " ".join(
         (
             *_input(kind, made),
-            *mask(made),
+            *_region(kind, made),
+            *mask,
             *(_graph(made) if kind in GRAPHS else ()),
             *_classes(kind, made),
+            *(_stalls() if result.stalls else ()),
             *_corrections(made),
         )
     )
@@ -75,41 +68,68 @@ def methods(kind: Kind, made: Provenance) -> tuple[str, list[str]]:
 
 
 def _input(kind: Kind, made: Provenance) -> Iterator[str]:
-    what = "Vessel masks" if kind is Kind.MASK else "Angiograms"
-    grid = voxel_size(made.shape, made.spacing_um) + " (depth first)" * (made.shape[0] > 1)
+    is_flat = made.shape[0] == 1
+    what = "Vessel masks" if kind is Kind.MASK else "En-face angiograms" if is_flat else "Angiograms"
+    what += f" of the {SLABS[made.slab]}" if made.slab else ""
+    grid = voxel_size(made.shape, made.spacing_um) + " (depth first)" * (not is_flat)
     yield f"{what} with {grid} were analysed with octa_rt {made.versions['octa_rt']}."
+    if repeats := made.input.get("repeats"):
+        signal = "complex signal" if made.input["complex"] else "amplitude"
+        yield f"Each was computed from the change in the {signal} between {repeats} aligned repeats of every B-scan."
     if frames := made.input.get("frames"):
-        yield (
-            f"Each was the mean of {frames} volumes in time, aligned by whole voxels. A capillary counted as "
-            "stalled in a volume if its contrast fell below 25% to 50% of its usual one, depending on its noise."
-        )
+        yield f"Each was the mean of {frames} volumes in time, aligned by whole voxels."
     if index := made.refractive_index:
         yield f"The depth spacing, stated in air, had been divided by a refractive index of {index:g}."
+    if (scale := made.lateral_scale) and (length := scale["axial_length_mm"]):
+        yield (
+            f"The lateral spacing had been multiplied by {scale['factor']:.3f} for an axial length of {length:g} mm "
+            "(Bennett, Rudnicka and Edgar, 1994)."
+        )
     if made.roi:
-        yield f"The analysis was limited to a box of {times(made.shape)} voxels."
-    if region := made.region:
-        yield from _REGIONS.get(region["source"], ())
-        if region["exclude"]:
-            yield "Further parts, marked by the user, were left out."
+        yield f"The analysis was limited to {times(made.shape[is_flat:])} {'pixels' if is_flat else 'voxels'}."
+
+
+def _region(kind: Kind, made: Provenance) -> Iterator[str]:
+    region = made.region or {}
+    match region.get("source"):
+        case "found":
+            signal = "the background signal" + " and the structural OCT" * bool(region.get("oct"))
+            yield (
+                "Vessels were measured in the tissue in which a capillary would be seen, which was found from "
+                f"{signal}, without regard to the vessels. All densities refer to that region."
+            )
+        case "eye" if kind in GRAPHS and made.settings["vessels"] == "all":
+            yield "Any margins, captions, lines, blinks and shadows were left out, and retina without flow was kept in."
+        case "eye":
+            yield "Any margins, captions, lines and blinks were left out."
+        case "user":
+            yield "Vessels were measured in a region drawn by the user, to which all densities refer."
+        case "result":
+            yield "Vessels were measured in the region found when the mask was made, to which all densities refer."
+    if region.get("exclude"):
+        yield "Parts that the user marked were left out."
 
 
 def _of_given_mask(made: Provenance) -> Iterator[str]:
     if made.settings["close_mask"]:
-        yield "The masks were closed with a cube of 3 × 3 × 3 voxels."
+        yield f"The masks were closed with a {'square of 3 × 3' if made.shape[0] == 1 else 'cube of 3 × 3 × 3'}."
     if voxels := made.settings["min_component_voxels"]:
         yield f"Components of fewer than {voxels} voxels were removed."
 
 
-def _of_eye(made: Provenance) -> Iterator[str]:
+def _of_eye(result: Result) -> Iterator[str]:
+    made, eye = result.provenance, result.eye
     if grid := made.measuring_grid:
         yield f"The images were resampled to pixels of {grid['spacing_um'][2]:.3g} µm, on which they were measured."
-    if made.slab == "choriocapillaris":
-        definition = MEASURES["flow_deficit_fraction"].definition
-        yield f"The flow deficit fraction (after Phansalkar et al., 2011) was defined as follows. {definition}"
+    if result.kind is Kind.CHORIOCAPILLARIS:
+        definition = MEASURES["flow_deficit_fraction"].definition.removeprefix("The ")
+        yield f"The flow deficit fraction (after Phansalkar et al., 2011) is the {definition}"
     else:
         yield from _of_retinal_vessels(made)
-    if (scale := made.lateral_scale) and (length := scale["axial_length_mm"]):
-        yield f"The lateral scale was multiplied by {scale['factor']:.3f} for an axial length of {length:g} mm."
+    if eye:
+        yield f"The ETDRS grid was centred on {'the foveal avascular zone' if eye.faz else 'the scan'}."
+    if eye and eye.crossings:
+        yield "Where the given arteries and veins cross, the upper one was told from the depths of their flow."
     if made.corrections:
         yield f"The user corrected {listed(_CORRECTED[name] for name in made.corrections)}."
 
@@ -131,19 +151,25 @@ def _of_retinal_vessels(made: Provenance) -> Iterator[str]:
         in_slices = f", and in each depth slice after {how} (Opt Express 32:471)"
     yield f"{vessels} were segmented with a 2D U-Net in the en-face image{in_slices}."
     yield f"ONNX Runtime ran it in {_arithmetic(made)}."
+    yield f"Vessel density is the mask's share of the measured area{' or volume' * bool(made.layers)}."
     if "faz" not in (made.corrections or {}):
         yield "The foveal avascular zone is the widest empty area near the centre of the mask of all vessels."
 
 
 def _arithmetic(made: Provenance) -> str:
-    return "32-bit floating point" if made.precision == "exact" else "reduced precision where faster"
+    """A processor without instructions for 8-bit integers runs the exact files even at the precision "fast"."""
+    if made.precision == "fast" and made.device != "cpu":
+        return "reduced floating-point precision"
+    has_int8 = any("cpu-fast" in name for name in (made.models or {}).get("files", {}).values())
+    return "8-bit integers where those were faster" if has_int8 else "32-bit floating point"
 
 
 def _of_cortex(made: Provenance) -> Iterator[str]:
     prepared, models = made.preprocessing or {}, made.models or {}
     is_median = prepared.get("method") == "median_log"
     steps = [
-        prepared.get("resampled_to_um") and f"resampled to {times(prepared['resampled_to_um'])} µm",
+        prepared.get("resampled_to_um")
+        and f"resampled to {times(round(step, 2) for step in prepared['resampled_to_um'])} µm",
         is_median and "median-filtered (3 × 3 × 3 voxels)",
         prepared.get("scale") == "linear" and "log-transformed",
         "rescaled" if is_median else "normalised to the tissue's background at each depth",
@@ -161,7 +187,7 @@ def _of_cortex(made: Provenance) -> Iterator[str]:
 
 
 def _graph(made: Provenance) -> Iterator[str]:
-    settings, has_image = made.settings, "recentring" in made.timings_s
+    settings, has_image = made.settings, "recentring" in made.timings_s  # That stage runs on any image.
     yield (
         "The mask was thinned without changing its topology (after Lee, Kashyap and Chu, 1994) and traced into a graph "
         "of smoothed centrelines, which follow the centroids of its cross-sections."
@@ -171,17 +197,18 @@ def _graph(made: Provenance) -> Iterator[str]:
         settings.get("min_branch_um") and f"free branches shorter than {settings['min_branch_um']:g} µm",
         has_image
         and settings.get("prune_by_fit")
-        and "dim segments whose cross-sections were not Gaussian (Stefan and Lee, 2020)",
+        and "dim segments whose cross-sections in the image were not Gaussian (Stefan and Lee, 2020)",
     ]
     if any(pruned):
         yield f"Pruning removed {listed(kind for kind in pruned if kind)}."
     if gap := settings.get("bridge_gap_um"):
         yield f"Gaps of up to {gap:g} µm were bridged by tensor voting (Risser, Plouraboué and Descombes, 2008)."
     yield "Tortuosity is a segment's length over the distance between its ends."
+    yield _diameters(made)
+    yield "Mean diameters are weighted by length."
     if made.shape[0] > 1:
-        yield _diameters(made)
         if has_image:
-            yield "The full width at half maximum is that of 2D Gaussian fits with R² above 0.8."
+            yield f"The full width at half maximum is that of 2D Gaussian fits with R² above {MIN_R2:g}."
         source = (
             "chosen points"
             if settings.get("order_points_um")
@@ -192,6 +219,8 @@ def _graph(made: Provenance) -> Iterator[str]:
 
 def _diameters(made: Provenance) -> str:
     in_mask, fit = "that of the circle with the area of the mask's perpendicular section", made.diameters
+    if made.shape[0] == 1:
+        return "Diameter is the width of the mask across the centreline."
     if not fit:
         return f"Diameter is {in_mask}."
     if not (weight := fit["correction_weight"]):
@@ -217,8 +246,21 @@ def _classes(kind: Kind, made: Provenance) -> Iterator[str]:
         )
 
 
+def _stalls() -> Iterator[str]:
+    least, most = STALLED_SHARES
+    yield (
+        f"A capillary counted as stalled in a volume if its contrast fell below {least:.0%} to {most:.0%} of its "
+        "usual one, depending on its noise."
+    )
+
+
 def _corrections(made: Provenance) -> Iterator[str]:
-    edits = made.review["edits"] if made.review else {}
-    yield from (sentence for kind, sentence in _REDRAWN.items() if edits.get(kind))
+    review = made.review or {}
+    edits = review.get("edits", {})
     if listing := [counted(edits[kind], noun) for kind, noun in _EDITS.items() if edits.get(kind)]:
         yield f"The graph was corrected by hand ({listed(listing)}) and measured again."
+    if marked := [vessels for name, vessels in _MARKED.items() if edits.get(name)]:
+        yield f"{listed(marked).capitalize()} were marked by hand."
+    yield from (sentence for kind, sentence in _REDRAWN.items() if edits.get(kind))
+    if (version := review.get("version")) not in (None, made.versions["octa_rt"]):
+        yield f"The corrected result was measured with octa_rt {version}."

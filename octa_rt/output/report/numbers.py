@@ -19,6 +19,8 @@ _HEADLINES = (
     "vessel_volume_fraction", "total_length_um", "length_density_mm_per_mm3", "mean_diameter_um", "n_segments",
     "n_junctions", "mean_tortuosity", "mean_vessel_distance_um", "stalled_fraction",
 )  # fmt: skip
+# A volume's densities would only reflect the thickness that is assumed for the slice.
+_FLAT_HEADLINES = ("vessel_area_fraction", "total_length_um", *_HEADLINES[3:])
 _EYE_HEADLINES = (
     "vessel_density_2d",
     "vessel_density_3d",
@@ -47,27 +49,36 @@ class Figure(NamedTuple):
 
     title: str
     value: float | None
-    text: str
+    number: str
+    unit: str = ""
+
+    @property
+    def text(self) -> str:
+        return self.number if self.value is None else f"{self.number} {self.unit}".strip()
+
+    @property
+    def label(self) -> str:
+        return f"{self.title} ({self.unit})" if self.unit else self.title
 
 
 def headlines(summary: Mapping[str, Any]) -> dict[str, Figure]:
-    def text(value: float | None, name: str, unit: str) -> str:
-        if value is not None and not unit and ("fraction" in name or "density" in name or name == "fd_300"):
-            return f"{value:.1%}"
-        if value is not None and name == "total_length_um":
-            value, unit = value / 1000, "mm"
-        return "–" if value is None else f"{shown(value)} {unit}".strip()
+    def figure(name: str, value: float | None) -> Figure:
+        title, unit = MEASURES[name].title, MEASURES[name].unit
+        if name == "total_length_um":
+            return Figure(title, value, shown(value and value / 1000), "mm")
+        is_share = not unit and ("fraction" in name or "density" in name or name == "fd_300")
+        return Figure(title, value, f"{value:.1%}" if is_share and value is not None else shown(value), unit)
 
-    names = _EYE_HEADLINES if Kind(summary["kind"]).is_eye else _HEADLINES
-    chosen = ((MEASURES[name], summary[name]) for name in names if name in summary)
-    return {each.name: Figure(each.title, value, text(value, each.name, each.unit)) for each, value in chosen}
+    is_eye, is_flat = Kind(summary["kind"]).is_eye, summary.get("shape", [0])[0] == 1
+    names = _EYE_HEADLINES if is_eye else _FLAT_HEADLINES if is_flat else _HEADLINES
+    return {name: figure(name, summary[name]) for name in names if name in summary}
 
 
 def quality_figures(quality: Mapping[str, float | None]) -> dict[str, Figure]:
     def figure(name: str, value: float | None) -> Figure:
         is_share = name.endswith("_share") and value is not None
-        title = "Blur, FWHM (µm)" if name == "blur_fwhm_um" else label(name)
-        return Figure(title, value, f"{value:.1%}" if is_share else shown(value))
+        title, unit = ("Blur, FWHM", "µm") if name == "blur_fwhm_um" else (label(name), "")
+        return Figure(title, value, f"{value:.1%}" if is_share else shown(value), unit)
 
     return {name: figure(name, value) for name, value in quality.items()}
 
@@ -101,7 +112,12 @@ def charts(result: Result) -> list[Chart]:
 
 
 def measures_table(result: Result) -> Table:
-    rows = [(MEASURES[name].label, shown(value, 4)) for name, value in measures_of(result.measures).items()]
+    """Without the many of the ETDRS sectors that lie beyond the scan."""
+    rows = [
+        (MEASURES[name].label, shown(value, 4))
+        for name, value in measures_of(result.measures).items()
+        if value is not None or not name.startswith("etdrs_")
+    ]
     return Table("Measures", (), rows)
 
 
@@ -174,7 +190,10 @@ def _input_rows(made: Provenance) -> Iterator[tuple[str, object]]:
         yield "Region of interest", ", ".join(f"{start}:{stop}" for start, stop in made.roi)
     for key, value in (made.preprocessing or {}).items():
         if value is not None:
-            yield "Preprocessing" if key == "method" else label(key), value
+            yield (
+                {"method": "Preprocessing", "resampled_to_um": "Resampled to (µm)"}.get(key, label(key)),
+                value,
+            )
 
 
 def _rows(values: Mapping[str, Any]) -> list[tuple[str, object]]:

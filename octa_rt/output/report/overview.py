@@ -7,10 +7,11 @@ from octa_rt.results.result import Result
 
 
 def title_of(result: Result) -> str:
-    return result.provenance.input.get("name") or "Vessel graph"
+    return result.provenance.input.get("name") or "Unnamed scan"
 
 
 def panels_of(result: Result) -> list[Panel]:
-    panels = list(eye_panels(result.eye, result.preview)) if result.eye else []
+    slab = result.provenance.slab or "inner"
+    panels = list(eye_panels(result.eye, result.preview, slab)) if result.eye else []
     # A single image would be shown twice.
     return panels if panels and len(result.mask) == 1 else panels + volume_panels(result)

@@ -28,14 +28,15 @@ _COLOURINGS = ("diameter_um", "length_um", "tortuosity", "branch_order", "depth_
 
 def write_report(result: Result, path: Path) -> None:
     is_flat = len(result.mask) == 1
-    data = {"charts": [vars(chart) for chart in numbers.charts(result)], "accent": ACCENT, "is_flat": is_flat}
+    charts = [vars(chart) for chart in numbers.charts(result)]
+    data = {"charts": charts, "accent": ACCENT, "is_flat": is_flat, "box": box_um(result.provenance)}
     if count := len(result.graph.segments["segment_id"]):
         data |= _graph_data(result, is_flat)
     text = "" if is_flat else "Drag to turn, scroll to zoom, and drag with the right button to move. "
     text += "Point at a segment for its values."
     if count > _MOST_SEGMENTS:
         text += f" Only the {_MOST_SEGMENTS:,} longest segments are drawn."
-    paragraph, references = methods(result.kind, result.provenance)
+    paragraph, references = methods(result)
     page = document.render(
         "report.html",
         **overview(result),
@@ -90,7 +91,7 @@ def _graph_data(result: Result, is_flat: bool) -> dict[str, Any]:
     keep, counts = _longest(graph), np.diff(graph.starts)
     points = positions(graph.points)[np.repeat(keep, counts)]
     stride = max(-(-len(points) // _POINTS_BETWEEN_ENDS), 3)
-    box, step = box_um(made), made.spacing_um[0]
+    top, step = box_um(made)[0][0], made.spacing_um[0]
     slabs = depth_slabs(result).values()
     return {
         "graph": pack_graph(
@@ -98,10 +99,9 @@ def _graph_data(result: Result, is_flat: bool) -> dict[str, Any]:
         ),
         "labels": labels,
         "scales": scales,
-        "box": box,
         "slabs": [
             (-1e9, 1e9),
-            *((box[0][0] + slab.start * step, box[0][0] + slab.stop * step) for slab in slabs),
+            *((top + slab.start * step, top + slab.stop * step) for slab in slabs),
         ],
     }
 

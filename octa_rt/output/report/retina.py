@@ -14,22 +14,33 @@ from octa_rt.output import retina_pictures as pictures
 from octa_rt.output.report.content import Panel, Picture, Table
 from octa_rt.segment.retina.layers import PLEXUSES
 
+SLABS = {
+    "inner": "inner retina",
+    "superficial": "superficial plexus",
+    "deep": "deep plexus",
+    "choriocapillaris": "choriocapillaris",
+}
+
 _ABOVE_UM, _BELOW_UM = 100, 400
 """How much of a B-scan is shown around the inner retina: some vitreous, and the choroid."""
 
 
-def eye_panels(eye: Eye, preview: Array | None) -> Iterator[Panel]:
-    pixel_um, inner = eye.spacing_um[1:], eye.enface["inner"]
+def eye_panels(eye: Eye, preview: Array | None, slab: str) -> Iterator[Panel]:
+    pixel_um, inner, is_choroid = eye.spacing_um[1:], eye.enface["inner"], slab == "choriocapillaris"
     fovea = pictures.fovea_map(
         inner.image, eye.analysed, eye.faz.mask if eye.faz else None, pixel_um, eye.centre_um
     )
     row = [
         Picture("En face", fovea, pixel_um, letters=_quadrant_letters(eye)),
-        Picture("Vessels", pictures.grey(inner.mask), pixel_um),
+        Picture("Flow", pictures.grey(inner.mask), pixel_um, "the deficits are black")
+        if is_choroid
+        else Picture("Vessels", pictures.grey(inner.mask), pixel_um),
     ]
-    text = "The FAZ is outlined in yellow and the ETDRS grid in blue. A-lines that were left out are red. "
-    text += f"The letters mark the {listed(quadrants(eye.side))} sectors."
-    yield Panel("Inner retina", {"": row}, text, _sector_table(eye))
+    text = "The FAZ is outlined in yellow. " * bool(eye.faz)
+    text += f"The ETDRS grid is blue, and its letters mark the {listed(quadrants(eye.side))} sectors. "
+    text += "What was left out is red. " * (not eye.analysed.all())
+    text += "The table lists the sectors that were measured nearly whole."
+    yield Panel(SLABS[slab].capitalize(), {"": row}, text, _sector_table(eye, is_choroid))
     if eye.layers:
         masks = {plexus: eye.enface[plexus].mask for plexus in PLEXUSES}
         rows = {"Both": [Picture("Both plexuses", pictures.in_colours(masks), pixel_um)]}
@@ -59,19 +70,20 @@ def _quadrant_letters(eye: Eye) -> dict[str, Sequence[float]]:
     return letters
 
 
-def _sector_table(eye: Eye) -> Table:
+def _sector_table(eye: Eye, is_choroid: bool) -> Table:
+    def cell(name: str, sector: str | None) -> str:
+        density = eye.density(name, sector)
+        return "–" if np.isnan(density) else f"{100 * (1 - density if is_choroid else density):.1f}"
+
+    title = "Flow deficit fraction" if is_choroid else "Vessel density"
     header = [
-        f"{name.replace('vessel', 'inner').split('_')[0].title()} {name[-2:].upper()} (%)"
-        for name in eye.counts
+        f"{name.replace('vessel', 'inner').split('_')[0].title()} {name[-2:].upper()}" for name in eye.counts
     ]
     rows = [
-        [
-            (sector or "whole field").replace("_", " "),
-            *(round(100 * eye.density(name, sector), 1) for name in eye.counts),
-        ]
-        for sector in (None, *eye.sectors)
+        [(sector or "whole field").replace("_", " "), *(cell(name, sector) for name in eye.counts)]
+        for sector in (None, *(name for name, pixels in eye.sectors.items() if pixels is not None))
     ]
-    return Table("Vessel density by ETDRS sector", ["Sector", *header], rows)
+    return Table(f"{title} by ETDRS sector (%)", ["Sector", *(header if eye.layers else [title])], rows)
 
 
 def _layers_panel(eye: Eye, layers: Array, preview: Array) -> Panel:

@@ -65,7 +65,7 @@ def row_of(study: Path, folder: Path, summary: Mapping[str, Any], reviewed: str)
 
 
 def study_page(title: str, rows: Sequence[ScanRow]) -> bytes:
-    titles = {name: figure.title for row in rows for name, figure in row.figures.items()}
+    titles = {name: figure.label for row in rows for name, figure in row.figures.items()}
     sides = _outliers(rows)
     doubtful = [bool(row.error or row.warnings or own) for row, own in zip(rows, sides, strict=True)]
     counts = {

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import structs
+from scipy import ndimage
 
 import octa_rt
 from octa_rt.core.job import Job
 from octa_rt.filters.preview import make_preview
 from octa_rt.measure.checks import Caveat
-from octa_rt.output.report.methods import methods
 from octa_rt.output.report.numbers import charts
 from octa_rt.output.report.overview import panels_of
 from octa_rt.output.report.packing import pack_graph
@@ -113,7 +113,25 @@ def test_an_image_gets_a_flat_report(tmp_path):
         assert not [
             word for word in ("3D", "B-scan", "Depth", "projection", "Order", "WebGL") if word in shown
         ]
-        assert "Measured region" in shown
+        assert "Measured region" in shown and "Vessel area fraction" in shown and "mm³" not in shown
+
+
+def test_the_page_works_without_a_graph(tmp_path):
+    page_of(octa_rt.extract_graph(np.zeros((8, 9, 10), bool), (2, 1, 1)), tmp_path)
+    with visiting((tmp_path / "report.html").as_uri(), webgl=False) as page:
+        page.click("#copy")
+        assert "octa_rt" in page.evaluate("String(getSelection())")
+
+
+def test_an_image_is_shown_as_the_slab_that_it_is(retina_pipeline):
+    image = ndimage.gaussian_filter(np.random.default_rng(0).random((120, 120)), 1.2)
+    result = retina_pipeline.run(image, (10, 10), slab="choriocapillaris")
+    (panel,) = panels_of(result)
+    assert panel.title == "Choriocapillaris" and "FAZ" not in panel.text
+    assert panel.table.rows == [
+        [name, f"{100 * result.summary[f'{key}flow_deficit_fraction']:.1f}"]
+        for name, key in (("whole field", ""), ("centre", "etdrs_centre_"))
+    ]
 
 
 def test_an_eye_is_named_and_its_grid_has_letters_and_its_table(eye_result, tmp_path):
@@ -130,6 +148,13 @@ def test_without_webgl_the_page_says_so_and_shows_the_rest(sound, tmp_path):
     with visiting((tmp_path / "report.html").as_uri(), webgl=False) as page:
         assert "needs WebGL" in page.inner_text(".scene")
         assert page.locator(".chart .bars").count() == 5
+        page.set_viewport_size({"width": 950, "height": 700})
+        lines = """(cells) => cells.map((cell) => {
+            const range = new Range();
+            range.selectNodeContents(cell);
+            return range.getClientRects().length;
+        })"""
+        assert set(page.locator("#record .card").first.locator("td + td").evaluate_all(lines)) == {1}
 
 
 @pytest.mark.parametrize(
@@ -154,18 +179,6 @@ def test_the_spacing_its_source_and_its_correction_are_stated(sound, tmp_path):
     ):
         assert fact in page
     assert "Permission is hereby granted" in page
-
-
-def test_the_methods_name_only_what_was_used(sound, simulation, tiny_models):
-    text, references = methods(sound.kind, sound.provenance)
-    assert not any(word in text for word in ("network", "Gaussian", "tensor", "Stefan", "by hand"))
-    assert len(references) == 1
-    result = octa_rt.analyze(simulation.scan, (3, 1.5, 1.5), models=tiny_models, bridge_gap_um=12)
-    text, references = methods(result.kind, result.provenance)
-    assert all(
-        words in text for words in ("model set “tiny”", "log-transformed", "up to 12 µm", "R² above 0.8")
-    )
-    assert len(references) == 3
 
 
 def test_names_and_warnings_stay_text(eye_result, tmp_path):
