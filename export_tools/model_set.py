@@ -16,6 +16,7 @@ from octa_rt.inference.model_set import (
     MANIFEST,
     PAPER_STAGES,
     ModelSet,
+    Patches,
     StageSpec,
     Window,
     load_model_set,
@@ -31,6 +32,7 @@ class Form:
     tile: Sequence[int]
     bytes_per_voxel: float
     windows: Sequence[Window] = ()
+    patches: Patches | None = None
 
 
 @dataclass(frozen=True)
@@ -100,5 +102,6 @@ def _write_network(folder: Path, name: str, network: Export) -> dict[str, Any]:
             "tile": list(form.tile),
             "bytes_per_voxel": form.bytes_per_voxel,
             **({"windows": msgspec.to_builtins(form.windows)} if form.windows else {}),
+            **({"patches": msgspec.to_builtins(form.patches)} if form.patches else {}),
         }
     return {"files": files} | {key: value for key, value in vars(network).items() if key != "forms"}

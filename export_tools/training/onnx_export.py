@@ -50,6 +50,15 @@ def to_numpy(tensor: Tensor) -> Array:
     return tensor.detach().cpu().numpy()
 
 
+def folded(layer: Conv, on_images: bool = False) -> tuple[Array, Array]:
+    """The kernel and the bias. Those of a layer that looks at the images centre them too."""
+    kernel, bias = to_numpy(layer.kernel()), to_numpy(layer.bias)
+    if not on_images:
+        return kernel, bias
+    kernel = INPUT_GAIN * kernel
+    return kernel, bias - INPUT_CENTRE * kernel.sum((1, 2, 3, 4))
+
+
 class Writer:
     def __init__(self) -> None:
         self.b = Builder()
@@ -84,10 +93,9 @@ class Writer:
         voxels = np.maximum(x.spoilt // step * step, x.trimmed)
         return self.trim(x, voxels) if always or (voxels - x.trimmed).max() >= _WORTH_TRIMMING else x
 
-    def conv(self, x: Features, layer: Conv, scale: float = 1.0, centre: float = 0.0) -> Features:
-        """The layer without its ReLU, on `(x - centre) * scale`."""
-        b, kernel = self.b, scale * to_numpy(layer.kernel())
-        bias = to_numpy(layer.bias) - centre * kernel.sum((1, 2, 3, 4))
+    def conv(self, x: Features, layer: Conv, on_images: bool = False) -> Features:
+        """The layer without its ReLU."""
+        b, (kernel, bias) = self.b, folded(layer, on_images)
         (pz, py, px), stride, gap = layer.padding, layer.stride, layer.dilation
         view: View = "depths" if stride == 1 and pz else "planes"
         if stride > 1:
@@ -180,7 +188,7 @@ class Writer:
         tensor = self.b.named(images.tensor, f"images_{len(self.entries)}")
         images = self.volume(tensor, images.cell, images.trimmed, images.spoilt)
         self.entries.append((images, 2 * shed))
-        x = self.conv(images, entry, INPUT_GAIN, INPUT_CENTRE)
+        x = self.conv(images, entry, on_images=True)
         if coarser is not None:
             total = self.b.add_alike(x.tensor, self.viewed(coarser, "planes").tensor)
             x = replace(x, tensor=total, spoilt=np.maximum(x.spoilt, coarser.spoilt))

@@ -72,6 +72,8 @@ def between(bounds: Array | None, shape: Sequence[int], zeros: Zeros = _in_memor
 
 def around(mask: Array, start: Sequence[int]) -> Box:
     """The smallest box that holds all of a (z, y, x) mask, which begins at `start` and is not empty."""
+    if not any(mask.strides):  # What `between` gives for everywhere.
+        return tuple(slice(at, at + n) for at, n in zip(start, mask.shape, strict=True))
     from_above = np.asarray(mask.any(axis=0))
     used = map(np.flatnonzero, (mask.any(axis=(1, 2)), from_above.any(axis=1), from_above.any(axis=0)))
     return tuple(

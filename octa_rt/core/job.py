@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -113,6 +115,17 @@ class Job:
         finally:
             pool.shutdown(cancel_futures=True)
         return results
+
+    @contextmanager
+    def meanwhile(self, task: Callable[["Job"], R]) -> Iterator[Callable[[], R]]:
+        """Do `task` beside a block that leaves threads idle, or else when its result is asked for."""
+        if self.threads == 1:
+            yield partial(task, self)
+            return
+        others = copy(self)
+        others.threads -= 1
+        with ThreadPoolExecutor(1, thread_name_prefix="octa_rt") as pool:
+            yield pool.submit(task, others).result
 
     def map_range(
         self, function: Callable[[int, int], R], length: int, step: int, *, report: bool = False

@@ -11,17 +11,19 @@ from typing import Any, Protocol
 import numpy as np
 
 from octa_rt.core.arrays import Array, Box, read_only
-from octa_rt.core.boxes import extent, overlap, whole, within
+from octa_rt.core.boxes import extent, overlap, ranges, whole, within
 from octa_rt.core.errors import InputError
 from octa_rt.core.job import Job
 from octa_rt.core.zone import Zone
-from octa_rt.inference import tiling
+from octa_rt.inference import patches, tiling
 from octa_rt.inference.blocks import Block
-from octa_rt.inference.model_set import ModelFile, NetworkSpec, Window
+from octa_rt.inference.model_set import ModelFile, NetworkSpec, Patches, Window
 from octa_rt.inference.sessions import Session, cancellable
 
 # Below this size the halo takes over, and fewer threads with larger tiles are faster.
 _WORTHWHILE_TILE = (64, 64, 64)
+_PATCHES_WIDTH = 1536
+"""Patches are run so many voxels of width at a time, which stay in the processor's cache."""
 _TYPES = {"tensor(float)": np.float32, "tensor(uint8)": np.uint8, "tensor(int8)": np.int8}
 
 
@@ -53,11 +55,14 @@ class LoadedNetwork:
         """Where a tile of `size` lies in the network's output, which may keep some of the halo."""
         excess = [have - want for have, want in zip(output_shape[2:], size, strict=False)]
         if len(output_shape) != 5 or output_shape[1] != 1 or any(n < 0 or n % 2 for n in excess):
-            raise InputError(
-                f"The model {self.file.file} gives {tuple(output_shape)} for a tile of {tuple(size)}, which does "
-                "not fit the halo and alignment in its manifest. Restore the model set."
-            )
+            raise self.misfit(output_shape, size)
         return tuple(slice(n // 2, n // 2 + want) for n, want in zip(excess, size, strict=True))
+
+    def misfit(self, output_shape: Sequence[int], size: Sequence[int]) -> InputError:
+        return InputError(
+            f"The model {self.file.file} gives {tuple(output_shape)} for a tile of {tuple(size)}, which does "
+            "not fit the halo and alignment in its manifest. Restore the model set."
+        )
 
 
 class Runner(Protocol):
@@ -104,8 +109,8 @@ class HostRunner:
         network, rolls = loaded.network, bool(loaded.file.windows)
         voxels = self._workspace / loaded.file.bytes_per_voxel
         workers = int(np.clip(voxels // tiling.working_voxels(_WORTHWHILE_TILE, network), 1, self._threads))
-        ranges = tiling.plan(box, network, (loaded.slab, *loaded.tile[1:]), voxels / workers, workers, rolls)
-        tiles: Iterable[Box] = itertools.product(*ranges)
+        cuts = tiling.plan(box, network, (loaded.slab, *loaded.tile[1:]), voxels / workers, workers, rolls)
+        tiles: Iterable[Box] = itertools.product(*cuts)
         if zone and zone.unfilled(box):
             tiles = tiling.within_zone(tiles, zone, network, workers)
         out = Block.zeros(box, shape, np.float32 if above is None else bool, self._job)
@@ -119,7 +124,7 @@ class HostRunner:
                     np.greater(inside, np.float32(above), out=out.within(kept))
 
         with cancellable(self._job) as options:
-            run = _TileRun(loaded, channels, options, store)
+            run = _TileRun(loaded, channels, options, store, thresholded=above is not None)
             groups = tiling.batches(tiles, network, voxels if self._batched and not rolls else 0)
             if rolls:
                 columns = [(run.column(tile), -(-extent(tile)[0] // loaded.slab)) for (tile,) in groups]
@@ -143,13 +148,18 @@ class _TileRun:
         channels: Sequence[Block],
         options: Any,
         store: Callable[[Box, Array], None],
+        thresholded: bool = False,
     ) -> None:
         self._loaded, self._channels, self._options, self._store = loaded, channels, options, store
-        self._scratch = threading.local()
+        self._thresholded, self._scratch = thresholded, threading.local()
 
     def tiles(self, tiles: list[Box]) -> None:
         """Tiles of one shape."""
         loaded = self._loaded
+        if loaded.file.patches:
+            for tile in tiles:
+                self._store(tile, self._in_patches(tile, loaded.file.patches))
+            return
         batch = self._input(loaded.input_name, tiles, Window(loaded.network.halo, 0))
         result = loaded.session.run(None, {loaded.input_name: batch}, self._options)[0]
         core = loaded.core(result.shape, extent(tiles[0]))
@@ -178,14 +188,43 @@ class _TileRun:
                 del result, kept, feeds, images  # A finished column must not hold on to them.
             yield
 
+    def _in_patches(self, tile: Box, form: Patches) -> Array:
+        """For a mask, it is 0 where the last channel is dark."""
+        loaded, last, cell, gap = self._loaded, self._channels[-1], np.array(form.cell), 2 * form.halo[2]
+        floor = np.float32(form.floor if self._thresholded else -np.inf)
+        start, stop = np.array(ranges(within(overlap(tile, last.box), last.box))).T.copy()
+        found = patches.find(read_only(last.values), start, stop, cell, floor / last.unit, gap)
+        # What the last cells give beyond the tile is dropped, so there they may read anything.
+        spare = -np.array(extent(tile)) % cell
+        indices = [
+            [np.append(i, i[-1:].repeat(n)) for i, n in zip(axes, spare, strict=True)]
+            for axes in (tiling.source_indices(tile, loaded.network, c, form.halo) for c in self._channels)
+        ]
+        output, name = self._buffer("output", extent(tile) + spare), loaded.input_name
+        output.fill(0)
+        ends, sides = np.cumsum(found[:, 3] + gap), (cell + np.multiply(2, form.halo))[:2].tolist()
+        for group in filter(len, np.split(found, np.flatnonzero(np.diff(ends // _PATCHES_WIDTH)) + 1)):
+            width = int(group[:, 3].sum()) + gap * len(group)
+            batch = self._buffer(name, (1, len(indices), *sides, width))
+            for channel, (z, y, x), out in zip(self._channels, indices, batch[0], strict=True):
+                patches.gather(read_only(channel.values), channel.unit, z, y, x, group, gap, out)
+            result = loaded.session.run(None, {name: batch}, self._options)[0]
+            if result.shape[2:] != (size := (*form.cell[:2], width - gap)):
+                raise loaded.misfit(result.shape, size)
+            patches.scatter(result[0, 0], batch[0, -1], floor, group, output)
+        return output
+
+    def _buffer(self, name: str, shape: Sequence[int] | Array) -> Array:
+        """Kept from tile to tile, since the system would hand a large block out afresh and clear it each time."""
+        buffers, size = vars(self._scratch), math.prod(shape)
+        if len(buffers.get(name, ())) < size:
+            buffers[name] = np.empty(size, np.float32)
+        return np.reshape(buffers[name][:size], shape)
+
     def _input(self, name: str, tiles: list[Box], window: Window) -> Array:
         sides = zip(extent(tiles[0]), window.halo, strict=True)
         size = (len(tiles), len(self._channels), *((n + 2 * halo) // window.pool for n, halo in sides))
-        # Kept from tile to tile, since the system would hand a large block out afresh and clear it each time.
-        buffers = vars(self._scratch)
-        if len(buffers.get(name, ())) < math.prod(size):
-            buffers[name] = np.empty(math.prod(size), np.float32)
-        batch: Array = buffers[name][: math.prod(size)].reshape(size)
+        batch = self._buffer(name, size)
         cut = tiling.cut if window.pool == 1 else tiling.cut_pooled
         for n, c in np.ndindex(batch.shape[:2]):
             channel = self._channels[c]

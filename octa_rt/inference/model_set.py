@@ -85,6 +85,16 @@ class Window(Struct, frozen=True):
     """It takes the means of cubes with this edge."""
 
 
+class Patches(Struct, frozen=True):
+    """What a form that runs only near vessels is given. Lengths count voxels."""
+
+    cell: tuple[_Size, _Size, _Size]
+    """A patch is a run of these along x."""
+    halo: tuple[_Margin, _Margin, _Margin]
+    floor: float
+    """The mask is empty wherever the network's last input is no higher than this."""
+
+
 class ModelFile(Struct, frozen=True):
     """One form of a network."""
 
@@ -96,6 +106,8 @@ class ModelFile(Struct, frozen=True):
     """Working memory for each voxel of a tile, and at `NetworkSpec.halo_cost` of its halo."""
     windows: tuple[Window, ...] = ()
     """A form that has these rolls: it goes down a column in slabs as thick as `tile`, and keeps what they share."""
+    patches: Patches | None = None
+    """A form that has these takes many small patches side by side along x, and gives nothing of its halo."""
 
     def __post_init__(self) -> None:
         if Path(self.file).name != self.file:
@@ -110,7 +122,7 @@ class NetworkSpec(Struct, frozen=True):
     halo: tuple[_Margin, _Margin, _Margin]
     alignment: tuple[_Size, _Size, _Size]
     files: dict[str, ModelFile]
-    """By device: cpu, and perhaps cpu-rolling, cuda, cpu-fast and cuda-fast."""
+    """By device: cpu, and perhaps cpu-exact, cpu-fast, cuda and cuda-fast."""
     threshold: float | None = None
     mask_steps: tuple[MaskStep, ...] = ()
     whole_slices: bool = False
@@ -125,7 +137,7 @@ class NetworkSpec(Struct, frozen=True):
     output_layout: Literal["NCZYX"] = "NCZYX"
 
     def file_for(self, device: str, fast: bool) -> ModelFile:
-        keys = f"{device}-fast", f"{device}-rolling", device, "cpu"
+        keys = f"{device}-fast", f"{device}-exact", device, "cpu"
         return next(self.files[key] for key in keys[not fast :] if key in self.files)
 
 

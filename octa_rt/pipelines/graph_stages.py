@@ -1,12 +1,7 @@
 """From a mask to measured vessels: the stages that every pipeline ends with."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -32,8 +27,6 @@ from octa_rt.skeleton.orientation import Mirror
 from octa_rt.skeleton.recentring import recentre
 from octa_rt.skeleton.thinning import face_anchors, thin
 
-T = TypeVar("T")
-
 
 def build_graph(
     mask: Array,
@@ -53,7 +46,7 @@ def build_graph(
     spacing_um = tissue.spacing_um
     job.memory.check_graph(faces=int(surface_faces(mask, job).sum()))
     packed = BitMask.of(mask, job)
-    with _meanwhile(partial(MaskStatistics.of, packed, tissue), job) as measure_mask:
+    with job.meanwhile(partial(MaskStatistics.of, packed, tissue)) as measure_mask:
         with job.stage("thinning"):
             mirror = Mirror.picked_by(packed)
             z, y, x = (spacing_um[axis] for axis in mirror.order)
@@ -87,18 +80,6 @@ def _with_ends_at_the_edge(lines: Centrelines, tissue: Tissue) -> Centrelines:
         if norm := np.linalg.norm(direction := np.subtract(step, 1)):
             at_face[tips] |= ~tissue.contains(lines.points[tips] + reach * direction / norm)
     return lines.with_values(at_face=at_face)
-
-
-@contextmanager
-def _meanwhile(task: Callable[[Job], T], job: Job) -> Iterator[Callable[[], T]]:
-    """Do `task` beside a block that leaves threads idle, or else when its result is asked for."""
-    if job.threads == 1:
-        yield partial(task, job)
-        return
-    others = copy(job)
-    others.threads -= 1
-    with ThreadPoolExecutor(1, thread_name_prefix="octa_rt") as pool:
-        yield pool.submit(task, others).result
 
 
 def _measured_lines(

@@ -1,16 +1,18 @@
 """Run a network that closes gaps only where a vessel ends freely, and keep only what joins that end to another vessel.
 
 Such a network can then build no vessel of its own in a tail, and its time follows the number of ends.
+The kernels hold a cube of 16 voxels as (z, y) numbers of 16 bits, and so take a step along a whole row at once.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from octa_rt.core import boxes
 from octa_rt.core.arrays import Array, Box, read_only
-from octa_rt.core.jit import kernel
+from octa_rt.core.jit import inline, kernel
 from octa_rt.core.job import Job
 from octa_rt.inference import tiling
 from octa_rt.inference.blocks import Block
@@ -30,10 +32,21 @@ _ONE_SIDED = 0.65
 """At an end, the mean direction of a walk's last voxels has at least this length. Along a vessel it is near 0."""
 _AHEAD = 3
 """A patch is centred this many voxels beyond the voxel that was tried, where the gap lies."""
-_IN_REACH = np.linalg.norm(np.indices((PATCH,) * 3) - PATCH // 2, axis=0) <= 7
-"""A patch is only run if another vessel lies in this ball around its centre. Most ends have none to join."""
+_MARGIN = 16
+"""The empty voxels around the packed mask, into which a patch or a walk may reach."""
 _PATCHES_AT_ONCE = 64
 """About 30 MB of input."""
+
+
+def _rows(cube: Array) -> Array:
+    """A bool cube of 16 voxels as its rows, with x = 0 in the lowest bit."""
+    return np.packbits(cube, axis=-1, bitorder="little").view("<u2")[..., 0]
+
+
+_IN_REACH = _rows(np.linalg.norm(np.indices((PATCH,) * 3) - PATCH // 2, axis=0) <= 7)
+"""A patch is only run if another vessel lies in this ball around its centre. Most ends have none to join."""
+_NEAREST_FIRST = np.argsort(((np.indices((_CELL,) * 3) - (_CELL - 1) / 2) ** 2).sum(0), None, "stable")
+"""A cell's voxels by their distance from its middle."""
 
 
 def reach(network: NetworkSpec) -> list[int]:
@@ -50,27 +63,32 @@ def joined_ends(
 ) -> Block:
     """The mask within `box` with its gaps closed. `run` gives the network's mask in a box of other `channels`."""
     mask = channels[network.inputs.index("mask")]
-    joined, patches = Block.zeros(box, mask.shape, bool, job), []
-    joined.values[:] = mask.within(box)
-    values, corner = read_only(np.ascontiguousarray(mask.values)), np.array(boxes.corner(mask.box))
-    places, centres = free_ends(mask, job)
-    ends = np.ascontiguousarray(np.hstack([places - corner, centres - corner - PATCH // 2]), np.int64)
-    reaching = job.map_range(lambda first, stop: _reach_another(values, ends[first:stop]), len(ends), 512)
-    for number in np.flatnonzero(np.concatenate([[], *reaching])):
-        patch = tuple(slice(at - PATCH // 2, at + PATCH // 2) for at in centres[number].tolist())
+    joined, corner = Block.zeros(box, mask.shape, bool, job), np.array(boxes.corner(mask.box))
+    job.map_slabs(lambda a, b: np.copyto(joined.values[a:b], mask.within(box)[a:b]), joined.values.shape)
+    bits = _packed(mask.values, job)
+    places, centres = _free_ends(bits, mask.box, job)
+    ends = np.ascontiguousarray(np.hstack([places, centres - PATCH // 2]), np.int64)
+    reaching = job.map_range(lambda first, stop: _reach_another(bits, ends[first:stop]), len(ends), 512)
+    patches = []
+    for end in ends[np.flatnonzero(np.concatenate([[], *reaching]))]:
+        patch = tuple(slice(at, at + PATCH) for at in (end[3:] + corner).tolist())
         if min(boxes.extent(boxes.overlap(patch, box))) > 0:
-            patches.append((patch, *_sides(values, ends[number])))
-    for first in range(0, len(patches), _PATCHES_AT_ONCE):
-        group = patches[first : first + _PATCHES_AT_ONCE]
-        outputs = _on_patches([patch for patch, *_ in group], channels, network, run)
-        for (patch, own, others), output in zip(group, outputs, strict=True):
-            inside = boxes.within(boxes.overlap(patch, boxes.whole(mask.shape)), patch)
-            added = np.zeros_like(own)
-            added[inside] = (output & ~own & ~others)[inside]
-            for side in (own, others):
-                _spread(side, side | added)
+            patches.append((patch, end))
+    outputs = _on_patches([patch for patch, _ in patches], channels, network, run, job)
+    for (patch, end), output in zip(patches, outputs, strict=True):
+        own, others = _sides(bits, end)
+        inside, offered = (
+            boxes.within(boxes.overlap(patch, boxes.whole(mask.shape)), patch),
+            np.zeros_like(output),
+        )
+        offered[inside] = output[inside]
+        added = _rows(offered) & ~own & ~others
+        for side in (own, others):
+            _spread(side, side | added)
+        if (both := own & others).any():
+            link = np.unpackbits(both[..., None].view(np.uint8), axis=-1, bitorder="little").view(bool)
             kept = boxes.overlap(patch, box)
-            joined.within(kept)[:] |= (own & others)[boxes.within(kept, patch)]
+            joined.within(kept)[:] |= link[boxes.within(kept, patch)]
     return joined
 
 
@@ -79,27 +97,40 @@ def _on_patches(
     channels: Sequence[Block],
     network: NetworkSpec,
     run: Callable[[list[Block], Box], Block],
-) -> list[Array]:
+    job: Job,
+) -> Iterator[Array]:
     """The network's mask in each patch. They are stacked along z, each with its halo, and run as one volume."""
     sides = [PATCH + 2 * halo for halo in network.halo]
-    stacks = np.empty((len(channels), len(patches), *sides), np.float32)
-    for channel, stack in zip(channels, stacks, strict=True):
-        for patch, out in zip(patches, stack, strict=True):
-            z, y, x = tiling.source_indices(patch, network, channel)
+    stacks = np.empty((len(channels), min(len(patches), _PATCHES_AT_ONCE), *sides), np.float32)
+
+    def stack(number: int) -> None:
+        for channel, out in zip(channels, stacks[:, number % _PATCHES_AT_ONCE], strict=True):
+            z, y, x = tiling.source_indices(patches[number], network, channel)
             tiling.cut(read_only(channel.values), channel.unit, z, y, x, out)
-    blocks = [Block.whole(stack.reshape(-1, *sides[1:])) for stack in stacks]
-    inner = tuple(slice(halo, n - halo) for halo, n in zip(network.halo, blocks[0].shape, strict=True))
-    output = run(blocks, inner).within(inner)
-    return [output[n * sides[0] :][:PATCH] for n in range(len(patches))]
+
+    for first in range(0, len(patches), _PATCHES_AT_ONCE):
+        count = len(job.map(stack, range(len(patches))[first : first + _PATCHES_AT_ONCE]))
+        blocks = [Block.whole(each[:count].reshape(-1, *sides[1:])) for each in stacks]
+        inner = tuple(slice(halo, n - halo) for halo, n in zip(network.halo, blocks[0].shape, strict=True))
+        output = run(blocks, inner).within(inner)
+        yield from (output[n * sides[0] :][:PATCH] for n in range(count))
 
 
-def free_ends(mask: Block, job: Job) -> tuple[Array, Array]:
-    """(n, 3) a voxel of the mask near each free end, and (n, 3) the voxel ahead of it, in the whole volume."""
-    corner, values = np.array(boxes.corner(mask.box)), read_only(np.ascontiguousarray(mask.values))
+def _packed(mask: Array, job: Job) -> Array:
+    """(z, y, bytes) the mask at one bit a voxel, with `_MARGIN` on every side."""
+    nz, ny, nx = np.add(mask.shape, 2 * _MARGIN)
+    bits = np.zeros((nz, ny, -(-nx // 8)), np.uint8)
+    inner = bits[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN, _MARGIN // 8 : -_MARGIN // 8]
+    job.map_slabs(lambda a, b: np.copyto(inner[a:b], np.packbits(mask[a:b], 2, "little")), mask.shape)
+    return bits
+
+
+def _free_ends(bits: Array, box: Box, job: Job) -> tuple[Array, Array]:
+    """(n, 3) a voxel of the mask near each free end, and (n, 3) the voxel ahead of it, counted within its `box`."""
     # The cells are those of the whole volume, so that the result does not depend on the block.
-    origin = -(corner % _CELL)
-    cells = -((origin - values.shape) // _CELL)
-    found = np.concatenate(job.map_range(lambda z0, z1: _ends(values, origin, z0, z1), cells[0], 4))
+    origin, shape = -(np.array(boxes.corner(box)) % _CELL), np.array(boxes.extent(box))
+    cells = -((origin - shape) // _CELL)
+    found = np.concatenate(job.map_range(lambda z0, z1: _ends(bits, shape, origin, z0, z1), cells[0], 4))
     places, sidedness = found[:, :3].astype(int), np.linalg.norm(found[:, 3:], axis=1)
     # Several cells see each end. The one that sees it best speaks for its neighbours.
     cell = np.ravel_multi_index(tuple(((places - origin) // _CELL + 1).T), cells + 2)
@@ -109,120 +140,125 @@ def free_ends(mask: Block, job: Job) -> tuple[Array, Array]:
         at = np.searchsorted(cell, beside).clip(max=len(cell) - 1)
         best &= (cell[at] != beside) | (sidedness[at] <= sidedness)
     ahead = np.rint(-_AHEAD * found[:, 3:] / sidedness[:, None]).astype(int)
-    return (places + corner)[best], (places + ahead + corner)[best]
+    return places[best], (places + ahead)[best]
+
+
+@inline
+def _row(bits: Array, z: int, y: int, x: int) -> int:
+    """The 16 voxels of the packed mask from (z, y, x) on."""
+    at, x = (np.uint64(z + _MARGIN), np.uint64(y + _MARGIN)), x + _MARGIN
+    word: Any = 0
+    for k in range(3):
+        word |= np.int64(bits[at[0], at[1], np.uint64((x >> 3) + k)]) << 8 * k
+    return int(word >> (x & 7) & 0xFFFF)
+
+
+@inline
+def _ones(word: Any) -> int:
+    count = 0
+    while word:
+        word, count = word & word - 1, count + 1
+    return count
 
 
 @kernel
-def _ends(mask: Array, origin: Array, first: int, stop: int) -> Array:
-    """The ends in the layers of cells from `first` to `stop` of a (z, y, x) mask, whose first cell starts at `origin`.
+def _ends(bits: Array, shape: Array, origin: Array, first: int, stop: int) -> Array:
+    """The ends in the layers of cells from `first` to `stop` of a packed mask, whose first cell starts at `origin`.
 
     Returns (n, 6), in the order of the cells: each one's voxel, and the mean direction in which the vessel leaves it.
+    An end on a face of the mask's (3,) `shape` is none, since the vessel leaves the volume there.
     """
-    nz, ny, nx = mask.shape
-    found, middle = [0.0 for _ in range(0)], (_CELL - 1) / 2
-    side = 2 * _WALK + 1
-    seen, walked = np.zeros((side, side, side), np.int32), np.empty((_MOST_WALKED + 6, 3), np.int64)
-    columns, walks = np.empty(nx, np.uint8), 0
+    found, cubes = [0.0 for _ in range(0)], np.zeros((3, (PATCH + 2) * PATCH), np.uint16)
     for cz in range(origin[0] + first * _CELL, origin[0] + stop * _CELL, _CELL):
-        for cy in range(origin[1], ny, _CELL):
-            z0, z1, y0, y1 = max(cz, 0), min(cz + _CELL, nz), max(cy, 0), min(cy + _CELL, ny)
-            columns[:] = 0
-            for z in range(z0, z1):
-                for y in range(y0, y1):
-                    for x in range(nx):
-                        columns[x] += mask[z, y, x]
-            for cx in range(origin[2], nx, _CELL):
-                x0, x1, count = max(cx, 0), min(cx + _CELL, nx), 0
-                for x in range(x0, x1):
-                    count += columns[x]
-                if count < _LEAST_IN_CELL or count == _CELL**3:
+        for cy in range(origin[1], shape[1], _CELL):
+            for cx in range(origin[2], shape[2], _CELL):
+                cell = 0
+                for k in range(_CELL**2):
+                    cell |= (_row(bits, cz + k // _CELL, cy + k % _CELL, cx) & 2**_CELL - 1) << k * _CELL
+                if not _LEAST_IN_CELL <= _ones(cell) < _CELL**3:
                     continue
-                least, start = np.inf, (0, 0, 0)
-                for z in range(z0, z1):
-                    for y in range(y0, y1):
-                        for x in range(x0, x1):
-                            distance = (
-                                (z - cz - middle) ** 2 + (y - cy - middle) ** 2 + (x - cx - middle) ** 2
-                            )
-                            if mask[z, y, x] and distance < least:
-                                least, start = distance, (z, y, x)
-                walks += 1
-                dz, dy, dx = _way_out(mask, start, seen, walks, walked)
-                if dz * dz + dy * dy + dx * dx > _ONE_SIDED**2:
-                    found.extend([float(start[0]), float(start[1]), float(start[2]), dz, dy, dx])
+                for k in _NEAREST_FIRST:
+                    if cell >> k & 1:
+                        break
+                z, y, x = cz + k // _CELL**2, cy + k // _CELL % _CELL, cx + k % _CELL
+                if 0 < z < shape[0] - 1 and 0 < y < shape[1] - 1 and 0 < x < shape[2] - 1:
+                    dz, dy, dx = _way_out(bits, z, y, x, cubes)
+                    if dz * dz + dy * dy + dx * dx > _ONE_SIDED**2:
+                        found.extend([float(z), float(y), float(x), dz, dy, dx])
     return np.array(found).reshape(-1, 6)
 
 
 @kernel
-def _way_out(
-    mask: Array, start: tuple[int, int, int], seen: Array, stamp: int, walked: Array
-) -> tuple[float, float, float]:
-    """The mean (z, y, x) direction of the voxels that lie `_WALK` steps from `start` within the mask.
+def _way_out(bits: Array, z: int, y: int, x: int, cubes: Array) -> tuple[float, float, float]:
+    """The mean (z, y, x) direction of the voxels that lie `_WALK` steps from this one within the packed mask.
 
-    It is 0 in a speck, in a wide vessel, and where the vessel leaves the volume. `seen`, which holds only earlier
-    stamps, and `walked` are scratch space for the voxels' offsets.
+    It is 0 in a speck and in a wide vessel. `cubes` is room for three flat cubes, each between two empty slices.
     """
-    nz, ny, nx = mask.shape
-    walked[0], seen[_WALK, _WALK, _WALK], done, count = 0, stamp, 0, 1
+    vessel, walked, before = cubes[0], cubes[1], cubes[2]
+    middle = (_WALK + 1) * PATCH + _WALK
+    for a in range(-_WALK, _WALK + 1):
+        for b in range(abs(a) - _WALK, _WALK - abs(a) + 1):
+            vessel[middle + a * PATCH + b] = _row(bits, z + a, y + b, x - _WALK)
+    cubes[1:] = 0
+    walked[middle] = 1 << _WALK
     for _ in range(_WALK):
-        front = count
-        for i in range(done, front):
-            for dz, dy, dx in ((-1, 0, 0), (1, 0, 0), (0, -1, 0), (0, 1, 0), (0, 0, -1), (0, 0, 1)):
-                a, b, c = walked[i, 0] + dz, walked[i, 1] + dy, walked[i, 2] + dx
-                z, y, x = start[0] + a, start[1] + b, start[2] + c
-                if not (0 <= z < nz and 0 <= y < ny and 0 <= x < nx):
-                    if i == 0:
-                        return 0.0, 0.0, 0.0
-                elif mask[z, y, x] and seen[a + _WALK, b + _WALK, c + _WALK] != stamp:
-                    seen[a + _WALK, b + _WALK, c + _WALK] = stamp
-                    walked[count, 0], walked[count, 1], walked[count, 2] = a, b, c
-                    count += 1
-            if count > _MOST_WALKED:
-                return 0.0, 0.0, 0.0
-        done = front
+        walked, before = before, walked
+        for i in range(PATCH, PATCH + PATCH**2):
+            along = before[i] | before[i] << 1 | before[i] >> 1
+            across = before[i - 1] | before[i + 1] | before[i - PATCH] | before[i + PATCH]
+            walked[i] = (along | across) & vessel[i]
+    count = last = 0
     along_z = along_y = along_x = 0.0
-    for i in range(done, count):
-        a, b, c = walked[i, 0], walked[i, 1], walked[i, 2]
-        share = 1 / ((count - done) * math.sqrt(a * a + b * b + c * c))
-        along_z, along_y, along_x = along_z + share * a, along_y + share * b, along_x + share * c
-    return along_z, along_y, along_x
+    for i in range(PATCH, PATCH + PATCH**2):
+        if walked[i]:
+            count += _ones(np.int64(walked[i]))
+            a, b, front = i // PATCH - 1 - _WALK, i % PATCH - _WALK, np.int64(walked[i] & ~before[i])
+            while front:
+                c, front = _ones(~front & front - 1) - _WALK, front & front - 1
+                share, last = 1 / math.sqrt(a * a + b * b + c * c), last + 1
+                along_z, along_y, along_x = along_z + share * a, along_y + share * b, along_x + share * c
+    if count > _MOST_WALKED or not last:
+        return 0.0, 0.0, 0.0
+    return along_z / last, along_y / last, along_x / last
 
 
 @kernel
-def _reach_another(mask: Array, ends: Array) -> Array:
+def _reach_another(bits: Array, ends: Array) -> Array:
     """Which of the (n, 6) `ends`, as `_sides` takes them, have another vessel within reach."""
     reaching = np.zeros(len(ends), np.bool_)
     for number in range(len(ends)):
-        reaching[number] = (_sides(mask, ends[number])[1] & _IN_REACH).any()
+        reaching[number] = (_sides(bits, ends[number])[1] & _IN_REACH).any()
     return reaching
 
 
 @kernel
-def _sides(mask: Array, end: Array) -> tuple[Array, Array]:
-    """Within a patch of the (z, y, x) mask, an end's own vessel and all others.
+def _sides(bits: Array, end: Array) -> tuple[Array, Array]:
+    """Within a patch of the packed mask, the rows of an end's own vessel and of all others.
 
     `end` holds a voxel of that vessel and then the patch's corner, which may lie outside the mask.
     """
-    own, vessels = np.zeros((PATCH, PATCH, PATCH), np.bool_), np.zeros((PATCH, PATCH, PATCH), np.bool_)
-    for z in range(max(end[3], 0), min(end[3] + PATCH, mask.shape[0])):
-        for y in range(max(end[4], 0), min(end[4] + PATCH, mask.shape[1])):
-            for x in range(max(end[5], 0), min(end[5] + PATCH, mask.shape[2])):
-                vessels[z - end[3], y - end[4], x - end[5]] = mask[z, y, x]
-    own[end[0] - end[3], end[1] - end[4], end[2] - end[5]] = True
+    own, vessels = np.zeros((PATCH, PATCH), np.uint16), np.empty((PATCH, PATCH), np.uint16)
+    for z in range(PATCH):
+        for y in range(PATCH):
+            vessels[z, y] = _row(bits, end[3] + z, end[4] + y, end[5])
+    own[end[0] - end[3], end[1] - end[4]] = 1 << end[2] - end[5]
     _spread(own, vessels)
     return own, vessels & ~own
 
 
 @kernel
 def _spread(marked: Array, allowed: Array) -> None:
-    """Mark all of the (z, y, x) `allowed` that is connected to what is `marked`, by faces, edges or corners."""
-    nz, ny, nx = marked.shape
-    waiting = [(z, y, x) for z in range(nz) for y in range(ny) for x in range(nx) if marked[z, y, x]]
-    while waiting:
-        a, b, c = waiting.pop()
-        for z in range(max(a - 1, 0), min(a + 2, nz)):
-            for y in range(max(b - 1, 0), min(b + 2, ny)):
-                for x in range(max(c - 1, 0), min(c + 2, nx)):
-                    if allowed[z, y, x] and not marked[z, y, x]:
-                        marked[z, y, x] = True
-                        waiting.append((z, y, x))
+    """Mark all of the rows `allowed` that is connected to what is `marked`, by faces, edges or corners."""
+    growing = True
+    while growing:
+        growing = False
+        for z in range(PATCH):
+            for y in range(PATCH):
+                free, near = np.int64(allowed[z, y] & ~marked[z, y]), 0
+                if free:
+                    for k in range(max(z - 1, 0), min(z + 2, PATCH)):
+                        for j in range(max(y - 1, 0), min(y + 2, PATCH)):
+                            near |= int(np.int64(marked[k, j]))
+                    new = (near | near << 1 | near >> 1) & free
+                    marked[z, y] |= new
+                    growing |= new != 0

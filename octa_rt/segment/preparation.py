@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -74,18 +75,22 @@ def prepare(
         raise InputError("The ROI holds nothing but the padding around the scan.")
     stored = canonical(data[content], settings.scale, job)
     in_content = boxes.within(shown, content)
-    preview = GreyScan.of(stored.within(in_content), stored.scale, job, stored.ceiling)
-    found = find_region(
-        stored, spacing_um, job, None if structure is None else canonical(structure.data[content], None, job)
-    )
-    bounds = choose(found.bounds, content)
-    box = in_content
-    if near := Zone.of(bounds).around(in_content):
-        wider = boxes.grown(near, [math.ceil(_TRACED_MARGIN_UM / spacing_um[0])] * 3, stored.shape)
-        box = (boxes.overlap(wider, in_content)[0], *in_content[1:])
+    # Much of the search for the region is serial.
+    with job.meanwhile(
+        partial(GreyScan.of, stored.within(in_content), stored.scale, clipped_at=stored.ceiling)
+    ) as grey:
+        oct = None if structure is None else canonical(structure.data[content], None, job)
+        found = find_region(stored, spacing_um, job, oct)
+        del oct
+        bounds = choose(found.bounds, content)
+        box = in_content
+        if near := Zone.of(bounds).around(in_content):
+            wider = boxes.grown(near, [math.ceil(_TRACED_MARGIN_UM / spacing_um[0])] * 3, stored.shape)
+            box = (boxes.overlap(wider, in_content)[0], *in_content[1:])
+        clipped = stored.within(box)[boxes.lattice(boxes.extent(box))] >= stored.ceiling
+        scan, facts = network_input(stored, spacing_um, models, job, bounds)
+        preview = grey()
     part = tuple(slice(s.start + at, s.stop + at) for s, at in zip(box, boxes.corner(content), strict=True))
-    clipped = stored.within(box)[boxes.lattice(boxes.extent(box))] >= stored.ceiling
-    scan, facts = network_input(stored, spacing_um, models, job, bounds)
     return scan, Prepared(roi, content, shown, part, bounds, found.within(box), preview, clipped, facts)
 
 

@@ -65,7 +65,7 @@ def test_the_export_computes_what_torch_does_in_any_tiles(untrained, exported, n
     assert_runs_as_in_torch(untrained, exported, name)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["enhvess", "convess"])  # SegVess has none.
 def test_the_int8_form_follows_the_exact_one_and_shows_no_seams(untrained, exported, name):
     if not has_int8_instructions():
         pytest.skip("this processor has no int8 instructions")

@@ -1,5 +1,6 @@
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,12 +11,16 @@ import octa_rt
 from export_tools.glue import glue_models
 from octa_rt.core.boxes import extent, whole
 from octa_rt.core.job import Job
+from octa_rt.filters.levels import canonical
 from octa_rt.inference import tiling
 from octa_rt.inference.blocks import Block
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.gpu_runner import GpuRunner
+from octa_rt.inference.host_runner import HostRunner
 from octa_rt.inference.model_set import NetworkSpec, load_model_set
 from octa_rt.inference.sessions import glue_model
+from octa_rt.segment.preparation import preprocess
+from octa_rt.simulate import simulate_scan
 
 
 def triples(least, most):
@@ -25,6 +30,14 @@ def triples(least, most):
 @pytest.fixture(params=["published", "bundled"])
 def models(request):
     return request.getfixturevalue("published") if request.param == "published" else request.param
+
+
+@pytest.fixture(scope="module")
+def both_forms():
+    """The bundled networks as they are run, and with SegVess in its plain form."""
+    patched, plain = load_model_set("bundled"), load_model_set("bundled")
+    del plain.networks["segvess"].files["cpu-exact"]
+    return [Engine(models, "cpu", "exact").networks for models in (patched, plain)]
 
 
 def blobs(channels, shape):
@@ -86,10 +99,37 @@ def test_slabs_give_what_one_tall_tile_gives(precision):
     models, volume = load_model_set("bundled"), blobs(1, (45, 20, 27))
     rolled = Engine(models, "cpu", precision, (8, 16, 16)).apply("enhvess", volume, 2**28, Job(2))
     if precision == "exact":
-        del models.networks["enhvess"].files["cpu-rolling"]
+        del models.networks["enhvess"].files["cpu-exact"]
     whole = Engine(models, "cpu", precision, 64).apply("enhvess", volume, 2**28, Job(1))
     assert whole.max() > 0.5
     np.testing.assert_allclose(rolled, whole, rtol=0, atol=1e-5)
+
+
+@given(triples(1, 30), triples(0, 29), triples(1, 12), st.floats(0.9, 1), st.integers(0, 99))
+def test_patches_give_what_the_plain_form_gives_wherever_the_enhanced_volume_is_bright(
+    both_forms, shape, start, cells, dark, seed
+):
+    patched, plain = both_forms
+    floor, rng = patched["segvess"].file.patches.floor, np.random.default_rng(seed)
+    scan = rng.integers(0, 2**15, shape, np.uint16)
+    enhanced = np.where(rng.random(shape) > dark, 1, floor * rng.random(shape)).astype(np.float32)
+    box = tuple(slice(at % n, n) for at, n in zip(start, shape, strict=True))
+    tiled = {"segvess": replace(patched["segvess"], tile=tuple(4 * n for n in cells))}
+    blocks = [Block.whole(scan), Block.whole(enhanced)]
+    expected = HostRunner(plain, 2**28, 1, Job(1)).apply("segvess", blocks, box).values
+    above = float(np.median(expected))
+    mask = HostRunner(tiled, 2**28, 2, Job(2)).apply("segvess", blocks, box, above).values
+    clear = np.abs(expected - above) > 1e-4 * above
+    np.testing.assert_array_equal(mask[clear], ((expected > above) & (enhanced[box] > floor))[clear])
+
+
+def test_patches_lose_no_vessel(both_forms):
+    scan = simulate_scan((48, 64, 64), (1.5, 1.5, 1.5), 3).scan
+    scan = preprocess(canonical(scan, None, Job()), (1.5, 1.5, 1.5), load_model_set("bundled"), Job())[0]
+    runners, blocks = [HostRunner(forms, 2**28, 1, Job()) for forms in both_forms], [Block.whole(scan)]
+    blocks.append(runners[0].apply("enhvess", blocks, blocks[0].box))
+    patched, plain = (runner.apply("segvess", blocks, blocks[0].box, 0.45).values for runner in runners)
+    assert np.count_nonzero(patched != plain) <= 1 < 1000 < np.count_nonzero(plain)
 
 
 def test_the_faces_have_no_rim(models):
