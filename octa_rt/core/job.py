@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from functools import partial
 from pathlib import Path
+from threading import Semaphore
 from typing import Protocol, TypeVar
 
 from octa_rt.core.errors import Cancelled, InputError
@@ -57,6 +58,8 @@ class Job:
     ) -> None:
         self.threads = thread_count(threads)
         self.memory = MemoryPlan(memory_gib, self.threads)
+        self.cores = Semaphore(self.threads - 1)
+        """A thread holds one while it works, so that tasks side by side keep to `threads`. The caller has the last."""
         self.timings_s: dict[str, float] = {}
         self._progress = progress
         self._cancel = cancel
@@ -105,27 +108,53 @@ class Job:
             self.check()
             return function(piece)
 
-        results = []
-        pool = ThreadPoolExecutor(max(workers, 1), thread_name_prefix="octa_rt")
+        def gathered(results: Iterator[R]) -> Iterator[R]:
+            for done, result in enumerate(results, 1):
+                if report and done < len(pieces):
+                    self.report(done / len(pieces))
+                yield result
+
+        if workers <= 1:
+            return list(gathered(map(run, pieces)))
+        pool = ThreadPoolExecutor(workers, thread_name_prefix="octa_rt")
+        with self.waiting():
+            try:
+                return list(gathered(pool.map(partial(self.on_a_core, run), pieces)))
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def on_a_core(self, function: Callable[..., R], *arguments: object) -> R:
+        """Call `function` from a further thread, once one of the job's cores is free."""
+        with self.cores:
+            return function(*arguments)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Leave this thread's core to the job's other threads."""
+        self.cores.release()
         try:
-            for result in pool.map(run, pieces) if workers > 1 else map(run, pieces):
-                results.append(result)
-                if report and len(results) < len(pieces):
-                    self.report(len(results) / len(pieces))
+            yield
         finally:
-            pool.shutdown(cancel_futures=True)
-        return results
+            self.cores.acquire()
 
     @contextmanager
     def meanwhile(self, task: Callable[["Job"], R]) -> Iterator[Callable[[], R]]:
-        """Do `task` beside a block that leaves threads idle, or else when its result is asked for."""
+        """Do `task` beside a block that leaves cores idle, or else when its result is asked for."""
         if self.threads == 1:
             yield partial(task, self)
             return
-        others = copy(self)
-        others.threads -= 1
-        with ThreadPoolExecutor(1, thread_name_prefix="octa_rt") as pool:
-            yield pool.submit(task, others).result
+        pool = ThreadPoolExecutor(1, thread_name_prefix="octa_rt")
+        future = pool.submit(self.on_a_core, task, copy(self))
+
+        def result() -> R:
+            with self.waiting():
+                return future.result()
+
+        try:
+            yield result
+        finally:
+            with self.waiting():
+                pool.shutdown()
 
     def map_range(
         self, function: Callable[[int, int], R], length: int, step: int, *, report: bool = False

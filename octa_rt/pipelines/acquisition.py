@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 _LEAST_B_SCANS = 128
 """Fewer tell too little of the scan's brightness, and are mostly the networks' halo."""
-_ROUND_B_SCANS, _MOST_ROUNDS = 104, 6
+_ROUND_B_SCANS, _MOST_ROUNDS = 160, 6
 """Work begins anew after so many B-scans. Each round costs a halo, and a look at all B-scans so far."""
 _LAST_ROUND = 7 / 8
 """The share of the scan at which the last round begins, so that it can end with the scan."""
@@ -83,11 +83,13 @@ class Acquisition:
             **reading,
         }
         self._job = Job(pipeline.threads, cancel=self._stop, memory_gib=pipeline.memory_gib)
+        self._job.cores.release()  # The caller only pushes.
         self._b_scans: Array | None = None
         self.pushed = 0
         """The number of B-scans so far."""
         self._head_start, self._rounds = HeadStart(pipeline.models), list[Future[None]]()
-        self._pool = ThreadPoolExecutor(1, thread_name_prefix="octa_rt-acquisition")
+        # Preparing a round is largely serial, so it is done beside the networks of the round before.
+        self._pool = ThreadPoolExecutor(min(self._job.threads, 2), thread_name_prefix="octa_rt-acquisition")
         self._due = self._checked_plan(blank)
         if "y" in flipped_axes(reading):  # The first B-scans are then the scan's last.
             self._due = []
@@ -124,7 +126,10 @@ class Acquisition:
         self._b_scans[self.pushed : self.pushed + len(stack)] = stack
         self.pushed += len(stack)
         while self._due and self._due[0] <= self.pushed:
-            self._rounds.append(self._pool.submit(self._advance, self._b_scans[: self._due.pop(0)]))
+            so_far = self._b_scans[: self._due.pop(0)]
+            self._rounds.append(
+                self._pool.submit(self._job.on_a_core, self._advance, so_far, tuple(self._rounds))
+            )
 
     def finish(self) -> Result:
         """Wait for the result, once all B-scans have been pushed."""
@@ -178,11 +183,13 @@ class Acquisition:
             min(range(n, n - step // 3, -1), key=lambda n: abs(math.remainder(n * scale, 1))) for n in counts
         )
 
-    def _advance(self, b_scans: Array) -> None:
+    def _advance(self, b_scans: Array, before: Sequence[Future[None]]) -> None:
         job, models = self._job, self._pipeline.models
         # What is wrong with the first B-scans alone, such as that they are blank, is left for the whole scan to judge.
         with suppress(InputError), paging_out():
-            volume = load_scan(b_scans, job=Job(job.threads, cancel=self._stop), **self._loading)
+            reading = Job(job.threads, cancel=self._stop)  # With a memory plan of its own.
+            reading.cores = job.cores
+            volume = load_scan(b_scans, job=reading, **self._loading)
             assert volume.spacing_um is not None
             spacing, content = volume.spacing_um, unpadded_box(volume.data)
             stored = canonical(volume.data[content], settings_for(volume, self._settings).scale, job)
@@ -192,5 +199,7 @@ class Acquisition:
             rows = working_shape((depths, self._shape[0] - content[1].start, width), spacing, models)[1]
             zone = Zone.of(bounds).resampled(stored.shape, scan.shape)
             del volume, stored
+            with job.waiting():
+                wait(before)
             runner = self._pipeline._open_engine().runner(scan.shape, job.memory.workspace(), job)
             self._head_start.advance(scan, zone, rows, runner, job)
