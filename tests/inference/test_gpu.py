@@ -29,7 +29,7 @@ SHAPE = (64, 72, 80)
     ],
 )
 def test_a_card_that_cannot_be_used_is_explained_quietly(monkeypatch, capfd, version, capability, expected):
-    if not getattr(cuda.ort, "cuda_version", "").startswith("13") or not cuda._missing_library(13):
+    if not getattr(cuda.ort, "cuda_version", "").startswith("13") or not cuda._missing_library():
         pytest.skip("needs ONNX Runtime for CUDA 13, and no CUDA libraries")
 
     def driver(function, answer, *more):
