@@ -95,13 +95,15 @@ class Rows:
         )
 
     def coarse(self) -> Iterator[Line]:
-        coarse = self._saved("coarse", np.concatenate([self.scan[::2], self.scan[1::2, ::-1]]))
-        ours = self._graph_s(coarse, "exact", spacing=(3.0, 1.5, 1.5))
-        yield (
-            "The same shape at 3×1.5×1.5 µm, with twice the tissue",
-            f"{ours:.1f} s",
-            f"{ours / self._exact_s:.2f}× `exact`",
-        )
+        scans = {
+            "The same tissue at 3×1.5×1.5 µm": self.scan[::2],
+            "The same shape at 3×1.5×1.5 µm, with twice the tissue": np.concatenate(
+                [self.scan[::2], self.scan[1::2, ::-1]]
+            ),
+        }
+        for job, scan in scans.items():
+            ours = self._graph_s(self._saved("coarse", scan), "exact", spacing=(3.0, 1.5, 1.5))
+            yield job, f"{ours:.1f} s", f"{ours / self._exact_s:.2f}× `exact`"
 
     def large(self) -> Iterator[Line]:
         """Mirrored sideways and stacked in depth, to twice the width of the scan in every direction."""

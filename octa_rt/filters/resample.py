@@ -1,6 +1,7 @@
 """Linear resampling between two grids that fill the same box."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -24,7 +25,8 @@ def resample(
     """
     box = box or whole(shape)
     (z, wz), (y, wy), (x, wx) = (
-        _taps(old, new, side, average) for old, new, side in zip(volume.shape, shape, box, strict=True)
+        _taps(old, new, side.start, side.stop, average)
+        for old, new, side in zip(volume.shape, shape, box, strict=True)
     )
     source = read_only(volume.view(np.uint8) if volume.dtype == bool else volume)
     out = np.empty((len(z), len(y), len(x)), np.float32)
@@ -34,13 +36,20 @@ def resample(
 
 def source_box(box: Box, shape: Sequence[int], source_shape: Sequence[int]) -> Box:
     """The voxels that `resample` reads to fill `box`, without `average`."""
-    taps = (_taps(old, new, side, False)[0] for old, new, side in zip(source_shape, shape, box, strict=True))
+    taps = (
+        _taps(old, new, side.start, side.stop, False)[0]
+        for old, new, side in zip(source_shape, shape, box, strict=True)
+    )
     return tuple(slice(int(indices.min()), int(indices.max()) + 1) for indices in taps)
 
 
-def _taps(old: int, new: int, side: slice, average: bool) -> tuple[Array, Array]:
-    """For each new voxel in `side`, the old voxels that it draws on and their weights."""
-    centres = (np.arange(side.start, side.stop)[:, None] + 0.5) * old / new - 0.5
+@lru_cache(16)
+def _taps(old: int, new: int, start: int, stop: int, average: bool) -> tuple[Array, Array]:
+    """For each new voxel from `start` to `stop`, the old voxels that it draws on and their weights.
+
+    The slices of a volume share those across the beam, so they must not be changed.
+    """
+    centres = (np.arange(start, stop)[:, None] + 0.5) * old / new - 0.5
     width = max(old / new, 1) if average else 1
     count = 1 if old == new else int(np.ceil(width)) + 1
     indices = np.floor(centres - width / 2 + 0.5) + np.arange(count)
