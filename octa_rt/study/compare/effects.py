@@ -1,7 +1,7 @@
 """All that a design tells of one measure."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -51,8 +51,8 @@ class Analysis:
         places = {unit: place for place, unit in enumerate(design.units)}
         self._baseline = np.array([places.get(unit._replace(time=0), -1) for unit in design.units])
 
-    def of(self, values: Array) -> Effects:
-        """`values` has one for each unit, or NaN."""
+    def of(self, values: Array, *, robust: bool = True) -> Effects:
+        """`values` has one for each unit, or NaN. Unless `robust`, all errors are the model's."""
         design, known = self.design, np.isfinite(values)
         sides = {contrast: self._sides(values, contrast) for contrast in design.contrasts}
         if not design.needs_model or not known.any():
@@ -64,7 +64,7 @@ class Analysis:
         if (key := known.tobytes()) not in self._models:
             self._models[key] = design.model(known)
         fit = self._models[key].fit(values[known])
-        groups = self.replicated(known)
+        fit, groups = fit if robust else replace(fit, scatter=None), self.replicated(known)
         estimates = dict(zip(design.contrasts, fit.estimates(self._weights), strict=True))
         differences = {
             contrast: modelled(
@@ -76,8 +76,8 @@ class Analysis:
             cell: _mean(self._in(values, *cell), found if cell[0] in groups else Estimate(found.estimate))
             for cell, found in zip(self._cells, fit.estimates(np.eye(len(self._cells))), strict=True)
         }
-        robust = frozenset(key for key in estimates if estimates[key].robust and differences[key].df > 0)
-        return Effects(differences, means, self._overall(fit, groups), self._slopes(fit, known), robust)
+        widened = frozenset(key for key in estimates if estimates[key].robust and differences[key].df > 0)
+        return Effects(differences, means, self._overall(fit, groups), self._slopes(fit, known), widened)
 
     def described(self, values: Array) -> dict[tuple[str, int], Mean]:
         """Without a model."""

@@ -87,7 +87,8 @@ def _differences(analysis: Analysis, values: Array) -> dict[Contrast, Difference
     known = np.isfinite(values)
     if not known.any() or np.ptp(values[known]) <= _NEGLIGIBLE:
         return {}
-    groups, found = set(analysis.replicated(known)), analysis.of(values).differences.items()
+    # Here the error to avoid is to overlook a difference, and robust errors would overlook more.
+    groups, found = set(analysis.replicated(known)), analysis.of(values, robust=False).differences.items()
     return {
         key: each
         for key, each in found
