@@ -11,6 +11,7 @@ from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.tracing import offsets
 
 _SAMPLES = 10  # Along a line, with its ends.
+_LINES_PER_PIECE = 256
 _PINHOLE_VOXELS = 3.0  # The length of a hole that noise can make in the thinnest vessel.
 
 
@@ -28,10 +29,14 @@ class Apart:
     @classmethod
     def of(cls, lines: Centrelines, lumen: Lumen, rows: Array, owner: Array, stretches: Array) -> "Apart":
         """Line `rows[i]` beside the (m, 2) `stretches` of points, from first to last, whose rising `owner` is `i`."""
-        first = offsets(np.bincount(owner, minlength=len(rows)))
-        own, other = lines.points[_nearest(lines.points, lines.tips[rows], first, stretches)].reshape(
-            2, -1, 3
-        )
+        first, tips = offsets(np.bincount(owner, minlength=len(rows))), lines.tips[rows]
+
+        def piece(start: int) -> Array:
+            stop = start + _LINES_PER_PIECE
+            found = _nearest(lines.points, tips[start:stop], first[start : stop + 1], stretches)
+            return lines.points.take(found.reshape(2, -1), axis=0)
+
+        own, other = np.concatenate(lumen.job.map(piece, range(0, len(rows) + 1, _LINES_PER_PIECE)), axis=1)
         distance = norms(own - other)
         walled = lumen.reach(own, unit(other - own), distance)[0] < distance - 1e-6
         best = distance.round(6).reshape(-1, _SAMPLES).argmax(axis=1) + _SAMPLES * np.arange(len(rows))

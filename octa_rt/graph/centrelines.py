@@ -68,7 +68,7 @@ class Centrelines:
         """The chains of (m, 2) `links` between `points`. A node's number is that of its point."""
         pairs = links.ravel()
         columns = {name: column[pairs] for name, column in values.items()}
-        return cls(points[pairs], np.arange(0, len(pairs) + 1, 2), links, columns).merged()
+        return cls(points.take(pairs, axis=0), np.arange(0, len(pairs) + 1, 2), links, columns).merged()
 
     def __len__(self) -> int:
         return len(self.ends)

@@ -222,8 +222,7 @@ def _merge_junctions(lines: Centrelines, node_radius: Array) -> tuple[Centreline
     roots = components(int(lines.ends.max(initial=0)) + 1, lines.ends[short])[0]
     short &= np.isin(roots[lines.ends[:, 0]], roots[lines.ends[~short]])  # No component may vanish.
     ends = components(len(roots), lines.ends[short])[0][lines.ends]
-    sums = np.zeros((len(roots), 3))
-    np.add.at(sums, ends, lines.points[lines.tips])
-    points = lines.points.copy()
-    points[lines.tips] = sums[ends] / np.bincount(ends.ravel())[ends][..., None]
-    return replace(lines, points=points, ends=ends).select(~short), ~short
+    sums = np.stack([np.bincount(ends.ravel(), each) for each in lines.points[lines.tips.ravel()].T], axis=1)
+    left = replace(lines, ends=ends).select(~short)
+    left.points[left.tips] = sums[left.ends] / np.bincount(ends.ravel())[left.ends][..., None]
+    return left, ~short

@@ -39,8 +39,10 @@ def hollow_voxels(lumen: Lumen) -> Array:
     if lumen.flat_axis is not None:
         return found[0]
     voxels, diameter = _seeds(lumen)
+    if not len(voxels):
+        return voxels
     shape = lumen.mask.shape
-    known = lumen.mask.copy()  # The vessels, and the tissue that has been tried.
+    known = lumen.mask.copy(lumen.job)  # The vessels, and the tissue that has been tried.
     steps_left = np.zeros(len(voxels))
     while len(voxels):
         addresses, first = np.unique(known.addresses(voxels), return_index=True)

@@ -18,7 +18,7 @@ _FIRST_RAY_VOXELS = 5.0  # Past the wall of most vessels.
 _RING_ANGLES = np.arange(16) * np.pi / 8
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _CHORD_OFFSETS = (-0.375, -0.125, 0.125, 0.375)  # In pixels along the vessel, to even out its staircase.
-_RAYS_PER_PIECE = 8192
+_POINTS_PER_PIECE, _RAYS_PER_PIECE = 512, 8192
 _SPHERE_DIRECTIONS = unit(
     np.array([d for d in product((-1.0, 0.0, 1.0), repeat=3) if np.count_nonzero(d) in (1, 3)])
 )
@@ -156,12 +156,15 @@ class Lumen:
 
         def shortest(points: Array, limit: float) -> Array:
             """The few rays along a vessel would take most of the time, and so are followed only where they count."""
-            reach = np.sort(self.fans(points, rays[None], np.full(len(points), limit))[0])
+            reach = reaches(*self.for_kernels, True, points, rays[None], np.full(len(points), limit))[0]
+            reach.sort()
             if (wider := reach[:, len(rays) // 2] > limit - 1e-6).any():
                 reach[wider] = shortest(points[wider], 3 * limit)
             return reach
 
-        return shortest(points, _FIRST_RAY_VOXELS * self.spacing.max())
+        points, first = np.require(points, float, ["C", "W"]), _FIRST_RAY_VOXELS * self.spacing.max()
+        pieces = np.array_split(points, len(points) // _POINTS_PER_PIECE + 1)
+        return np.concatenate(self.job.map(lambda piece: shortest(piece, first), pieces))
 
     def sections(self, lines: Centrelines, radius: Array) -> Sections:
         """The sections at all points of `lines`, each line being of about that `radius`. On one thread."""

@@ -31,7 +31,7 @@ class Outline:
         self._pits: list[Array] = []
         is_tall = lumen.spacing.max() >= _TALL * np.median(lumen.spacing)
         tall_axis = int(lumen.spacing.argmax()) if is_tall else -1
-        flipped, layout = vessels.copy(), (vessels.plane, vessels.row, tall_axis)
+        flipped, layout = vessels.copy(job), (vessels.plane, vessels.row, tall_axis)
         bits = flipped.bits
         for _ in range(_SPECK_ROUNDS):
             specks = job.map_range(lambda a, b: find_specks(bits, a, b, *layout), len(bits), _BYTES_PER_PIECE)
@@ -49,16 +49,14 @@ class Outline:
         vessels.set(hollow_voxels(lumen))
         vessels.fill_cavities(job)
 
-    def round_pits(self, skeleton: Array) -> Array:
-        """The (n, 3) voxels of a skeleton, led round the pits that were filled, so that it stays within the mask."""
-        shape = self._vessels.shape
-        pits = BitMask.of_voxels(np.concatenate(self._pits), shape)
-        in_pit = pits.holds(skeleton)
-        if not in_pit.any():
-            return skeleton
-        around = (skeleton[in_pit, None] + _FACE_NEIGHBOURS).reshape(-1, 3)
-        around = around[self._vessels.holds(around) & ~pits.holds(around)]
-        return trim_corners(np.concatenate([skeleton[~in_pit], around]), shape, self.lumen.job)
+    def round_pits(self, skeleton: BitMask) -> None:
+        """Lead a `skeleton` round the pits that were filled, so that it stays within the mask."""
+        pits = np.concatenate(self._pits)
+        if len(met := pits[skeleton.holds(pits)]):
+            around = (met[:, None] + _FACE_NEIGHBOURS).reshape(-1, 3)
+            skeleton.set(around[self._vessels.holds(around)])
+            skeleton.set(pits, False)
+            trim_corners(skeleton, self.lumen.job)
 
     def restore_bumps(self) -> None:
         """Once the graph's shape is settled, since they are a good part of a thin vessel's section."""

@@ -16,7 +16,7 @@ from octa_rt.core.jit import inline, kernel
 
 SECTION_RAYS = 12
 """Enough, since each section turns them and a segment averages many."""
-_LANES = 4 * SECTION_RAYS
+_LANES = 2 * SECTION_RAYS
 
 # Where each quantity starts in a bundle, which is flat so that the compiler sees that they do not overlap.
 _ORIGIN, _DIRECTION, _NEXT_WALL, _BETWEEN_WALLS, _STRIDE = range(0, 15 * _LANES, 3 * _LANES)

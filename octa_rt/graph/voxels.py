@@ -1,4 +1,4 @@
-"""Between a skeleton's (n, 3) voxels and the lines through them."""
+"""Between a skeleton's voxels and the lines through them."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.pruning import prune_wall
 from octa_rt.graph.tracing import link_voxels
+from octa_rt.skeleton.bits import BitMask
 from octa_rt.skeleton.thinning import trim_corners
 
 
@@ -18,17 +19,19 @@ def trace_skeleton(voxels: Array, lumen: Lumen, prune_radii: float) -> tuple[Cen
     return lines, places[np.bincount(links.ravel(), minlength=len(voxels)) == 0]
 
 
-def voxels_of(traced: Centrelines, specks: Array, lumen: Lumen) -> Array:
+def skeleton_of(traced: Centrelines, specks: Array, lumen: Lumen) -> BitMask:
     """The skeleton that is left of traced lines."""
     places = np.concatenate([traced.points, specks])
-    return trim_corners(np.rint(places / lumen.spacing).astype(np.int64), lumen.mask.shape, lumen.job)
+    skeleton = BitMask.of_voxels(np.rint(places / lumen.spacing).astype(np.int64), lumen.mask.shape)
+    trim_corners(skeleton, lumen.job)
+    return skeleton
 
 
-def with_bridge_voxels(voxels: Array, lines: Centrelines, lumen: Lumen) -> Array:
-    """The skeleton with a straight line of voxels for each bridge, between the voxels nearest to its ends."""
+def draw_bridges(skeleton: BitMask, lines: Centrelines, lumen: Lumen) -> None:
+    """Add a straight line of voxels for each bridge, between the voxels nearest to its ends."""
     edges = np.flatnonzero(np.diff(lines.values["bridged"], prepend=False, append=False))
     tips = lines.points[np.stack([edges[::2], edges[1::2] - 1], axis=1)]
-    pieces = [voxels]
+    voxels = skeleton.voxels(lumen.job)
     for start, stop in voxels[kd_tree(voxels * lumen.spacing).query(tips)[1]]:
-        pieces.append(np.rint(np.linspace(start, stop, np.abs(stop - start).max() + 1)).astype(np.int64))
-    return trim_corners(np.concatenate(pieces), lumen.mask.shape, lumen.job)
+        skeleton.set(np.rint(np.linspace(start, stop, np.abs(stop - start).max() + 1)).astype(np.int64))
+    trim_corners(skeleton, lumen.job)

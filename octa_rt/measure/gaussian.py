@@ -19,6 +19,8 @@ MIN_R2 = 0.8
 """A fit passes above this, as in the paper."""
 
 _MIDDLE = SAMPLES // 2
+_PADDED = 16
+"""`SAMPLES`, rounded up to whole vectors."""
 _GRID = np.indices((SAMPLES, SAMPLES), float).reshape(2, -1) - _MIDDLE
 _FWHM_PER_SIGMA = 2 * math.sqrt(2 * math.log(2))
 _MIN_SIGMA, _MAX_SIGMA = 0.4, 2.0 * _MIDDLE
@@ -146,9 +148,9 @@ def fit_sections(sections: Array) -> Array:
     of its derivatives is a function of i times one of j, so the normal equations come from sums along single axes.
     """
     fits = np.zeros((len(sections), 7))
-    data, factors = np.empty((SAMPLES, SAMPLES)), np.ones((2, 4, SAMPLES))
+    data, factors = np.zeros((SAMPLES, _PADDED)), np.ones((2, 4, SAMPLES))
     normal, gradient, work = np.empty((6, 6)), np.empty(6), np.empty((6, 7))
-    products, projected = np.empty((2, 4, 4)), np.empty((4, SAMPLES))
+    products, projected = np.empty((2, 4, 4)), np.empty((4, _PADDED))
     best, trial = np.empty(6), np.empty(6)
     for n in range(len(sections)):
         mean = spread = 0.0
@@ -158,8 +160,8 @@ def fit_sections(sections: Array) -> Array:
         mean /= SAMPLES**2
         for i in range(SAMPLES):
             for j in range(SAMPLES):
-                data[i, j] = sections[n, i, j] - mean
-                spread += data[i, j] ** 2
+                data[j, i] = sections[n, i, j] - mean
+                spread += data[j, i] ** 2
         if spread <= 1e-10 * mean**2:
             continue
         scale = math.sqrt(spread)
@@ -200,7 +202,7 @@ _FACTOR_J = (1, 0, 1, 2, 1, 3)
 
 @inline
 def _evaluate(data: Array, model: Array, factors: Array, products: Array, projected: Array) -> float:
-    """The model's squared error less the data's sum of squares. `data` has a mean of 0."""
+    """The model's squared error less the data's sum of squares. `data` is transposed, and has a mean of 0."""
     for axis in range(2):
         inverse = 1 / model[4 + axis]
         # From sample to sample, a Gaussian's ratio itself falls by a constant factor. That spares most exponentials.
@@ -219,13 +221,16 @@ def _evaluate(data: Array, model: Array, factors: Array, products: Array, projec
                 for i in range(SAMPLES):
                     total += factors[axis, a, i] * factors[axis, b, i]
                 products[axis, a, b] = products[axis, b, a] = total
+    for i in range(_PADDED):  # It vectorises along i, with each sum in a register.
+        flat = peak = by_centre = by_width = 0.0
+        for j in range(SAMPLES):
+            flat += data[j, i]
+            peak += data[j, i] * factors[1, 1, j]
+            by_centre += data[j, i] * factors[1, 2, j]
+            by_width += data[j, i] * factors[1, 3, j]
+        projected[0, i], projected[1, i], projected[2, i], projected[3, i] = flat, peak, by_centre, by_width
     overlap = 0.0
     for i in range(SAMPLES):
-        for b in range(4):
-            total = 0.0
-            for j in range(SAMPLES):
-                total += data[i, j] * factors[1, b, j]
-            projected[b, i] = total
         overlap += factors[0, 1, i] * projected[1, i]
     height, offset = model[0], model[1]
     peak, area = products[0, 1, 1] * products[1, 1, 1], products[0, 0, 1] * products[1, 0, 1]

@@ -62,9 +62,9 @@ class Tissue:
         return np.asarray(self.region[tuple(self._voxels(points))])
 
     def _voxels(self, points: Array) -> Array:
-        return np.clip(
-            np.rint(points / self.spacing_um).astype(np.int64), 0, np.array(self.region.shape) - 1
-        ).T
+        """(3, n). Axis by axis, since numpy is slow along a short one."""
+        voxels = np.rint(np.divide(points.T, np.array(self.spacing_um)[:, None], order="C")).astype(np.int64)
+        return np.asarray(voxels.clip(0, np.array(self.region.shape)[:, None] - 1))
 
 
 def voxels_by_depth(region: BitMask, mask: BitMask, surface: Array, job: Job) -> tuple[Array, Array]:

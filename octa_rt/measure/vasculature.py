@@ -26,7 +26,7 @@ from octa_rt.skeleton.bits import BitMask
 
 @dataclass(frozen=True)
 class MaskStatistics:
-    """What takes a pass over the mask. It needs no graph, and so can be found while the mask is thinned."""
+    """What takes a pass over the mask. It needs no graph, and so can be found while that is traced."""
 
     tissue_voxels: Array
     vessel_voxels: Array

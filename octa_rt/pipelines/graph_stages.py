@@ -16,7 +16,7 @@ from octa_rt.graph.centring import centre_lines
 from octa_rt.graph.lumen import Lumen
 from octa_rt.graph.outline import Outline
 from octa_rt.graph.pruning import prune_short, prune_unseen, prune_wall
-from octa_rt.graph.voxels import trace_skeleton, voxels_of, with_bridge_voxels
+from octa_rt.graph.voxels import draw_bridges, skeleton_of, trace_skeleton
 from octa_rt.measure.diameters import fit_diameters, with_mask_radii
 from octa_rt.measure.network import tabulate
 from octa_rt.measure.segments import measure_image, measure_sections
@@ -46,15 +46,15 @@ def build_graph(
     spacing_um = tissue.spacing_um
     job.memory.check_graph(faces=int(surface_faces(mask, job).sum()))
     packed = BitMask.of(mask, job)
+    with job.stage("thinning"):
+        mirror = Mirror.picked_by(packed)
+        z, y, x = (spacing_um[axis] for axis in mirror.order)
+        outline = Outline(mirror.copied(packed, job), (z, y, x), job)
+        vessels, voxel_um = outline.lumen.mask, tuple(outline.lumen.spacing)
+        voxels = thin(vessels, voxel_um, job, face_anchors(vessels, voxel_um, job))
+        job.memory.check_graph(skeleton_voxels=len(voxels))
+        image = None if image is None else mirror.volume(np.ascontiguousarray(image, np.float32))
     with job.meanwhile(partial(MaskStatistics.of, packed, tissue)) as measure_mask:
-        with job.stage("thinning"):
-            mirror = Mirror.picked_by(packed)
-            z, y, x = (spacing_um[axis] for axis in mirror.order)
-            outline = Outline(mirror.copied(packed, job), (z, y, x), job)
-            vessels, voxel_um = outline.lumen.mask, tuple(outline.lumen.spacing)
-            voxels = thin(vessels, voxel_um, job, face_anchors(vessels, voxel_um, job))
-            job.memory.check_graph(skeleton_voxels=len(voxels))
-            image = None if image is None else mirror.volume(np.ascontiguousarray(image, np.float32))
         lines, specks, voxels = _measured_lines(voxels, outline, image, settings)
     del image, outline, vessels
     lines = with_mask_radii(replace(lines, points=mirror.points(lines.points, np.array(spacing_um))))
@@ -105,16 +105,17 @@ def _measured_lines(
             lines = prune_unseen(lines, lumen.pitch)
         lines = prune_short(lines, lumen, settings.min_branch_um)
         gone |= _sources(fitted, traced) & ~_sources(lines, traced)
-        voxels = voxels_of(traced.select(~gone), specks, lumen)
+        skeleton = skeleton_of(traced.select(~gone), specks, lumen)
     if image is not None:
         # Last, since a path along the ridge of a wide or saturated vessel wanders, and the lengths would with it.
         with job.stage("recentring"):
-            voxels = recentre(voxels, lumen.mask, image, job)
+            recentre(skeleton, lumen.mask, image, job)
     if settings.bridge_gap_um:
         with job.stage("bridging"):
             lines = bridge_gaps(lines, lumen, image, settings.bridge_gap_um)
-            voxels = with_bridge_voxels(voxels, lines, lumen)
-    return lines, specks, outline.round_pits(voxels)
+            draw_bridges(skeleton, lines, lumen)
+    outline.round_pits(skeleton)
+    return lines, specks, skeleton.voxels(job)
 
 
 def _sources(lines: Centrelines, traced: Centrelines) -> Array:

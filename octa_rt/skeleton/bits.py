@@ -72,8 +72,11 @@ class BitMask(BitGrid):
         packed.set(voxels)
         return packed
 
-    def copy(self) -> "BitMask":
-        return BitMask(self.shape, self.bits.copy())
+    def copy(self, job: Job) -> "BitMask":
+        """Its threads share the wait for the fresh pages."""
+        old, new = self.words.ravel(), np.empty(self.words.size, np.uint64)
+        job.map_range(lambda a, b: np.copyto(new[a:b], old[a:b]), len(old), 2 * _WORDS_PER_PIECE)
+        return BitMask(self.shape, new.view(np.uint8))
 
     @property
     def padded(self) -> Array:
@@ -107,13 +110,14 @@ class BitMask(BitGrid):
     def holds_at(self, addresses: Array) -> Array:
         return np.asarray(self.bits[addresses >> 3] >> (addresses & 7) & 1 > 0)
 
-    def set_addresses(self) -> Array:
-        """The rising addresses of the voxels that are set."""
-        return set_bits(self.words.ravel())
+    def address_pieces(self, job: Job) -> list[Array]:
+        """The rising addresses of the voxels that are set, in one or more pieces."""
+        words = self.words.ravel()
+        return job.map_range(lambda a, b: set_bits(words[a:b]) + 64 * a, len(words), _WORDS_PER_PIECE)
 
-    def voxels(self) -> Array:
+    def voxels(self, job: Job) -> Array:
         """The (n, 3) voxels that are set, in C order."""
-        return self.voxels_at(self.set_addresses())
+        return np.concatenate(job.map(self.voxels_at, self.address_pieces(job)))
 
     def slice_counts(self) -> Array:
         """(z,) the number of voxels that are set."""

@@ -53,8 +53,10 @@ class Mirror:
 
     def points(self, points: Array, spacing: Array | int = 1) -> Array:
         """(n, 3) voxels, or places in µm if the volume's `spacing` is given, turned back."""
-        points = points.take(self.order, axis=1)
-        return np.where(np.isin(range(3), self.axes), (np.array(self.shape) - 1) * spacing - points, points)
+        points, last = points.take(self.order, axis=1), (np.array(self.shape) - 1) * spacing
+        for axis in self.axes:
+            points[:, axis] = last[axis] - points[:, axis]
+        return points
 
 
 @kernel

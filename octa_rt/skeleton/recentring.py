@@ -12,19 +12,22 @@ _SLAB_SLICES = 32  # A thread's share: thick enough that few voxels lie in a sea
 _SEAM_SLICES = 2  # A voxel's turn touches nothing further from it.
 
 
-def recentre(voxels: Array, mask: BitMask, image: Array, job: Job) -> Array:
-    """Recentre the (n, 3) `voxels` of a skeleton within `mask`, by the rules of Stefan and Lee (2020).
+def recentre(skeleton: BitMask, mask: BitMask, image: Array, job: Job) -> None:
+    """Recentre a `skeleton` in place, within `mask`, by the rules of Stefan and Lee (2020).
 
     Each voxel but the ends is deleted if it is simple, or else moved to a brighter neighbour, or
     else has a brighter neighbour activated, until nothing changes. Each step sets or clears one simple voxel, so
     the topology is kept. No voxel joins the skeleton twice, so it ends within two changes for each voxel of the mask.
     """
-    skeleton, (flat, layout) = BitMask.of_voxels(voxels, mask.shape), flattened(image)
-    unused = mask.copy()
-    unused.set(voxels, False)
-    bits, calm = skeleton.bits, BitMask.empty(mask.shape).bits
-    addresses = mask.addresses(voxels)
-    waiting = addresses[~classify(bits, addresses, mask.plane, mask.row)[1]]
+    bits, (flat, layout) = skeleton.bits, flattened(image)
+    unused, calm = mask.copy(job), BitMask.empty(mask.shape).bits
+
+    def inner(addresses: Array) -> Array:
+        """The voxels that are no ends. None of the skeleton's is unused."""
+        unused.set(mask.voxels_at(addresses), False)
+        return np.asarray(addresses[~classify(bits, addresses, mask.plane, mask.row)[1]])
+
+    waiting = np.concatenate(job.map(inner, skeleton.address_pieces(job)))
 
     def settle(waiting: Array, low: int, high: int) -> Array:
         """Work between two addresses until nothing changes there. Returns the voxels that wait elsewhere."""
@@ -44,4 +47,3 @@ def recentre(voxels: Array, mask: BitMask, image: Array, job: Job) -> Array:
     slices = waiting // mask.plane
     seams = job.map(slab, range(slices.min(), slices.max() + 1, _SLAB_SLICES)) if len(slices) else []
     settle(np.concatenate([waiting[:0], *seams]), 0, 8 * len(bits))
-    return skeleton.voxels()

@@ -43,10 +43,13 @@ def thin(mask: Array | BitMask, spacing_um: Spacing, job: Job, anchors: Array | 
     axis at the same speed in µm, so that the curves are central whatever the voxel's shape.
     """
     mask = BitMask.of(mask, job)
-    loose = mask.copy()
+    loose = mask.copy(job)
     if anchors is not None:
         loose.set(anchors, False)
-    return _trimmed(_peeled(mask, loose, spacing_um, job, keep_curves=True), job)
+    skeleton = _peeled(mask, loose, spacing_um, job, keep_curves=True)
+    del loose
+    trim_corners(skeleton, job)
+    return skeleton.voxels(job)
 
 
 def face_anchors(mask: BitMask, spacing_um: Spacing, job: Job) -> Array:
@@ -56,8 +59,8 @@ def face_anchors(mask: BitMask, spacing_um: Spacing, job: Job) -> Array:
         axis, index = place
         box = tuple(slice(index, index + 1) if k == axis else slice(None) for k in range(3))
         face = BitMask.of(mask[box], alone)
-        face = _peeled(face, face.copy(), spacing_um, alone, keep_curves=False)
-        addresses = face.set_addresses()
+        face = _peeled(face, face.copy(alone), spacing_um, alone, keep_curves=False)
+        addresses = np.concatenate(face.address_pieces(alone))
         simple, end = classify(face.bits, addresses, face.plane, face.row)
         voxels = face.voxels_at(addresses[end & ~simple])
         voxels[:, axis] = index
@@ -70,7 +73,7 @@ def face_anchors(mask: BitMask, spacing_um: Spacing, job: Job) -> Array:
 
 def _peeled(mask: BitMask, loose: BitMask, spacing_um: Spacing, job: Job, *, keep_curves: bool) -> BitMask:
     """What is left of `mask` when none of its `loose` voxels can go."""
-    left, staying, active = mask.copy(), mask.copy(), np.flatnonzero(loose.words != 0)
+    left, staying, active = mask.copy(job), mask.copy(job), np.flatnonzero(loose.words != 0)
     at_first = len(active)
     peeled_um = np.array(spacing_um) / 2
     idle: set[int] = set()
@@ -108,31 +111,26 @@ def _peel(
             mask.bits, staying.bits, loose.bits, addresses, *steps, ends_from.bits, keep_curves
         )
 
+    if not len(active):
+        return 0, active
     pieces = job.map_range(piece, len(active), _WORDS_PER_PIECE)
     layers = job.map(lambda piece: (piece[1][0], foresee(staying.bits, *piece[1], *steps)), pieces)
     cleared = sum(peel(mask.bits, staying.bits, *layer, step, *steps) for layer in layers)
-    return cleared, np.concatenate([active[:0], *(left for left, _ in pieces)])
+    return cleared, np.concatenate([left for left, _ in pieces])
 
 
-def trim_corners(voxels: Array, shape: tuple[int, ...], job: Job) -> Array:
-    """Clear what is still simple and no end: corners of staircases, and ribbons that lie diagonally.
+def trim_corners(mask: BitMask, job: Job) -> None:
+    """Clear what is still simple and no end: corners of staircases, and ribbons that lie diagonally."""
 
-    The (n, 3) `voxels` may be in any order and repeat. Those that are left come back in C order.
-    """
-    return _trimmed(BitMask.of_voxels(voxels, shape), job)
-
-
-def _trimmed(mask: BitMask, job: Job) -> Array:
-    addresses, staying, loose = mask.set_addresses(), mask.copy(), BitMask.empty(mask.shape)
-    while True:
+    def spare_among(addresses: Array) -> Array:
         simple, end = classify(mask.bits, addresses, mask.plane, mask.row)
-        spare = addresses[simple & ~end]
-        if not len(spare):
-            return mask.voxels_at(addresses)
-        loose.set(corners := mask.voxels_at(spare))
+        return np.asarray(addresses[simple & ~end & mask.holds_at(addresses)])
+
+    pieces, staying, loose = mask.address_pieces(job), mask.copy(job), mask.copy(job)
+    while len(spare := np.concatenate(job.map(spare_among, pieces))):
         active = np.unique(spare >> 6)
+        loose.words.ravel()[active] = 0  # No other word is read.
+        loose.set(mask.voxels_at(spare))
         for dz, dy, dx in _DIRECTIONS:
             step = dz * mask.plane + dy * mask.row + dx
             active = _peel(mask, staying, loose, active, step, mask, True, job)[1]
-        loose.set(corners, False)
-        addresses = addresses[mask.holds_at(addresses)]

@@ -41,7 +41,7 @@ _SIMPLE, _CURVE, _INSIDE = 0, 1, 2
 _SURE, _DOUBTFUL, _ALONE = 0, 1, 2
 _VESSEL_STEPS, _TISSUE_STEPS = 8, 10  # The most that a piece takes to fill, among all 2²⁶ cubes.
 _MEMO_BITS = 16
-_AHEAD = 4  # Voxels whose turns take about as long as a fetch from memory.
+_CLIMB_AHEAD, _PEEL_AHEAD = 4, 48  # Voxels whose turns take about as long as a fetch from memory.
 
 
 @inline
@@ -213,6 +213,9 @@ def peel(bits: Array, staying: Array, chosen: Array, doubts: Array, step: int, p
     """
     cleared = 0
     for i, address in enumerate(chosen):
+        soon = chosen[min(i + _PEEL_AHEAD, len(chosen) - 1)] >> 3
+        prefetch(bits, soon)
+        prefetch(staying, soon)
         is_beside_kept = staying[address >> 3] >> (address & 7) & 1
         if doubts[i] | is_beside_kept:
             cube = _cube(bits, address, plane, row)
@@ -378,7 +381,7 @@ def climb(
             _offset(place, layout[1], layout[2], layout[3]),
         )
     for turn, address in enumerate(waiting):
-        soon = waiting[min(turn + _AHEAD, len(waiting) - 1)]
+        soon = waiting[min(turn + _CLIMB_AHEAD, len(waiting) - 1)]
         index = _in_image(soon, plane, row, layout)
         for line in range(9):
             byte = (soon + in_bits[3 * line + 1]) >> 3

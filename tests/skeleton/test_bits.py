@@ -31,7 +31,7 @@ def test_a_packed_mask_holds_the_same_voxels_even_if_it_was_broadcast(mask, repe
     mask = np.broadcast_to(mask[tuple(slice(1 if k in repeated else None) for k in range(3))], mask.shape)
     packed, box = BitMask.of(mask, JOB), np.s_[-1:, 1:, mask.shape[2] // 3 : -1]
     assert_array_equal(packed[box], mask[box])
-    assert_array_equal(packed.voxels(), np.argwhere(mask))
+    assert_array_equal(packed.voxels(JOB), np.argwhere(mask))
     assert_array_equal(BitMask.of_voxels(np.argwhere(mask), mask.shape).bits, packed.bits)
     assert_array_equal(packed.slice_counts(), mask.sum(axis=(1, 2)))
     assert_array_equal(packed.from_above(), mask.any(axis=0))
@@ -42,7 +42,7 @@ def test_a_packed_mask_holds_the_same_voxels_even_if_it_was_broadcast(mask, repe
 def test_cavities_are_filled(mask):
     packed = BitMask.of(mask, JOB)
     packed.fill_cavities(JOB)
-    assert_array_equal(packed.voxels(), np.argwhere(ndimage.binary_fill_holes(mask)))
+    assert_array_equal(packed.voxels(JOB), np.argwhere(ndimage.binary_fill_holes(mask)))
 
 
 @given(masks, st.sets(st.integers(0, 2)), st.sampled_from([[0, 1, 2], [0, 2, 1]]))

@@ -31,6 +31,12 @@ def packed(mask):
     return BitMask.of(mask, Job(1))
 
 
+def recentred(voxels, mask, image, job):
+    skeleton = BitMask.of_voxels(voxels, mask.shape)
+    recentre(skeleton, packed(mask), image, job)
+    return skeleton.voxels(job)
+
+
 def topology(mask):
     """The numbers of components, loops and cavities."""
     mask = np.pad(mask, 1)
@@ -88,7 +94,7 @@ def test_what_threads_foresee_is_what_a_check_of_each_voxel_in_turn_finds(share,
 def test_recentring_keeps_topology_and_ends_inside_the_mask(mask, levels):
     image = np.random.default_rng(levels).integers(0, levels, mask.shape).astype(np.float32)
     skeleton = octa_rt.skeletonize(mask)
-    moved = draw_voxels(recentre(np.argwhere(skeleton), packed(mask), image, Job(1)), mask.shape)
+    moved = draw_voxels(recentred(np.argwhere(skeleton), mask, image, Job(1)), mask.shape)
     assert topology(moved) == topology(mask)
     assert not (moved & ~mask).any()
     assert moved[skeleton][neighbour_counts(skeleton) == 1].all()
@@ -99,10 +105,10 @@ def test_recentring_is_the_same_on_any_threads_and_crosses_its_slabs():
     mask = ndimage.binary_fill_holes(ndimage.gaussian_filter(rng.normal(size=(110, 30, 30)), 2) > 0.02)
     image = ndimage.gaussian_filter(rng.random(mask.shape, np.float32), 2)
     voxels = np.argwhere(octa_rt.skeletonize(mask))
-    moved = recentre(voxels, packed(mask), image, Job(1))
+    moved = recentred(voxels, mask, image, Job(1))
     assert topology(draw_voxels(moved, mask.shape)) == topology(mask)
-    assert np.array_equal(recentre(voxels, packed(mask), image, Job(3)), moved)
-    assert np.array_equal(recentre(voxels + 5, packed(np.pad(mask, 5)), np.pad(image, 5), Job(2)) - 5, moved)
+    assert np.array_equal(recentred(voxels, mask, image, Job(3)), moved)
+    assert np.array_equal(recentred(voxels + 5, np.pad(mask, 5), np.pad(image, 5), Job(2)) - 5, moved)
     grid = BitGrid(mask.shape)
     simple, end = classify(
         BitMask.of_voxels(moved, mask.shape).bits, grid.addresses(moved), grid.plane, grid.row
@@ -117,7 +123,7 @@ def test_recentring_finds_the_bright_ridge():
     z, y, _ = np.indices((15, 15, 50))
     mask, line = np.hypot(z - 7, y - 7) <= 6, (z == 7) & (y == 7)
     image = np.exp(-((z - 4) ** 2 + (y - 9) ** 2) / 20).astype(np.float32)
-    voxels = recentre(np.argwhere(line), packed(mask), image, Job(1))
+    voxels = recentred(np.argwhere(line), mask, image, Job(1))
     assert (voxels[(voxels[:, 2] > 5) & (voxels[:, 2] < 44), :2] == (4, 9)).all()
 
 
