@@ -37,9 +37,7 @@ def vessel_distances(mask: BitMask, tissue: Tissue, job: Job) -> Array:
     job.map_slabs(slab, mask.shape)
     lines = in_slice.reshape(len(in_slice), -1)
     squares = np.concatenate(job.map_range(lambda a, b: _nearest(lines, z[a:b], dz), len(z), 8))
-    measured = (
-        tissue.region[z[0] :: stride, y[0] :: stride, x[0] :: stride].swapaxes(1, 2).reshape(squares.shape)
-    )
+    measured = tissue.region[np.ix_(z, y, x)].swapaxes(1, 2).reshape(squares.shape)
     return np.asarray(np.sqrt(squares[measured & (squares > 0) & np.isfinite(squares)]))
 
 

@@ -80,9 +80,12 @@ def voxels_by_depth(region: BitMask, mask: BitMask, surface: Array, job: Job) ->
     def slab(z0: int, z1: int) -> Array:
         """Where the region begins, where it ends, and the vessels. Few voxels are any of these."""
         counts = np.zeros((3, above + count), np.int64)
-        own, before = region.words[z0 + 1 : z1 + 1], region.words[z0:z1]
-        for row, words in enumerate((own & ~before, before & ~own, own & mask.words[z0 + 1 : z1 + 1])):
-            _count_by_depth(set_bits(words.ravel()), top.ravel(), z0, counts[row])
+        for z in range(z0, z1):
+            own, before = region.words[z + 1], region.words[z]
+            for words, sums in zip(
+                (own & ~before, before & ~own, own & mask.words[z + 1]), counts, strict=True
+            ):
+                _count_by_depth(set_bits(words), top.ravel(), z, sums)
         return counts
 
     begun, ended, vessel = np.sum(job.map_slabs(slab, (depth + 1, height, width)), axis=0)
@@ -92,9 +95,6 @@ def voxels_by_depth(region: BitMask, mask: BitMask, surface: Array, job: Job) ->
 
 @kernel
 def _count_by_depth(addresses: Array, top: Array, z: int, counts: Array) -> None:
-    """Add the (n,) rising `addresses`, of slices from `z` on, to `counts` by voxels under each address's `top`."""
-    first = 0
+    """Add the (n,) `addresses` within slice `z` to `counts`, by voxels under each address's `top`."""
     for address in addresses:
-        while address >= first + len(top):
-            first, z = first + len(top), z + 1
-        counts[z - top[address - first]] += 1
+        counts[z - top[address]] += 1

@@ -73,7 +73,7 @@ class BitMask(BitGrid):
         return packed
 
     def copy(self, job: Job) -> "BitMask":
-        """Its threads share the wait for the fresh pages."""
+        """The job's threads share the wait for the fresh pages."""
         old, new = self.words.ravel(), np.empty(self.words.size, np.uint64)
         job.map_range(lambda a, b: np.copyto(new[a:b], old[a:b]), len(old), 2 * _WORDS_PER_PIECE)
         return BitMask(self.shape, new.view(np.uint8))

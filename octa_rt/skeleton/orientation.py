@@ -38,15 +38,19 @@ class Mirror:
 
     def copied(self, mask: BitMask, job: Job) -> BitMask:
         turned = BitMask.empty(tuple(self.shape[axis] for axis in self.order))
-        # For each address within a slice, the one that it is turned to.
-        y, x = np.ogrid[1 : turned.shape[1] + 1, 8 : turned.shape[2] + 8]
-        moves = np.zeros((1, self.shape[1] + 2, mask.row), np.int64)
-        self.volume(moves[:, 1:-1, 8 : self.shape[2] + 8])[0] = y * turned.row + x
+        steps = [
+            (turned.plane, turned.row, 1)[self.order[axis]] * (-1) ** (axis in self.axes) for axis in (1, 2)
+        ]
+        first = (
+            turned.row
+            + 8
+            + sum(max(-step, 0) * (size - 1) for step, size in zip(steps, self.shape[1:], strict=True))
+        )
         source, slices = mask.words[1:-1], turned.words[1:-1][:: -1 if 0 in self.axes else 1]
 
         def slab(z0: int, z1: int) -> None:
             for z in range(z0, z1):
-                _move(set_bits(source[z]), moves.ravel(), slices[z].view(np.uint8))
+                _move(set_bits(source[z]), mask.row, slices[z].view(np.uint8), first, steps[0], steps[1])
 
         job.map_slabs(slab, self.shape)
         return turned
@@ -60,10 +64,12 @@ class Mirror:
 
 
 @kernel
-def _move(addresses: Array, moves: Array, bits: Array) -> None:
-    """Set the voxels at `moves[addresses]` in one slice's `bits`."""
+def _move(addresses: Array, row: int, bits: Array, first: int, y_step: int, x_step: int) -> None:
+    """Set the voxels at (n,) `addresses` of one slice in another's `bits`, where voxel (0, 0) lies at `first`."""
     for address in addresses:
-        bits[moves[address] >> 3] |= 1 << (moves[address] & 7)
+        y, x = np.uint64(address) // np.uint64(row), np.uint64(address) % np.uint64(row)
+        to = first + (np.int64(y) - 1) * y_step + (np.int64(x) - 8) * x_step
+        bits[np.uint64(to >> 3)] |= 1 << (to & 7)
 
 
 def flattened(image: Array) -> tuple[Array, tuple[int, int, int, int]]:

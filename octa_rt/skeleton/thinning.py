@@ -56,7 +56,7 @@ def face_anchors(mask: BitMask, spacing_um: Spacing, job: Job) -> Array:
     """One voxel in the middle of each patch in which the mask meets a face of the volume, as (m, 3)."""
 
     def of_face(place: tuple[int, int]) -> Array:
-        axis, index = place
+        (axis, index), alone = place, Job(1)
         box = tuple(slice(index, index + 1) if k == axis else slice(None) for k in range(3))
         face = BitMask.of(mask[box], alone)
         face = _peeled(face, face.copy(alone), spacing_um, alone, keep_curves=False)
@@ -66,7 +66,6 @@ def face_anchors(mask: BitMask, spacing_um: Spacing, job: Job) -> Array:
         voxels[:, axis] = index
         return voxels
 
-    alone = Job(1)
     faces = [(axis, index) for axis, size in enumerate(mask.shape) if size > 1 for index in (0, size - 1)]
     return np.concatenate([np.empty((0, 3), np.int64), *job.map(of_face, faces)])
 
@@ -103,20 +102,21 @@ def _peel(
     job: Job,
 ) -> tuple[int, Array]:
     """One layer off one side (see `choose`): how many voxels went, and what is left of the `active` words."""
-    steps = mask.plane, mask.row
-
-    def piece(start: int, stop: int) -> tuple[Array, tuple[Array, Array]]:
-        addresses, left = exposed(mask.words.ravel(), loose.words.ravel(), active[start:stop], step)
-        return left, choose(
-            mask.bits, staying.bits, loose.bits, addresses, *steps, ends_from.bits, keep_curves
-        )
-
     if not len(active):
         return 0, active
-    pieces = job.map_range(piece, len(active), _WORDS_PER_PIECE)
-    layers = job.map(lambda piece: (piece[1][0], foresee(staying.bits, *piece[1], *steps)), pieces)
-    cleared = sum(peel(mask.bits, staying.bits, *layer, step, *steps) for layer in layers)
-    return cleared, np.concatenate([left for left, _ in pieces])
+    steps = mask.plane, mask.row
+
+    def piece(start: int, stop: int) -> tuple[Array, Array, Array]:
+        addresses, left = exposed(mask.words.ravel(), loose.words.ravel(), active[start:stop], step)
+        volumes = mask.bits, staying.bits, loose.bits
+        return *choose(*volumes, addresses, *steps, ends_from.bits, keep_curves), left
+
+    chosen, cubes, left = zip(*job.map_range(piece, len(active), _WORDS_PER_PIECE), strict=True)
+    doubts = job.map(lambda k: foresee(staying.bits, chosen[k], cubes[k], *steps), range(len(chosen)))
+    cleared = sum(
+        peel(mask.bits, staying.bits, *each, step, *steps) for each in zip(chosen, doubts, strict=True)
+    )
+    return cleared, np.concatenate(left)
 
 
 def trim_corners(mask: BitMask, job: Job) -> None:

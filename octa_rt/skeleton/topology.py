@@ -195,7 +195,10 @@ def choose(
 @kernel
 def foresee(staying: Array, chosen: Array, cubes: Array, plane: int, row: int) -> Array:
     """(n,) for what `choose` returned: _ALONE if no neighbour stays, and else _SURE if the voxel is still simple
-    once all chosen ones before it have gone, or _DOUBTFUL. So threads do nearly all of the checks of `peel`."""
+    once all chosen ones before it have gone, or _DOUBTFUL. So threads do nearly all of the checks of `peel`.
+
+    The `cubes` are overwritten.
+    """
     after = _cubes(staying, chosen, plane, row)
     for i in range(len(chosen)):
         cubes[i] = after[i] | cubes[i] & _LATER

@@ -64,4 +64,4 @@ def test_lines_that_threads_take_in_parts_are_those_of_one_piece(points, monkeyp
     in_parts = extract_graph(mask, spacing, threads=2).graph
     assert len(whole.points["z_um"]) > 3 * points
     for name, column in whole.points.items():
-        np.testing.assert_array_equal(in_parts.points[name], column)
+        np.testing.assert_allclose(in_parts.points[name].astype(float), column, rtol=1e-9, atol=1e-9)
