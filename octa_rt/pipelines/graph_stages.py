@@ -58,18 +58,20 @@ def build_graph(
         lines, specks, voxels = _measured_lines(voxels, outline, image, settings)
     del image, outline, vessels
     lines = with_mask_radii(replace(lines, points=mirror.points(lines.points, np.array(spacing_um))))
-    fit = None
-    if scan is not None:
-        with job.stage("diameters"):
-            lines, fit = fit_diameters(lines, Lumen(packed, spacing_um, job), scan, settings.resolution_um)
-    with job.stage("measuring"):
-        specks = mirror.points(specks, np.array(spacing_um))
-        if cut_by_region:
-            lines = _with_ends_at_the_edge(lines, tissue)
-        graph = tabulate(lines, tissue, settings, specks=specks)
-        measured = Vasculature.of(graph, tissue, measure_mask(), settings.depth_bin_um, job)
-        skeleton = draw_voxels(mirror.points(voxels), mask.shape, job)
-        return skeleton, replace(measured, diameter_fit=fit)
+    with job.meanwhile(partial(draw_voxels, mirror.points(voxels), mask.shape)) as draw_skeleton:
+        fit = None
+        if scan is not None:
+            with job.stage("diameters"):
+                lines, fit = fit_diameters(
+                    lines, Lumen(packed, spacing_um, job), scan, settings.resolution_um
+                )
+        with job.stage("measuring"):
+            specks = mirror.points(specks, np.array(spacing_um))
+            if cut_by_region:
+                lines = _with_ends_at_the_edge(lines, tissue)
+            graph = tabulate(lines, tissue, settings, specks=specks)
+            measured = Vasculature.of(graph, tissue, measure_mask(), settings.depth_bin_um, job)
+            return draw_skeleton(), replace(measured, diameter_fit=fit)
 
 
 def _with_ends_at_the_edge(lines: Centrelines, tissue: Tissue) -> Centrelines:
