@@ -106,8 +106,11 @@ class Jobs:
         for number in range(self._size.batch):
             write_picture(np.roll(inner, number, 0), images / f"{number}.png")
         options = "--spacing", *_EYE_SPACING[1:]
-        yield self._command("`retina`, an en-face image", "image", "retina", images / "0.png", *options)
-        yield self._command("`retina`, a batch of images", "eyes", "retina", *images.iterdir(), *options)
+        yield (
+            one := self._command("`retina`, an en-face image", "image", "retina", images / "0.png", *options)
+        )
+        batch = time_command("retina", *images.iterdir(), *options, "-o", self._home / "eyes")[0]
+        yield "`retina`, a batch of images", batch, "That, for each image", one[3] * self._size.batch
 
     def studies(self) -> Iterator[Row]:
         scans = [self._home / f"mouse{number}.npy" for number in range(self._size.batch)]
