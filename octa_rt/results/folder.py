@@ -244,20 +244,23 @@ def _work_folder(folder: Path) -> Iterator[Path]:
 def _sealed(new: Path, files: _Files, job: Job) -> Iterator[None]:
     """Write `files`, and after the block list all that `new` holds. The disk takes each while the next is made."""
     flushes: list[Future[None]] = []
+    written: dict[str, list[int]] = {}
     with ThreadPoolExecutor(1, "octa_rt-flush") as flusher:
 
-        def finish(name: str) -> tuple[str, list[int]]:
-            if name in files:
-                (new / name).parent.mkdir(parents=True, exist_ok=True)
-                files[name](new / name)
-            job.check()
+        def seal(name: str) -> None:
             flushes.append(flusher.submit(flush, new / name))
-            return name, signature(new / name)
+            written[name] = signature(new / name)
 
-        written = dict(job.map(finish, files))
+        def write(name: str) -> None:
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
+            files[name](new / name)
+            if (new / name).is_file():  # An export may be a folder.
+                seal(name)
+
+        job.map(write, files)
         yield
         names = {path.relative_to(new).as_posix() for path in new.rglob("*") if path.is_file()} - {CONTENTS}
-        written.update(job.map(finish, names - written.keys()))
+        job.map(seal, names - written.keys())
         for each in flushes:
             each.result()
     Contents(sorted({CONTENTS, *names}), dict(sorted(written.items()))).write(new)

@@ -297,3 +297,14 @@ def test_writers_in_several_processes_and_a_reader_see_no_mix(tmp_path):
     assert [writer.wait() for writer in writers] == [0, 0, 0]
     assert len(seen) > 3 and all(len(set(each)) == 1 for each in seen)
     assert set(texts(tmp_path)) == {f"out/{name}" for name in NAMES}
+
+
+def test_a_writer_may_make_a_folder_of_files(tmp_path):
+    def store(path):
+        path.mkdir()
+        (path / "chunk").write_text("voxels")
+
+    with writing(tmp_path / "out", False, files={"store": store}) as new:
+        (new / "summary.json").write_text("{}")
+    written = json.loads((tmp_path / "out" / CONTENTS).read_text())["written"]
+    assert written["store/chunk"] == [6, zlib.crc32(b"voxels")] and len(written) == 2
