@@ -8,6 +8,7 @@ import numpy as np
 
 from octa_rt.core.arrays import Array
 from octa_rt.core.jit import kernel
+from octa_rt.core.prefetch import prefetch
 
 
 @kernel
@@ -46,13 +47,15 @@ def gather(
     """Like `tiling.cut`, for (n, 4) `patches` whose halos add `gap` voxels to their width."""
     nz, ny, nx = out.shape
     source, target, at = volume.ravel(), out.ravel(), 0
-    for z0, y0, x0, core in patches:
-        width = core + gap
+    for n, (z0, y0, x0, core) in enumerate(patches):
+        width, following = core + gap, patches[min(n + 1, len(patches) - 1)]
+        to_next = (following[1] - y0) * volume.shape[2] + following[2] - x0 + gap
         straight = xs[x0 + width - 1] - xs[x0] == width - 1
         for z in range(nz):
             for y in range(ny):
                 row = (zs[z0 + z] * volume.shape[1] + ys[y0 + y]) * volume.shape[2]
                 first, place = np.uint64(row + xs[x0]), np.uint64((z * ny + y) * nx + at)
+                prefetch(source, row + xs[x0] + to_next)
                 if straight:  # Unsigned indices need no check for wrapping around.
                     for x in range(np.uint64(width)):
                         target[place + x] = step * np.float32(source[first + x])
