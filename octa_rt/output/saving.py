@@ -11,7 +11,7 @@ from octa_rt.core.job import Event, Job
 from octa_rt.core.paging import paging_out
 from octa_rt.io.stacks import write_overlay, write_picture, write_stack
 from octa_rt.io.tables import write_csv
-from octa_rt.output.exports import write_exports
+from octa_rt.output.exports import EXPORTS, write_exports
 from octa_rt.output.report.page import write_report
 from octa_rt.output.report.thumbnail import THUMBNAIL, write_thumbnail
 from octa_rt.output.retina_files import eye_files
@@ -32,7 +32,9 @@ def save_result(
     only_missing: bool = False,
 ) -> None:
     job = Job(result.provenance.threads, cancel=cancel)
-    files = _files(result, job)
+    # A loaded result carries its earlier exports along, unless they are asked for anew.
+    anew = {EXPORTS[kind].file_name or kind for kind in exports if kind in EXPORTS}
+    files = {name: write for name, write in _files(result, job).items() if Path(name).parts[0] not in anew}
     with paging_out(), folders.writing(target, overwrite, result.inputs, only_missing, files, job) as folder:
         write_summary(result.summary, folder)
         write_exports(result, exports, folder)

@@ -15,6 +15,7 @@ from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
 from octa_rt import InputError, extract_graph
 from octa_rt.graph.vessel_graph import positions
 from octa_rt.output.exports import geometry, write_exports
+from octa_rt.results.contents import read_contents
 from octa_rt.simulate import VesselNetwork, draw_mask
 
 SPACING, KINDS = (2.0, 1.0, 1.5), ["points", "xlsx", "mat", "vtp", "mesh"]
@@ -35,6 +36,14 @@ def folder(result, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports") / "数据 ä"
     result.save(folder, exports=KINDS)
     return folder
+
+
+def test_an_export_that_replaces_a_carried_one_is_recorded_as_it_is(result, tmp_path):
+    replace(result, more_files={"points.csv": lambda path: path.write_text("old")}).save(
+        tmp_path, exports=["points"]
+    )
+    assert (tmp_path / "points.csv").read_text().startswith("segment_id")
+    assert read_contents(tmp_path).is_intact(tmp_path, "points.csv")
 
 
 def test_points(result, folder):
