@@ -46,6 +46,8 @@ _SET_ASIDE = "earlier-files-"
 _PAUSES_S = (0.05, 0.2, 0.5, 1, 2, 4) if sys.platform == "win32" else ()
 _MOST_PATH = 259 if sys.platform == "win32" else sys.maxsize
 """Characters, unless long paths have been turned on."""
+_FORBIDDEN = '<>:"|?*' if sys.platform == "win32" else ""
+"""In a name. A quote is what a command line makes of a quoted path that ends in a backslash."""
 _PATH_ROOM = 70
 """Characters for the longest name in a result, within its work folder."""
 
@@ -123,6 +125,11 @@ def check_target(
 ) -> None:
     """Refuse a folder that files with these `names` cannot be saved in. Worth calling before a long job."""
     target = Path(folder)
+    if signs := [sign for sign in _FORBIDDEN if sign in str(target).removeprefix(target.drive)]:
+        raise InputError(
+            f"Windows allows no {signs[0]} in a name, so the result cannot be saved in {target}. Name another "
+            "folder, and end no quoted path with a backslash."
+        )
     nearest = next(filter(os.path.lexists, (target.absolute(), *target.absolute().parents)), None)
     if nearest is None:
         raise InputError(

@@ -136,6 +136,13 @@ def test_a_path_that_windows_would_find_too_long_is_refused_before_the_analysis(
     assert main(graph(mask, "-o", "x" * (180 - len(str(tmp_path))))) == 0
 
 
+@on_windows
+@pytest.mark.parametrize("name", ['my scans"', "scan at 12:30", "which?/out"])
+def test_a_name_that_windows_forbids_is_refused_before_the_analysis(tmp_path, capsys, name):
+    assert main(graph(write_mask(tmp_path / "a.tif"), "-o", tmp_path / name)) == 2
+    assert "Windows allows no" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("code_page", ["cp437", "cp932"])
 def test_a_log_in_a_code_page_that_lacks_our_letters(tmp_path, code_page):
     masks = [write_mask(tmp_path / f"{NAME}.tif"), tmp_path / f"{NAME} µ.tif"]
