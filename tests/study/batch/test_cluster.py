@@ -10,6 +10,10 @@ import octa_rt
 from octa_rt.cli.main import main
 
 distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.skipif(
+    sys.platform == "win32" and "WINEPREFIX" in os.environ,
+    reason="Dask waits for a clock that ticks as coarsely as that of Windows, and Wine's never does",
+)
 
 
 def test_a_cluster_finishes_although_a_worker_is_killed(
