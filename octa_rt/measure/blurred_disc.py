@@ -10,7 +10,7 @@ from octa_rt.core.jit import inline, vector_kernel
 PARAMETERS = 6
 """In this order: the logarithms of the radius in µm and of the blur's variance in µm², along the profile and
 across it; the share of the signal that is lost from the axis to the wall; the haze, as a multiple of the focused
-light; and the compression `c` of a response `log(1 + c × signal)`, per unit of the profile's height."""
+light; and the gain, which is the rise in the natural logarithm of the intensity for one unit of brightness."""
 
 _TAIL = 0.5
 """The signal under a vessel, as a share of its own. The blur across the profile makes up for other shares."""
@@ -18,7 +18,7 @@ _HAZE_UM = 5.0
 """The standard deviation of the light that the tissue scatters out of the focus."""
 _SLICES = 6
 """Each half of the disc is cut into this many upright slices, which are thinnest at the wall."""
-_MOST_COMPRESSION = 12.0
+_MOST_CONTRAST = 12.0
 """No vessel is more than e¹² times, or about 100 dB, brighter than its background."""
 _NUDGE = 0.01
 """The step of the numerical derivatives."""
@@ -56,11 +56,11 @@ def _add_box(profile: Array, distance: Array, half_width: float, variance: float
 def disc_profile(parameters: Array, distance: Array, height: float, profile: Array) -> None:
     """Fill the (bins,) `profile` at the (bins,) `distance` in µm: 1 on the axis, and 0 far from the vessel.
 
-    `height` is the measured profile's, on which the compression depends. The blur across the profile weighs each
+    `height` is the measured profile's, which gives its contrast. The blur across the profile weighs each
     slice of the disc by its chord, and the weights are a stack of boxes that the blur along the profile smooths.
     """
     radius, along, across = math.exp(parameters[0]), math.exp(parameters[1]), math.exp(parameters[2])
-    wall_loss, haze, compression = parameters[3], parameters[4], parameters[5]
+    wall_loss, haze, gain = parameters[3], parameters[4], parameters[5]
     profile[:] = 0
     hazy = along + _HAZE_UM**2
     side = math.sqrt(math.pi) / 2 * radius  # Haze is too wide to tell a disc from a square of its area.
@@ -73,7 +73,7 @@ def disc_profile(parameters: Array, distance: Array, height: float, profile: Arr
         weight = lumen * (1 - wall_loss * off_axis) + _TAIL * (1 - lumen) / 2
         peak += _add_box(profile, distance, (x + outer) / 2, along + (outer - x) ** 2 / 12, weight - below)
         outer, below = x, weight
-    contrast = math.expm1(min(max(compression * height, 0.0), _MOST_COMPRESSION))
+    contrast = math.expm1(min(max(gain * height, 0.0), _MOST_CONTRAST))
     for k in range(len(profile)):
         profile[k] = max(profile[k] / peak, 0.0)
         if contrast > 1e-6:

@@ -5,13 +5,16 @@ The profiles are level: they run across the beam, and so keep clear of the tail 
 
 import math
 from dataclasses import dataclass, fields
+from functools import partial
 
 import numpy as np
 
 from octa_rt.core.arrays import Array, read_only
 from octa_rt.core.jit import kernel
+from octa_rt.filters.preview import GreyScan
 from octa_rt.graph.centrelines import Centrelines
 from octa_rt.graph.lumen import Lumen, section_axes
+from octa_rt.measure.speckle_scale import SpeckleScale
 
 BINS = 24
 """From the axis outwards. For a capillary they are about 0.5 µm wide, which is a fraction of any blur."""
@@ -29,17 +32,17 @@ _MERGED_RADII = 1.4
 _CLEARANCE_UM = 2.0
 """A ray stops this far short of another vessel, whose blur it would take for background."""
 _STRETCHES_PER_PIECE = 512
+_SPECKLE_PIECES, _SPECKLE_STRETCHES = 32, 32
+"""The speckle is sure enough after this many runs of this many stretches, which are spread over the scan."""
 
 _CUTS = np.linspace(3, -3, 61)
 _CUT_SHARES = np.array([math.erfc(cut / math.sqrt(2)) / 2 for cut in _CUTS])
 _MEAN_ABOVE = np.exp(-(_CUTS**2) / 2) / math.sqrt(2 * math.pi) / _CUT_SHARES - _CUTS
 """The share of a standard normal distribution that lies above each cut, and its mean distance from the cut."""
-_WIDTH_FACTOR = 1.03
-"""Averaging before the logarithm hides a part of the speckle's width: this much, on simulated scans."""
+_CLIPPED_SPREAD = 1.2
+"""The standard deviation of a bin's voxels, in units of the `SpeckleScale`."""
 _CLIPPED_WEIGHT = 0.1
 """A clipped voxel says little, so a bin that holds no others must not decide the fit."""
-_DARKEST = 0.01
-"""In ceilings. It keeps the logarithm of a black bin finite."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +64,7 @@ class Profiles:
     distance_um: Array
     """(n, BINS) their mean distance from the axis."""
     brightness: Array
-    """(n, BINS) their mean."""
-    scatter: Array
-    """(n, BINS) the sum of their squared differences from that mean."""
+    """(n, BINS) their mean on the `SpeckleScale`."""
 
     def rows(self, index: Array | slice) -> "Profiles":
         return Profiles(*(getattr(self, field.name)[index] for field in fields(self)))
@@ -77,11 +78,10 @@ def stretches(lines: Centrelines) -> Array:
     return np.asarray(np.cumsum((lines.place == 0) | (np.diff(piece, prepend=0) != 0)) - 1)
 
 
-def level_profiles(lines: Centrelines, stretch: Array, lumen: Lumen, grey: Array, levels: Array) -> Profiles:
-    """Average the (z, y, x) uint8 `grey`, whose values stand for the (256,) `levels`, at the measured points.
-
-    The last level is a ceiling: the voxels that reach it were clipped, and may have been any brighter.
-    """
+def level_profiles(
+    lines: Centrelines, stretch: Array, lumen: Lumen, scan: GreyScan
+) -> tuple[Profiles, SpeckleScale]:
+    """The scan's profiles at the measured points, and the scale that their brightness is on."""
     count, measured = int(stretch[-1]) + 1, lines.values["measured"]
     at = np.flatnonzero(measured)
     starts = np.searchsorted(stretch[at], np.arange(count + 1))
@@ -95,76 +95,77 @@ def level_profiles(lines: Centrelines, stretch: Array, lumen: Lumen, grey: Array
 
     radius = np.maximum(mean(np.nan_to_num(lines.values["mask_radius_um"])), lumen.spacing.min() / 4)
     level, upright = section_axes(lines.tangents)
-    sums, heights = np.zeros((count, 6, BINS)), np.zeros(count)
-    volumes = read_only(np.ascontiguousarray(grey)), levels, lumen.mask.padded, lumen.spacing
+    volumes = read_only(np.ascontiguousarray(scan.grey)), lumen.mask.padded, lumen.spacing
 
-    def piece(start: int, stop: int) -> None:
-        part = slice(start, stop)
-        rays = lines.points, level, upright, at, starts[start : stop + 1], radius[part]
-        _sample(*volumes, *rays, sums[part], heights[part])
+    def sample(levels: Array, start: int, stop: int) -> tuple[Array, Array, Array]:
+        rays = lines.points, level, upright, at, starts[start : stop + 1], radius[start:stop]
+        return _sample(*volumes, levels, *rays)
 
-    lumen.job.map_range(piece, count, _STRETCHES_PER_PIECE)
-    voxels, distances, squared_distances, values, squared_values, clipped = sums.transpose(1, 0, 2)
-    lost = _over_ceiling(voxels, clipped, values / levels[-1])
-    values = values + clipped * levels[-1] * (lost - 1)
-    squared_values = squared_values + clipped * levels[-1] ** 2 * (lost**2 - 1)
+    def triples(start: int) -> Array:
+        return sample(np.empty(0), start, start + _SPECKLE_STRETCHES)[2]
+
+    runs = range(0, count, max(_SPECKLE_STRETCHES, -(-count // _SPECKLE_PIECES)))
+    scale = SpeckleScale.of(np.sum(lumen.job.map(triples, runs), axis=0), scan.ceiling)
+    pieces = lumen.job.map_range(partial(sample, scale.levels), count, _STRETCHES_PER_PIECE)
+    sums, heights, _ = map(np.concatenate, zip(*pieces, strict=True))
+    voxels, distances, squared_distances, values, floored, clipped = sums.transpose(1, 0, 2)
+    values = values + _beyond(voxels, clipped) - _beyond(voxels, floored)
     distance, brightness = distances / np.maximum(voxels, 1), values / np.maximum(voxels, 1)
     smear = np.stack([(squared_distances - distances * distance).sum(axis=1), heights], axis=1)
-    return Profiles(
+    profiles = Profiles(
         radius,
         mean(lines.points[:, 0]),
         np.stack([mean(part**2) for part in level.T], axis=1),
         np.stack([mean(part**2) for part in upright.T], axis=1),
         smear / np.maximum(voxels.sum(axis=1), 1)[:, None],
-        voxels - (1 - _CLIPPED_WEIGHT) * clipped,
+        voxels - (1 - _CLIPPED_WEIGHT) * (floored + clipped).clip(max=voxels),
         distance,
         brightness,
-        np.maximum(squared_values - values * brightness, 0),
     )
+    return profiles, scale
 
 
-def _over_ceiling(voxels: Array, clipped: Array, values: Array) -> Array:
-    """(n, BINS) how bright each bin's `clipped` voxels were. That and the sum of its `values` are in ceilings.
+def _beyond(voxels: Array, clipped: Array) -> Array:
+    """(n, BINS) how far beyond a floor or a ceiling the `clipped` ones of each bin's `voxels` lay, in all.
 
-    Speckle is taken to be log-normal. The share that was clipped then tells where the ceiling cuts a bin's
-    distribution, and the distribution's width follows from how far below the ceiling the other voxels lie.
+    The speckle is about normal, so their share tells where the limit cuts the bin's distribution.
     """
-    share, others = clipped / (voxels + 1), voxels - clipped
-    above, below = (np.interp(share, _CUT_SHARES, table) for table in (_MEAN_ABOVE, _MEAN_ABOVE[::-1]))
-    shortfall = -np.log(np.maximum((values - clipped) / np.maximum(others, 1), _DARKEST))
-    weights = others * share**2  # The bins nearest to the ceiling show the speckle there.
-    width = _WIDTH_FACTOR * np.sum(weights * shortfall) / (np.sum(weights * below) + 1e-9)
-    return np.asarray(np.exp(width * above))
+    return np.asarray(clipped * _CLIPPED_SPREAD * np.interp(clipped / (voxels + 1), _CUT_SHARES, _MEAN_ABOVE))
 
 
 @kernel
 def _sample(
     grey: Array,
-    levels: Array,
     mask: Array,
     spacing: Array,
+    levels: Array,
     points: Array,
     level: Array,
     upright: Array,
     at: Array,
     starts: Array,
     radii: Array,
-    sums: Array,
-    heights: Array,
-) -> None:
+) -> tuple[Array, Array, Array]:
     """Cast level rays from the points `at[starts[i] : starts[i + 1]]` of each stretch `i`, and bin their voxels.
 
-    `mask` is a `BitMask`'s `padded` bytes.
-    `points` (µm), `level` and `upright` are (points, 3), and `radii` (n,) is in µm. A voxel counts at the distance
-    of its own centre, so no interpolation adds to the blur. `sums` (n, 6, BINS) gains the count, the sums of
-    distance, distance², value and value², and the count at the last of the `levels`; `heights` (n,) gains the sum of
-    the squared heights above the profile's line.
+    `grey` is (z, y, x) uint8, and `mask` a `BitMask`'s `padded` bytes. `points` (µm), `level` and `upright` are
+    (points, 3), and `radii` (n,) is in µm. A voxel counts at the distance of its own centre, so no interpolation adds
+    to the blur.
+
+    With the (256,) `levels` of the greys it fills the first two results: the (n, 6, BINS) count, sums of distance,
+    distance² and level, and counts at the first and the last level; and the (n,) sum of the squared heights above the
+    profile's line. Without any it fills the third, for `SpeckleScale.of`, from the voxels that follow each other along
+    the vessel in one bin of one ray.
     """
     nz, ny, nx = grey.shape
     dz, dy, dx = spacing
-    ray = np.empty((_MOST_STEPS + 2, 3))
+    sums, heights, triples = np.zeros((len(radii), 6, BINS)), np.zeros(len(radii)), np.zeros((3, 256))
+    ray, voxels = np.empty((_MOST_STEPS + 2, 2)), np.empty((_MOST_STEPS + 2, 2), np.int64)
+    recent = np.empty(
+        (4 * _MOST_ROWS, BINS, 3), np.int64
+    )  # The last voxel's place, its grey and the one before.
     for i in range(len(radii)):
-        radius = radii[i]
+        radius, recent[:] = radii[i], -1
         reach = _REACH_RADII * radius + _REACH_UM
         for point in at[starts[i] : starts[i + 1]]:
             pz, py, px = points[point, 0] / dz, points[point, 1] / dy, points[point, 2] / dx
@@ -190,17 +191,29 @@ def _sample(
                     elif outside or distance > _MERGED_RADII * radius + step:
                         limit = distance - _CLEARANCE_UM if distance - _CLEARANCE_UM > radius + step else 0.0
                         break
-                    ray[found, 0], ray[found, 1] = distance, levels[grey[z, y, x]]
-                    ray[found, 2] = ((z - pz) * uz + (y - py) * uy + (x - px) * ux - height) ** 2
+                    ray[found, 0] = distance
+                    ray[found, 1] = ((z - pz) * uz + (y - py) * uy + (x - px) * ux - height) ** 2
+                    voxels[found, 0], voxels[found, 1] = (z * ny + y) * nx + x, grey[z, y, x]
                     found += 1
                 for k in range(found):
-                    distance, value = ray[k, 0], ray[k, 1]
-                    if distance < min(limit, reach):
-                        place = min(int(distance * (BINS / reach)), BINS - 1)
+                    distance, voxel, value = ray[k, 0], voxels[k, 0], voxels[k, 1]
+                    if distance >= min(limit, reach):
+                        continue
+                    place = min(int(distance * (BINS / reach)), BINS - 1)
+                    if len(levels):
                         sums[i, 0, place] += 1
                         sums[i, 1, place] += distance
                         sums[i, 2, place] += distance * distance
-                        sums[i, 3, place] += value
-                        sums[i, 4, place] += value * value
-                        sums[i, 5, place] += value == levels[-1]
-                        heights[i] += ray[k, 2] + pitch**2 / 4
+                        sums[i, 3, place] += levels[value]
+                        sums[i, 4, place] += levels[value] == levels[0]
+                        sums[i, 5, place] += levels[value] == levels[-1]
+                        heights[i] += ray[k, 1] + pitch**2 / 4
+                    elif voxel != recent[number, place, 0]:
+                        last, before = recent[number, place, 1], recent[number, place, 2]
+                        recent[number, place] = voxel, value, last
+                        if before >= 0:
+                            low, high = min(value, last, before), max(value, last, before)
+                            triples[0, low] += 1
+                            triples[1, value + last + before - low - high] += 1
+                            triples[2, high] += 1
+    return sums, heights, triples

@@ -27,14 +27,14 @@ def drawing():
     return draw(grow_network(tuple(np.multiply(SHAPE, SPACING)), seed=7), SHAPE, SPACING)
 
 
-def scanned(drawing, sigma_um, seed=0):
+def scanned(drawing, sigma_um, repeats=8):
     signal = (0.5 - drawing.wall_um / SPACING[0]).clip(0, 1)
     tail = np.zeros(SHAPE[1:])
     for plane in signal:
         tail = np.maximum(0.94 * tail, 0.5 * plane)
         np.maximum(plane, tail, out=plane)
     blurred = ndimage.gaussian_filter(signal + 0.1, sigma_um / SPACING[0])
-    return np.asarray(blurred * np.random.default_rng(seed).gamma(8, 1 / 8, SHAPE), np.float32)
+    return np.asarray(blurred * np.random.default_rng(0).gamma(repeats, 1 / repeats, SHAPE), np.float32)
 
 
 def lines_of(graph):
@@ -109,28 +109,50 @@ def test_storage_and_threads_change_no_radius(result, scan):
     plain = refitted(result, scan)[0]
     assert np.array_equal(refitted(result, scan, threads=2)[0], plain)
     assert refitted(result, 1000 * scan + 300)[0] == pytest.approx(plain, rel=1e-3)
-    for decibels in (20, 10):
-        undone = refitted(result, decibels * np.log10(scan), "log")[0]
-        assert undone.mean() == pytest.approx(plain.mean(), rel=0.005)
-    unknown_gain = refitted(result, 50 * np.log(scan) + 200, "log")[0]
-    assert unknown_gain.mean() == pytest.approx(plain.mean(), rel=0.05)
 
 
-@pytest.mark.parametrize("gamma", [1, 2], ids=["amplitude", "intensity"])
-def test_decibels_and_clipping_leave_the_radii(result, scan, gamma):
-    scan = scan**gamma
-    plain = refitted(result, scan)[0].mean()
-    assert refitted(result, 20 * np.log10(scan), "log")[0].mean() == pytest.approx(plain, rel=0.005)
-    for quantile, tolerance in ((0.99, 0.02), (0.97, 0.04)):
-        clipped = np.minimum(scan, np.quantile(scan, quantile))
-        assert refitted(result, clipped)[0].mean() == pytest.approx(plain, rel=tolerance)
+def windowed(scan):
+    decibels = 20 * np.log10(scan)
+    black, white = np.quantile(decibels, (0.1, 0.995))
+    return np.rint(255 * (decibels - black) / (white - black)).clip(0, 255)
 
 
-def test_a_dim_8_bit_logarithm_is_not_taken_for_decibels(result, scan):
-    greys = np.rint(26 * np.log(scan) + 150)
-    assert refitted(result, greys, "log")[0].mean() == pytest.approx(
-        refitted(result, scan)[0].mean(), rel=0.05
-    )
+STORAGES = {
+    "squared": (np.square, "linear"),
+    "root": (np.sqrt, "linear"),
+    "root, taken for a logarithm": (np.sqrt, "log"),
+    "decibels": (lambda scan: 20 * np.log10(scan), "log"),
+    "8-bit window": (windowed, "log"),
+    "coarse greys": (lambda scan: np.rint(12 * np.log(scan) + 150), "log"),
+    "S-curve": (lambda scan: 1 / (1 + (np.quantile(scan, 0.9) / scan) ** 1.5), "linear"),
+    "1% clipped": (lambda scan: np.minimum(scan, np.quantile(scan, 0.99)), "linear"),
+    "3% clipped": (lambda scan: np.minimum(scan, np.quantile(scan, 0.97)), "linear"),
+}
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_no_increasing_curve_and_no_clipping_moves_the_radii(result, scan, storage):
+    store, scale = STORAGES[storage]
+    plain, (radii, fit) = refitted(result, scan)[0], refitted(result, store(scan), scale)
+    assert fit.correction_weight == 1
+    assert radii.mean() == pytest.approx(plain.mean(), rel=0.025 if "clipped" in storage else 0.01)
+
+
+def test_a_small_scan_of_an_amplitude_gives_the_same_numbers_however_it_is_stored(pipeline, drawing):
+    rng, light = np.random.default_rng(1), scanned(drawing, 1.5, repeats=1000)[:, :80, :80]
+    grain = sum(ndimage.gaussian_filter(rng.standard_normal(light.shape), 0.6) ** 2 for _ in range(6))
+    amplitude = np.sqrt(light * grain)
+    plain = pipeline.run(amplitude, SPACING, axes="zyx").measures
+    for storage in ("squared", "decibels", "8-bit window", "1% clipped"):
+        stored = pipeline.run(STORAGES[storage][0](amplitude), SPACING, axes="zyx").measures
+        assert stored["mean_diameter_um"] == pytest.approx(plain["mean_diameter_um"], rel=0.03), storage
+        assert stored["vessel_volume_fraction"] == pytest.approx(plain["vessel_volume_fraction"], rel=0.06)
+
+
+def test_a_scan_without_speckle_keeps_the_masks_radii(result, drawing):
+    radii, fit = refitted(result, scanned(drawing, 2.2, repeats=10**6))
+    assert fit.correction_weight == 0
+    assert np.array_equal(radii, result.graph.points["mask_radius_um"])
 
 
 def test_a_clipped_scan_keeps_its_diameters_also_in_its_result_folder(pipeline, result, scan, tmp_path):
