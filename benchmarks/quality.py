@@ -122,6 +122,8 @@ def storage(pipeline: Pipeline, scanners: str, count: int) -> Iterator[tuple[obj
             "Plus 32,768": (whole + 32768, whole),
             "Minus 2,000": (whole - 2000, whole),
             "In decibels": (decibels, whole),
+            "In 8 bits over 40 dB": (np.rint(6.375 * (decibels - decibels.max()) + 255).clip(0), whole),
+            "Squared": (whole**2, whole),
             "In a box of mid-grey": (np.pad(whole, 5, constant_values=2000), whole),
             "Ragged padding at the maximum": (np.where(outside, 4000, whole), whole * ~outside),
             "Ragged padding at -313 dB": (np.where(outside, -313, decibels), (decibels + 10) * ~outside),

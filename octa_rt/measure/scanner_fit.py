@@ -27,6 +27,9 @@ _THINNING = 0.38
 """One more in the gain thins a vessel by about this share, times its height, times the blur over its radius."""
 _GAIN_ERROR = 0.03
 """What the doubt about the gain adds to the standard error of the logarithm of a typical radius."""
+_SOFTENING_HEIGHTS, _SOFTENINGS = (1.5, 11.0), (1.0, 1.24)
+"""The centreline's own errors pass for speckle at the wall, where the scale is then too flat. The profiles of vessels
+of these heights show a blur that is wider than the scanner's by these factors."""
 _LEAST_HEIGHT = 0.5
 """In units of the `SpeckleScale`. It keeps the fit finite for a scan that does not show the vessels."""
 _THINNEST = 2.0
@@ -111,6 +114,9 @@ class ScannerFit:
         self._heights = np.zeros(len(profiles.radius_um))
         self._heights = self.compare(free=0).heights
         self._unknowns[_GAIN] = self._prior[_GAIN] = min(gain, _MOST_CONTRAST / self.height)
+        self._softening = float(np.interp(self.height, _SOFTENING_HEIGHTS, _SOFTENINGS))
+        if blur is not None:
+            self._unknowns[_BLUR] = self._prior[_BLUR] = self._prior[_BLUR] + math.log(self._softening)
         rough = np.argsort(profiles.z_um)[:: -(-len(self._heights) // _ROUGH_ROWS)]
         for _ in range(_FREE_STEPS):
             self._step(rough)
@@ -140,7 +146,7 @@ class ScannerFit:
     @property
     def blur_fwhm_um(self) -> float:
         """Laterally, at the vessels' mean depth."""
-        return FWHM_PER_SIGMA * math.exp(self._unknowns[_BLUR])
+        return FWHM_PER_SIGMA * math.exp(self._unknowns[_BLUR]) / self._softening
 
     @property
     def height(self) -> float:
