@@ -18,9 +18,10 @@ _RULE_BLURS_UM, _RULE_WIDENINGS = (0.6, 1.2, 2.5, 3.5), (0.0, 0.025, 0.135, 0.17
 radius is too large by about this much in the mask."""
 _RULE_HEIGHTS, _RULE_FACTORS = (2.5, 3.5, 6.0), (1.9, 1.0, 0.35)
 """The masks of faint vessels widen more: by these factors at these heights, in units of the `SpeckleScale`."""
-_RULE_SPREAD, _SPECKLE_SPREAD, _SHAPE_SPREAD = 0.07, 0.1, 0.4
+_RULE_SPREAD, _SPECKLE_SPREAD, _SHAPE_SPREADS = 0.07, 0.1, (1.0, 0.4, 0.4)
 """Standard deviations on simulated scanners, which weigh the three signs of the gain. The rule's is of the logarithm
-of the radius, the speckle's of the gain, and that of the profiles' shape of the gain times the vessels' height."""
+of the radius, the speckle's of the gain, and that of the profiles' shape of the gain times the vessels' height, at
+the rule's heights. In a faint vessel the centreline follows the speckle, which spoils the shape."""
 _MOST_CONTRAST = 3.2
 """The speckle is not believed if it makes typical vessels over e³·² = 25 times as bright as their background."""
 _THINNING = 0.38
@@ -133,9 +134,10 @@ class ScannerFit:
         thinning = _THINNING * height * blur_um / self._radius_um
         widening = np.interp(blur_um, _RULE_BLURS_UM, _RULE_WIDENINGS)
         excess = now[_TYPICAL] + widening * np.interp(height, _RULE_HEIGHTS, _RULE_FACTORS)
+        shape_spread = np.interp(height, _RULE_HEIGHTS, _SHAPE_SPREADS) / height
         signs = [
             (self._prior[_GAIN], _SPECKLE_SPREAD**2),
-            (now[_GAIN], self._covariance[_GAIN, _GAIN] + (_SHAPE_SPREAD / height) ** 2),
+            (now[_GAIN], self._covariance[_GAIN, _GAIN] + shape_spread**2),
             (now[_GAIN] + excess / thinning, (_RULE_SPREAD / thinning) ** 2),
         ]
         gains, variances = np.transpose(signs)

@@ -19,7 +19,7 @@ _TRUSTED_RANKS = (0.12, 0.85)
 up to 3% of a scan leave them alone."""
 _LONE_EXCESS = 0.6
 """Where only the brightest of three voxels lies over the upper rank, it does so by about this many units."""
-_SKEWS, _GAINS = (-0.02, 0.15), (1.02, 0.0)
+_SKEWS, _GAINS = (-0.02, 0.06, 0.15), (0.8, 0.55, 0.0)
 """The gain at each skewness, as found on simulated scanners. Coarse speckle of few repeats has a long dark tail and a
 high gain. Noise that is added to the light leaves a linear scale, which is a logarithm of no gain."""
 

@@ -27,7 +27,7 @@ _UNKNOWN_DOUBT = 0.08
 _FADE = 1.5
 """A common change of this many times the doubt is kept whole."""
 _DAMPED = 0.15
-"""The networks and the fit draw a thin vessel's diameter towards that of the others, so its own change reads too small.
+"""The networks and the fit draw a thin vessel's diameter towards a usual one, so its change reads too small.
 This share is added back. Simulated scanners need from 0.05 to over 0.3."""
 _THINNEST = 2.0
 """The window moves every wall by about the same distance, but that is at most this many times the typical share."""
@@ -91,7 +91,8 @@ def without_window(
     excess = max(way * np.array([in_masks, common]) / doubt) if doubt.all() else np.inf
     window = common * float(np.interp(excess, (1, _FADE), (1, 0)))
     own = np.where(both, np.log(after / before) - common * thin, 0) * np.minimum(thin, 1)
-    restored = _DAMPED * own * all(visit.made.models and visit.made.diameters for visit in (first, later))
+    is_damped = all(visit.made.models and visit.made.diameters for visit in (first, later))
+    restored = _DAMPED * (own + (common - window) * thin) * is_damped
     return after * np.exp(restored - window * thin), CommonChange(common, window)
 
 
