@@ -197,7 +197,7 @@ def _sample(
                     found += 1
                 for k in range(found):
                     distance, voxel, value = ray[k, 0], voxels[k, 0], voxels[k, 1]
-                    if distance >= min(limit, reach):
+                    if not distance < min(limit, reach):  # On the axis, rounding can make it NaN.
                         continue
                     place = min(int(distance * (BINS / reach)), BINS - 1)
                     if len(levels):
