@@ -50,10 +50,12 @@ def make_preview(scan: Voxels, scale: str, job: Job) -> Array:
 
 @dataclass(frozen=True)
 class GreyScan:
-    """A preview to measure the scan in. Only the order of its greys counts."""
+    """A preview with what its greys stand for, so that the scan can still be measured in it."""
 
     grey: Array
     """(z, y, x) as `make_preview` gives it."""
+    scale: str
+    """The scan's: "linear" or "log"."""
     ceiling: int = 255
     """The voxels of this grey or more were clipped, when the scan was stored or at white."""
 
@@ -61,7 +63,7 @@ class GreyScan:
     def of(cls, scan: Voxels, scale: str, job: Job, clipped_at: float = math.inf) -> Self:
         black, white = grey_range(scan)
         ceiling = to_grey(np.array([clipped_at]), black, white, root=scale == "linear")
-        return cls(make_preview(scan, scale, job), int(ceiling[0]))
+        return cls(make_preview(scan, scale, job), scale, int(ceiling[0]))
 
     def within(self, box: Box) -> Self:
         return replace(self, grey=self.grey[box])

@@ -13,6 +13,7 @@ from octa_rt.graph.lumen import Lumen
 from octa_rt.measure.own_radii import UNTRUSTED_SCATTER, own_radii
 from octa_rt.measure.profiles import Profiles, level_profiles, stretches
 from octa_rt.measure.scanner_fit import FWHM_PER_SIGMA, ScannerFit
+from octa_rt.measure.speckle_scale import SpeckleScale
 
 _LEAST_INSIDE, _LEAST_OUTSIDE, _OUTSIDE_UM = 4, 8, 2.0
 """A profile needs this many voxels within the mask's wall, and this many more than this far beyond it."""
@@ -20,6 +21,8 @@ _STATED_WIDENING, _GRID_BLUR = 1.025, 0.18
 """The centreline's own error widens a stated blur by this factor, and the grid adds a blur of this many voxels."""
 _UNRESOLVED_VOXELS, _UNRESOLVED_DOUBT = (0.4, 0.6), 0.3
 """What remains of a finer blur than this depends on how the voxels sample it, so the fit may adjust it."""
+_SPECKLE_FREE_HEIGHT = 8.0
+"""Vessels that are higher than this on the speckle's scale leave too little speckle for that scale to be right."""
 
 _DRAWN_ERROR = 0.06
 """The share by which a vessel's correction differs from that of others like it."""
@@ -32,8 +35,9 @@ that is measured over half a radius, and falls with the root of that length. The
 class DiameterFit:
     """What the fit took and found of the scan as a whole. It is the summary's entry "diameters"."""
 
+    scale: str
     ceiling: int
-    """The `GreyScan`'s."""
+    """These two are the `GreyScan`'s."""
     blur_fwhm_um: float | None = None
     """Laterally, with the voxels' own share. None if no vessel has a profile."""
     correction_weight: float = 0.0
@@ -58,7 +62,7 @@ def fit_diameters(
 
     `resolution_um` is the blur's (z, y, x) full width at half maximum. None estimates it.
     """
-    taken = DiameterFit(scan.ceiling)
+    taken = DiameterFit(scan.scale, scan.ceiling)
     if not len(lines):
         return lines, taken
     stretch, blur = stretches(lines), None if resolution_um is None else _stated_blur(resolution_um, lumen)
@@ -66,7 +70,10 @@ def fit_diameters(
     if not len(usable := _usable(profiles)):
         return _corrected(lines, lumen, 0.0, UNTRUSTED_SCATTER**2), taken
 
-    fit = ScannerFit(profiles.rows(usable), scale.gain, blur, lumen.job)
+    fit = ScannerFit(profiles.rows(usable), scale, blur, lumen.job)
+    if fit.height > _SPECKLE_FREE_HEIGHT:
+        profiles, scale = level_profiles(lines, stretch, lumen, scan, SpeckleScale.as_stored(scan))
+        fit = ScannerFit(profiles.rows(usable), scale, blur, lumen.job)
     correction, variance = fit.correction(profiles)
     own = own_radii(fit, profiles.radius_um[usable])
     correction[usable] += own.shift

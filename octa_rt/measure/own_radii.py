@@ -27,8 +27,6 @@ _STRAY_SHARES, _STRAY_UM, _STRAY_FWHMS = (0.15, 0.3), 1.0, 0.25
 """Of the clearest profiles whose wall lies further from the expected place than both of these."""
 _CLEAREST, _SPARE_STRETCHES = 0.3, 5
 """The clearest are this share of all. This many more count as no strays, so that one among few does not decide."""
-_SPECKLE_FREE_HEIGHTS = (8.0, 11.0)
-"""The trust also falls between these heights of the vessels, since too little speckle is left to give a scale."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,6 @@ def own_radii(fit: ScannerFit, radius_um: Array) -> OwnRadii:
         (scatter, _SCATTERS),
         (np.mean(information < _UNCLEAR_ERROR**-2), _UNCLEAR_SHARES),
         (strays[clearest].sum() / (clearest.sum() + _SPARE_STRETCHES), _STRAY_SHARES),
-        (fit.height, _SPECKLE_FREE_HEIGHTS),
     )
     trust = math.prod(float(np.interp(value, limits, (1, 0))) for value, limits in signs)
     own = score / (information + tail / min(scatter, _MOST_SCATTER) ** 2)

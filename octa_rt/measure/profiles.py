@@ -79,9 +79,9 @@ def stretches(lines: Centrelines) -> Array:
 
 
 def level_profiles(
-    lines: Centrelines, stretch: Array, lumen: Lumen, scan: GreyScan
+    lines: Centrelines, stretch: Array, lumen: Lumen, scan: GreyScan, scale: SpeckleScale | None = None
 ) -> tuple[Profiles, SpeckleScale]:
-    """The scan's profiles at the measured points, and the scale that their brightness is on."""
+    """The scan's profiles at the measured points, and the scale that their brightness is on: by default the speckle's."""
     count, measured = int(stretch[-1]) + 1, lines.values["measured"]
     at = np.flatnonzero(measured)
     starts = np.searchsorted(stretch[at], np.arange(count + 1))
@@ -105,11 +105,14 @@ def level_profiles(
         return sample(np.empty(0), start, start + _SPECKLE_STRETCHES)[2]
 
     runs = range(0, count, max(_SPECKLE_STRETCHES, -(-count // _SPECKLE_PIECES)))
-    scale = SpeckleScale.of(np.sum(lumen.job.map(triples, runs), axis=0), scan.ceiling)
+    scale = scale or SpeckleScale.of(np.sum(lumen.job.map(triples, runs), axis=0), scan.ceiling)
     pieces = lumen.job.map_range(partial(sample, scale.levels), count, _STRETCHES_PER_PIECE)
     sums, heights, _ = map(np.concatenate, zip(*pieces, strict=True))
     voxels, distances, squared_distances, values, floored, clipped = sums.transpose(1, 0, 2)
-    values = values + _beyond(voxels, clipped) - _beyond(voxels, floored)
+    if scale.of_speckle:
+        values = values + _beyond(voxels, clipped) - _beyond(voxels, floored)
+    else:  # Black is then the background itself.
+        floored = np.zeros_like(floored)
     distance, brightness = distances / np.maximum(voxels, 1), values / np.maximum(voxels, 1)
     smear = np.stack([(squared_distances - distances * distance).sum(axis=1), heights], axis=1)
     profiles = Profiles(

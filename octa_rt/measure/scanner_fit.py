@@ -9,6 +9,7 @@ from octa_rt.core.arrays import Array
 from octa_rt.core.job import Job
 from octa_rt.measure.blurred_disc import PARAMETERS, compare_profiles
 from octa_rt.measure.profiles import Profiles
+from octa_rt.measure.speckle_scale import SpeckleScale
 
 FWHM_PER_SIGMA = 2 * math.sqrt(2 * math.log(2))
 
@@ -93,11 +94,13 @@ class Comparison:
 class ScannerFit:
     """Fits on construction. `profiles` holds at least one row.
 
-    `gain` is that of their `SpeckleScale`.
+    Their brightness is on the `scale`.
     A known `blur` is its (z, y, x) standard deviations in µm, and the share by which they may be off.
     """
 
-    def __init__(self, profiles: Profiles, gain: float, blur: tuple[Array, float] | None, job: Job) -> None:
+    def __init__(
+        self, profiles: Profiles, scale: SpeckleScale, blur: tuple[Array, float] | None, job: Job
+    ) -> None:
         self._job = job
         self._radius_um = float(np.median(profiles.radius_um))
         self._z_um = float(np.average(profiles.z_um, weights=profiles.count.sum(axis=1)))
@@ -114,19 +117,19 @@ class ScannerFit:
         self._profiles, self._weights = profiles, profiles.count / _NOISE
         self._heights = np.zeros(len(profiles.radius_um))
         self._heights = self.compare(free=0).heights
-        self._unknowns[_GAIN] = self._prior[_GAIN] = min(gain, _MOST_CONTRAST / self.height)
-        self._softening = float(np.interp(self.height, _SOFTENING_HEIGHTS, _SOFTENINGS))
+        self._unknowns[_GAIN] = self._prior[_GAIN] = min(scale.gain, _MOST_CONTRAST / self.height)
+        self._softening = float(np.interp(self.height * scale.of_speckle, _SOFTENING_HEIGHTS, _SOFTENINGS))
         if blur is not None:
             self._unknowns[_BLUR] = self._prior[_BLUR] = self._prior[_BLUR] + math.log(self._softening)
         rough = np.argsort(profiles.z_um)[:: -(-len(self._heights) // _ROUGH_ROWS)]
         for _ in range(_FREE_STEPS):
             self._step(rough)
-        self._settle_gain()
+        self._settle_gain(_SPECKLE_SPREAD if scale.of_speckle else math.inf)
         for _ in range(_SETTLED_STEPS):
             self._step(rough)
         self._step(np.arange(len(self._heights)))
 
-    def _settle_gain(self) -> None:
+    def _settle_gain(self, speckle_spread: float) -> None:
         """A wider vessel looks much like one under a higher gain. The speckle, the profiles' shape and the rule for
         masks each tell the two apart, but none well, so the gain is fixed at their weighted mean."""
         now, height = self._unknowns, self.height
@@ -136,7 +139,7 @@ class ScannerFit:
         excess = now[_TYPICAL] + widening * np.interp(height, _RULE_HEIGHTS, _RULE_FACTORS)
         shape_spread = np.interp(height, _RULE_HEIGHTS, _SHAPE_SPREADS) / height
         signs = [
-            (self._prior[_GAIN], _SPECKLE_SPREAD**2),
+            (self._prior[_GAIN], speckle_spread**2),
             (now[_GAIN], self._covariance[_GAIN, _GAIN] + shape_spread**2),
             (now[_GAIN] + excess / thinning, (_RULE_SPREAD / thinning) ** 2),
         ]

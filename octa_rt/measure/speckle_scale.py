@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from octa_rt.core.arrays import Array
+from octa_rt.filters.preview import GreyScan
 
 _WIDEST_GREY = 4.0
 """In units of the scale. A scan without speckle would put its greys infinitely far apart."""
@@ -22,6 +23,8 @@ _LONE_EXCESS = 0.6
 _SKEWS, _GAINS = (-0.02, 0.06, 0.15), (0.8, 0.55, 0.0)
 """The gain at each skewness, as found on simulated scanners. Coarse speckle of few repeats has a long dark tail and a
 high gain. Noise that is added to the light leaves a linear scale, which is a logarithm of no gain."""
+_STORED_TOP = 10.0
+"""The level of white on a scale as stored, at which vessels are about as high as in a clear scan with speckle."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,15 @@ class SpeckleScale:
     The first level is a floor and the last a ceiling: the voxels on them may have been any darker, or any brighter."""
     gain: float
     """By how much the natural logarithm of the intensity rises in one unit, to judge by the speckle."""
+    of_speckle: bool = True
+    """False for the values as they were stored, which stand in where a scan has too little speckle."""
+
+    @classmethod
+    def as_stored(cls, scan: GreyScan) -> Self:
+        """Only the profiles and the masks then tell the gain."""
+        greys = np.arange(256).clip(max=scan.ceiling) + 0.5
+        power = 2 if scan.scale == "linear" else 1  # The preview of a linear scan holds square roots.
+        return cls(_STORED_TOP * (greys / greys[-1]) ** power, 0.0, of_speckle=False)
 
     @classmethod
     def of(cls, triples: Array, ceiling: int) -> Self:

@@ -129,7 +129,7 @@ def load_scan_context(folder: Path) -> ScanContext:
         if fit := made.diameters:
             preview = (folder.parent if folder.name == REVIEWED else folder) / ARRAY_FILES["preview"]
             grey = _read_array(preview, made.shape, "preview")
-            scan = GreyScan(grey, fit["ceiling"])
+            scan = GreyScan(grey, fit["scale"], fit["ceiling"])
     except (OSError, ValueError, KeyError, EOFError, msgspec.ValidationError) as error:
         raise InputError(
             f"The measured region or the scan's preview in {folder} cannot be read: {error} "

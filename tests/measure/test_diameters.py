@@ -149,10 +149,11 @@ def test_a_small_scan_of_an_amplitude_gives_the_same_numbers_however_it_is_store
         assert stored["vessel_volume_fraction"] == pytest.approx(plain["vessel_volume_fraction"], rel=0.06)
 
 
-def test_a_scan_without_speckle_keeps_the_masks_radii(result, drawing):
-    radii, fit = refitted(result, scanned(drawing, 2.2, repeats=10**6))
-    assert fit.correction_weight == 0
-    assert np.array_equal(radii, result.graph.points["mask_radius_um"])
+@pytest.mark.parametrize(("repeats", "smoothing"), [(100, 0), (10**6, 0), (8, 1)])
+def test_a_scan_with_little_speckle_is_corrected_for_its_blur_too(pipeline, drawing, repeats, smoothing):
+    scan = ndimage.gaussian_filter(scanned(drawing, 2.2, repeats), smoothing)
+    graph = pipeline.run(scan, SPACING, axes="zyx").graph
+    assert abs(bias(graph, "diameter_um", drawing)) < 0.06 < bias(graph, "mask_diameter_um", drawing)
 
 
 def test_a_clipped_scan_keeps_its_diameters_also_in_its_result_folder(pipeline, result, scan, tmp_path):
