@@ -12,7 +12,7 @@ from octa_rt.core import boxes
 from octa_rt.core.job import Job
 from octa_rt.filters.region import find_region, windows
 from octa_rt.filters.region.mirror import mirror_outside
-from octa_rt.simulate import Framing, Optics, grow_network, simulate_scan
+from octa_rt.simulate import Framing, Optics, draw_mask, grow_network, simulate_scan
 from octa_rt.simulate.render import encode
 
 SHAPE, SPACING = (128, 88, 96), (3.0, 3.0, 3.0)
@@ -166,6 +166,15 @@ def test_a_cube_of_tissue_is_all_region(optics, size):
 def test_tissue_beside_a_wide_vessel_is_not_outside_a_window(seed):
     scan = simulate_scan((64, 80, 80), (2, 2, 2), seed, network=grow_network((150, 160, 160), seed)).scan
     assert region_of(scan, spacing=(2, 2, 2)).mean() > 0.9
+
+
+def test_smoothed_tissue_without_tails_is_not_outside_a_window():
+    spacing, rng = (1.5, 1.5, 1.5), np.random.default_rng(0)
+    vessels = draw_mask(grow_network((192, 192, 192), seed=7), (96, 128, 128), spacing)
+    light = ndimage.gaussian_filter(vessels.astype(np.float32), 1) + 0.08
+    for _ in range(4):
+        scan = ndimage.gaussian_filter(light * rng.gamma(4, 1 / 4, light.shape).astype(np.float32), 1)
+        assert region_of(scan, spacing=spacing).mean() > 0.9
 
 
 def test_the_best_lit_layer_of_a_fading_scan_is_not_bright_air():

@@ -79,7 +79,7 @@ class _Columns:
         own, away = quantile(self.upper[core], 0.5), ~grown(core, 2)
         beside = quantile(self.upper[grown(core, 5) & away], 0.3 if sign < 0 else 0.5)
         if sign < 0:  # Beside a large vessel, ordinary tissue would look dark.
-            beside = min(beside, quantile(self.upper[away], 0.2))
+            beside = min(beside, quantile(self.upper[away], 0.2), self.tissue if self.bed else np.inf)
         step = sign * (own - beside) / self.noise
         at_air = self.air is not None and abs(own - self.air) < 0.4 * abs(beside - self.air)
         if sign < 0 and self.air is not None and own > self.air and not at_air:
