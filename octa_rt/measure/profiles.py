@@ -81,7 +81,7 @@ def stretches(lines: Centrelines) -> Array:
 def level_profiles(
     lines: Centrelines, stretch: Array, lumen: Lumen, scan: GreyScan, scale: SpeckleScale | None = None
 ) -> tuple[Profiles, SpeckleScale]:
-    """The scan's profiles at the measured points, and the scale that their brightness is on: by default the speckle's."""
+    """The scan's profiles at the measured points, and their scale, which by default is the speckle's."""
     count, measured = int(stretch[-1]) + 1, lines.values["measured"]
     at = np.flatnonzero(measured)
     starts = np.searchsorted(stretch[at], np.arange(count + 1))
