@@ -71,9 +71,9 @@ _OUTLIER = 4.0
 """A stretch whose own radius is this many standard errors from the common one has a quarter of the weight."""
 _MOST_EVIDENCE = 400
 """More stretches than this count as this many, since by then the model's own error outweighs the noise."""
-_FREE_STEPS, _SETTLED_STEPS, _ROUGH_ROWS = 5, 2, 500
-"""The fit converges on this many stretches, spread over the depths, before and after the gain is settled. It takes
-its last step on all."""
+_FREE_STEPS, _SETTLED_STEPS, _ROUGH_ROWS = 4, 2, 500
+"""The fit converges on this many stretches, spread over the depths, before and after the gain is settled. Each time
+it takes one more step on all, or the choice of those stretches would move every diameter by 1%."""
 _ROWS_PER_PIECE = 256
 _NOISE = math.pi / 4
 """The variance of one voxel on the `SpeckleScale`."""
@@ -122,12 +122,12 @@ class ScannerFit:
         if blur is not None:
             self._unknowns[_BLUR] = self._prior[_BLUR] = self._prior[_BLUR] + math.log(self._softening)
         rough = np.argsort(profiles.z_um)[:: -(-len(self._heights) // _ROUGH_ROWS)]
-        for _ in range(_FREE_STEPS):
-            self._step(rough)
+        every = np.arange(len(self._heights))
+        for rows in [*[rough] * _FREE_STEPS, every]:
+            self._step(rows)
         self._settle_gain(_SPECKLE_SPREAD if scale.of_speckle else math.inf)
-        for _ in range(_SETTLED_STEPS):
-            self._step(rough)
-        self._step(np.arange(len(self._heights)))
+        for rows in [*[rough] * _SETTLED_STEPS, every]:
+            self._step(rows)
 
     def _settle_gain(self, speckle_spread: float) -> None:
         """A wider vessel looks much like one under a higher gain. The speckle, the profiles' shape and the rule for
