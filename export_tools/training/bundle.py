@@ -12,7 +12,7 @@ from torch import Tensor
 from export_tools.int8 import to_int8, unbiased
 from export_tools.model_set import Export, Form, write_model_set
 from export_tools.training.examples import SPACING_RANGE_UM
-from export_tools.training.int8_shortcuts import with_shortcuts
+from export_tools.training.int8_shortcuts import in_pairs, with_shortcuts
 from export_tools.training.networks import LevelNet, Networks, balanced
 from export_tools.training.onnx_export import to_onnx
 from export_tools.training.patchwise import patchwise
@@ -49,8 +49,9 @@ def _export(
     if network.inputs[-1] == "enhanced":  # Patches are no quicker in 8 bits.
         forms["cpu-exact"] = _in_patches(network, samples)
     elif network.surroundings:
-        for key, whole in ("cpu-exact", model), ("cpu-fast", _in_8_bits(network, samples, model, halo)):
-            forms[key] = Form(rolling(whole, windows), _ROLLING_TILE, memory, windows)
+        integers = in_pairs(rolling(_in_8_bits(network, samples, model, halo), windows))
+        for key, form in ("cpu-exact", rolling(model, windows)), ("cpu-fast", integers):
+            forms[key] = Form(form, _ROLLING_TILE, memory, windows)
     else:
         forms["cpu-fast"] = Form(_in_8_bits(network, samples, model, halo), tile, memory)
     return Export(

@@ -90,7 +90,7 @@ def contrast_by_slice(
         values = plane.reshape(-1)
         logs = values + added
         if linear:
-            np.log(np.maximum(logs, _TINY, out=logs), out=logs)
+            np.log(logs.clip(_TINY, np.inf, out=logs), out=logs)
         _soften(values, logs, zero_is_missing, background[z], gains[z])
 
     return convert, facts | {"contrast": contrast}

@@ -63,7 +63,7 @@ class Canonical:
     def __getitem__(self, key: Any) -> Array:
         stored = self.stored[key]
         values: Array = np.subtract(stored, np.float32(self.floor), dtype=np.float32, order="C")
-        np.maximum(values, 0, out=values)
+        values.clip(0, np.inf, out=values)  # A quarter of the time of `np.maximum`.
         if self.marks_zero and self.floor < 0:
             values[stored == 0] = 0
         if self.marks is not None and (at := np.flatnonzero((marks := self.marks[key].ravel()) != 0)).size:

@@ -9,6 +9,7 @@ from queue import PriorityQueue
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from octa_rt.core.arrays import Array, Box, read_only
 from octa_rt.core.boxes import extent, overlap, ranges, whole, within
@@ -117,14 +118,10 @@ class HostRunner:
 
         def store(tile: Box, values: Array) -> None:
             if min(extent(kept := overlap(tile, box))) > 0:
-                inside = values[within(kept, tile)]
-                if above is None:
-                    out.within(kept)[:] = inside
-                else:
-                    np.greater(inside, np.float32(above), out=out.within(kept))
+                out.within(kept)[:] = values[within(kept, tile)]
 
         with cancellable(self._job) as options:
-            run = _TileRun(loaded, channels, options, store, thresholded=above is not None)
+            run = _TileRun(loaded, channels, options, store, above)
             groups = tiling.batches(tiles, network, voxels if self._batched and not rolls else 0)
             if rolls:
                 columns = [(run.column(tile), -(-extent(tile)[0] // loaded.slab)) for (tile,) in groups]
@@ -140,7 +137,9 @@ class HostRunner:
 
 
 class _TileRun:
-    """One network on the tiles of some channels. `store` gets each part of the output with its box."""
+    """One network on the tiles of some channels. `store` gets the box of each part of the output, and that part or
+    where it exceeds `above`.
+    """
 
     def __init__(
         self,
@@ -148,10 +147,10 @@ class _TileRun:
         channels: Sequence[Block],
         options: Any,
         store: Callable[[Box, Array], None],
-        thresholded: bool = False,
+        above: float | None = None,
     ) -> None:
         self._loaded, self._channels, self._options, self._store = loaded, channels, options, store
-        self._thresholded, self._scratch = thresholded, threading.local()
+        self._above, self._scratch = above, threading.local()
 
     def tiles(self, tiles: list[Box]) -> None:
         """Tiles of one shape."""
@@ -164,7 +163,7 @@ class _TileRun:
         result = loaded.session.run(None, {loaded.input_name: batch}, self._options)[0]
         core = loaded.core(result.shape, extent(tiles[0]))
         for tile, values in zip(tiles, result, strict=True):
-            self._store(tile, values[0][core])
+            self._store(tile, self._decided(values[0][core]))
 
     def column(self, column: Box) -> Iterator[None]:
         """A rolling form, one slab at each step. The first gets the whole halo, and the others only what is new."""
@@ -183,7 +182,9 @@ class _TileRun:
             done = slice(
                 max(stop + ahead.start - result.shape[2], depths.start), min(stop + ahead.start, depths.stop)
             )
-            self._store((done, *lateral), result[0, 0, ahead.start * (z == depths.start) :, y, x])
+            self._store(
+                (done, *lateral), self._decided(result[0, 0, ahead.start * (z == depths.start) :, y, x])
+            )
             if stop == depths.stop:
                 del result, kept, feeds, images  # A finished column must not hold on to them.
             yield
@@ -191,7 +192,7 @@ class _TileRun:
     def _in_patches(self, tile: Box, form: Patches) -> Array:
         """For a mask, it is 0 where the last channel is dark."""
         loaded, last, cell, gap = self._loaded, self._channels[-1], np.array(form.cell), 2 * form.halo[2]
-        floor = np.float32(form.floor if self._thresholded else -np.inf)
+        floor = np.float32(-np.inf if self._above is None else form.floor)
         start, stop = np.array(ranges(within(overlap(tile, last.box), last.box))).T.copy()
         found = patches.find(read_only(last.values), start, stop, cell, floor / last.unit, gap)
         # What the last cells give beyond the tile is dropped, so there they may read anything.
@@ -200,7 +201,8 @@ class _TileRun:
             [np.append(i, i[-1:].repeat(n)) for i, n in zip(axes, spare, strict=True)]
             for axes in (tiling.source_indices(tile, loaded.network, c, form.halo) for c in self._channels)
         ]
-        output, name = self._buffer("output", extent(tile) + spare), loaded.input_name
+        kind = np.float32 if self._above is None else bool
+        output, name = self._buffer("output", extent(tile) + spare, kind), loaded.input_name
         output.fill(0)
         ends, sides = np.cumsum(found[:, 3] + gap), (cell + np.multiply(2, form.halo))[:2].tolist()
         for group in filter(len, np.split(found, np.flatnonzero(np.diff(ends // _PATCHES_WIDTH)) + 1)):
@@ -211,14 +213,17 @@ class _TileRun:
             result = loaded.session.run(None, {name: batch}, self._options)[0]
             if result.shape[2:] != (size := (*form.cell[:2], width - gap)):
                 raise loaded.misfit(result.shape, size)
-            patches.scatter(result[0, 0], batch[0, -1], floor, group, output)
+            patches.scatter(self._decided(result[0, 0]), batch[0, -1], floor, group, output)
         return output
 
-    def _buffer(self, name: str, shape: Sequence[int] | Array) -> Array:
+    def _decided(self, values: Array) -> Array:
+        return values if self._above is None else values > np.float32(self._above)
+
+    def _buffer(self, name: str, shape: Sequence[int] | Array, dtype: DTypeLike = np.float32) -> Array:
         """Kept from tile to tile, since the system would hand a large block out afresh and clear it each time."""
         buffers, size = vars(self._scratch), math.prod(shape)
         if len(buffers.get(name, ())) < size:
-            buffers[name] = np.empty(size, np.float32)
+            buffers[name] = np.empty(size, dtype)
         return np.reshape(buffers[name][:size], shape)
 
     def _input(self, name: str, tiles: list[Box], window: Window) -> Array:

@@ -83,5 +83,5 @@ def scatter(outputs: Array, inputs: Array, floor: np.float32, patches: Array, ti
                     tile[z0 + z, y0 + y, x0:],
                 )
                 for x in range(width):
-                    row[x] = found[x] * np.float32(given[x] > floor)
+                    row[x] = found[x] * (given[x] > floor)
         at += width + 2 * dx

@@ -14,6 +14,7 @@ import numpy as np
 from octa_rt.core.arrays import Array, Box
 from octa_rt.core.boxes import extent
 from octa_rt.core.jit import inline, kernel
+from octa_rt.core.prefetch import prefetch
 from octa_rt.core.zone import Zone
 from octa_rt.inference.blocks import Block
 from octa_rt.inference.model_set import NetworkSpec
@@ -22,6 +23,7 @@ _LEAST_GAIN = 0.05
 """A further split must save this share of the time, since the estimate leaves out each tile's overhead."""
 _MOST_LOSS = 1.25
 """A tile is halved for an idle thread only if its halves are less than this many times the work."""
+_CACHE_LINE = 64
 
 
 def aligned(box: Box, network: NetworkSpec) -> Box:
@@ -164,8 +166,12 @@ def cut(
     """Fill the float32 (z, y, x) `out` with `step` times the voxels of `volume` at these indices."""
     columns = x_indices.astype(np.uint32)  # Unsigned indices need no check for wrapping around.
     first, stop = _straight_run(x_indices)
+    left, right, line = x_indices[first], x_indices[stop - 1], _CACHE_LINE // volume.itemsize
     for z in range(len(z_indices)):
+        following = volume[z_indices[min(z + 1, len(z_indices) - 1)]]
         for y in range(len(y_indices)):
+            for x in range(left, right + line, line):
+                prefetch(following, y_indices[y] * volume.shape[2] + x)
             source, target = volume[z_indices[z], y_indices[y]], out[z, y]
             straight, middle = source[x_indices[first] :], target[first:stop]
             for x in range(len(middle)):

@@ -115,13 +115,20 @@ def _eigenvector(links: Array, roots: Array) -> Array:
     vector = np.full(size, size**-0.5)
     for _ in range(_MOST_RESTARTS):
         basis, diagonal, beside = _lanczos(a.copy(), b.copy(), vector)
-        weights = np.linalg.eigh(np.diag(diagonal) + np.diag(beside[:-1], -1))[1][:, -1]
+        weights = _leading(np.diag(diagonal) + np.diag(beside[:-1], -1) + np.diag(beside[:-1], 1))
         vector = np.einsum("k,kn->n", weights, basis)
         vector /= np.sqrt(np.square(vector).sum())
         if abs(beside[-1] * weights[-1]) < _RESIDUAL:
             break
     values[member] = np.abs(vector)
     return values
+
+
+def _leading(matrix: Array) -> Array:
+    """The leading eigenvector, by inverse iteration, since `eigh` leaves OpenBLAS's threads spinning."""
+    shifted = matrix - (np.linalg.eigvalsh(matrix)[-1] + _RESIDUAL) * np.eye(len(matrix))
+    vector = np.linalg.solve(shifted, np.linalg.solve(shifted, np.ones(len(matrix))))
+    return np.asarray(vector / np.linalg.norm(vector))
 
 
 @vector_kernel

@@ -1,7 +1,7 @@
 """From an angiogram to its enhanced volume and mask, by the stages in a model set's manifest."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -40,6 +40,8 @@ class Stage:
     name: str
     network: NetworkSpec
     output: str
+    in_place: bool = field(default=False, compare=False)
+    """Whether it may overwrite the input that its output replaces."""
 
     @property
     def inputs(self) -> set[str]:
@@ -70,7 +72,8 @@ class Stage:
         run = partial(runner.apply, self.name, above=self.network.threshold)
         with job.stage(self.name):
             if self.network.at_free_ends:
-                block = free_ends.joined_ends(channels, wider, self.network, run, job)
+                in_place = self.in_place and self.output == "mask"
+                block = free_ends.joined_ends(channels, wider, self.network, run, job, in_place)
             else:
                 block = run(channels, wider, zone=computed)
             if computed:  # What the tiles happen to cover must not show.
@@ -181,7 +184,7 @@ def segment(
         reaches.insert(0, stage.reach(reaches[0], scan.shape, own))
     blocks = {"scan": scan}
     for stage, box, own in zip(stages, reaches, zones, strict=True):
-        blocks[stage.output] = compute(stage, blocks, box, runner, job, own)
+        blocks[stage.output] = compute(replace(stage, in_place=True), blocks, box, runner, job, own)
     return blocks["enhanced"], blocks["mask"]
 
 

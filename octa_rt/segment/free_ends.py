@@ -6,6 +6,7 @@ The kernels hold a cube of 16 voxels as (z, y) numbers of 16 bits, and so take a
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,12 +61,14 @@ def joined_ends(
     network: NetworkSpec,
     run: Callable[[list[Block], Box], Block],
     job: Job,
+    in_place: bool = False,
 ) -> Block:
-    """The mask within `box` with its gaps closed. `run` gives the network's mask in a box of other `channels`."""
+    """The mask within `box` with its gaps closed. `run` gives the network's mask in a box of other `channels`.
+
+    `in_place` allows the mask among the channels to be overwritten.
+    """
     mask = channels[network.inputs.index("mask")]
-    joined, corner = Block.zeros(box, mask.shape, bool, job), np.array(boxes.corner(mask.box))
-    job.map_slabs(lambda a, b: np.copyto(joined.values[a:b], mask.within(box)[a:b]), joined.values.shape)
-    bits = _packed(mask.values, job)
+    bits, corner = _packed(mask.values, job), np.array(boxes.corner(mask.box))
     places, centres = _free_ends(bits, mask.box, job)
     ends = np.ascontiguousarray(np.hstack([places, centres - PATCH // 2]), np.int64)
     reaching = job.map_range(lambda first, stop: _reach_another(bits, ends[first:stop]), len(ends), 512)
@@ -74,7 +77,7 @@ def joined_ends(
         patch = tuple(slice(at, at + PATCH) for at in (end[3:] + corner).tolist())
         if min(boxes.extent(boxes.overlap(patch, box))) > 0:
             patches.append((patch, end))
-    outputs = _on_patches([patch for patch, _ in patches], channels, network, run, job)
+    outputs, links = _on_patches([patch for patch, _ in patches], channels, network, run, job), []
     for (patch, end), output in zip(patches, outputs, strict=True):
         own, others = _sides(bits, end)
         inside, offered = (
@@ -86,9 +89,16 @@ def joined_ends(
         for side in (own, others):
             _spread(side, side | added)
         if (both := own & others).any():
-            link = np.unpackbits(both[..., None].view(np.uint8), axis=-1, bitorder="little").view(bool)
-            kept = boxes.overlap(patch, box)
-            joined.within(kept)[:] |= link[boxes.within(kept, patch)]
+            links.append((patch, both))
+    if in_place and box == mask.box:
+        joined = replace(mask, on_gpu=None)
+    else:
+        joined = Block.zeros(box, mask.shape, bool, job)
+        job.map_slabs(lambda a, b: np.copyto(joined.values[a:b], mask.within(box)[a:b]), joined.values.shape)
+    for patch, rows in links:
+        link = np.unpackbits(rows[..., None].view(np.uint8), axis=-1, bitorder="little").view(bool)
+        kept = boxes.overlap(patch, box)
+        joined.within(kept)[:] |= link[boxes.within(kept, patch)]
     return joined
 
 

@@ -22,16 +22,16 @@ def tubes(*ends, radius=2.0):
     return draw_mask(network, SHAPE, (1.0, 1.0, 1.0))
 
 
+def offered(blocks, box):
+    return replace(blocks[1], values=blocks[1].within(box) > 0, box=box)
+
+
 def joined(mask, offer, box=None):
     """With a network that would add all of `offer`."""
     box = box or boxes.whole(SHAPE)
     held = boxes.grown(box, free_ends.reach(NETWORK), SHAPE)
     channels = [Block(volume[held].copy(), held, SHAPE) for volume in (mask, offer)]
-
-    def run(blocks, box):
-        return replace(blocks[1], values=blocks[1].within(box) > 0, box=box)
-
-    return free_ends.joined_ends(channels, box, NETWORK, run, Job(1)).values
+    return free_ends.joined_ends(channels, box, NETWORK, offered, Job(1)).values
 
 
 @pytest.mark.parametrize("radius", [1.5, 2.5, 3.2])
@@ -72,3 +72,14 @@ def test_a_box_comes_out_as_it_does_in_the_whole_volume():
 def test_a_mask_without_ends_is_left_alone():
     for mask in (np.zeros(SHAPE, bool), np.ones(SHAPE, bool)):
         np.testing.assert_array_equal(joined(mask, ~mask), mask)
+
+
+def test_the_given_mask_is_overwritten_only_where_that_is_allowed():
+    mask = tubes((32, 32, 4), (32, 32, 27), (32, 32, 35), (32, 32, 60))
+    offer, box = tubes((32, 32, 4), (32, 32, 60)), boxes.whole(SHAPE)
+    for in_place in (False, True):
+        channels = [Block.whole(mask.copy()), Block.whole(offer)]
+        found = free_ends.joined_ends(channels, box, NETWORK, offered, Job(1), in_place).values
+        assert (found > mask).any()
+        np.testing.assert_array_equal(found, joined(mask, offer))
+        np.testing.assert_array_equal(channels[0].values, found if in_place else mask)
