@@ -28,9 +28,10 @@ COARSEST_UM = (10.0, 6.0, 6.0)
 _SPACING_TOLERANCE = 1.12
 """Closer than this to the valid range, resampling would blur more than it helps."""
 
-_TIE_BREAK = 0.2
+_TIE_BREAK, _AT_WALL = 0.2, 0.37
 """Resampling leaves many voxels midway between vessel and background, and a fixed rule for them would bias
-diameters. The enhanced volume decides them, with a weight too small to overrule any others."""
+diameters. The enhanced volume decides them, with a weight too small to overrule any others, and from its usual level
+on the mask's wall."""
 
 
 @dataclass(frozen=True)
@@ -200,8 +201,8 @@ def map_back(enhanced: Block, mask: Block, box: Box, shape: tuple[int, ...], job
             for z in range(z0, z1):
                 plane = (slice(box[0].start + z, box[0].start + z + 1), *box[1:])
                 enhanced.values[z] = grey = resample(greys, shape, Job(1), box=plane)
-                lean = _TIE_BREAK * (grey.clip(0, 1) - 0.5)
-                mask.values[z] = resample(vessels, shape, Job(1), box=plane) + lean > 0.5
+                lean = _TIE_BREAK * (grey.clip(0, 1) - _AT_WALL)
+                mask.values[z] = resample(vessels, shape, Job(1), box=plane, cubic=True) + lean > 0.5
 
         job.map_slabs(fill, mask.values.shape)
     return enhanced, mask

@@ -59,6 +59,13 @@ def test_resampling_is_linear_interpolation(old, new):
     np.testing.assert_allclose(resample(volume, new, Job()), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("new", [13, 20, 45])
+def test_cubic_resampling_keeps_a_parabola(new):
+    parabola = ((np.arange(20, dtype=np.float32) + 0.5) / 20) ** 2
+    found = resample(parabola[:, None, None], (new, 1, 1), Job(), cubic=True).ravel()
+    np.testing.assert_allclose(found[4:-4], (((np.arange(new) + 0.5) / new) ** 2)[4:-4], atol=1e-6)
+
+
 def test_averaging_takes_the_mean_of_the_covered_voxels():
     volume = np.random.default_rng(0).random((6, 8, 5), np.float32)
     expected = volume.reshape(2, 3, 4, 2, 5).mean(axis=(1, 3))

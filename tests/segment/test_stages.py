@@ -9,7 +9,7 @@ from octa_rt.core.job import Job
 from octa_rt.inference.blocks import Block
 from octa_rt.inference.engine import Engine
 from octa_rt.inference.model_set import load_model_set
-from octa_rt.segment.cortex import stages_of
+from octa_rt.segment.cortex import map_back, stages_of
 from octa_rt.simulate import simulate_scan
 
 SPACING = (1.5, 1.5, 1.5)
@@ -78,3 +78,18 @@ def test_a_stage_gives_each_slab_from_no_more_than_its_reach(tiny_models, number
         blocks = {name: Block(volumes[name][reach].copy(), reach, shape) for name in stage.inputs}
         found = stage.compute(blocks, slab, runner, job).values
         np.testing.assert_allclose(found.astype(float), expected[slab], atol=1e-6)
+
+
+@pytest.mark.parametrize("spacing", [(1.0, 1.0, 1.0), (3.0, 1.5, 1.5), (4.5, 2.0, 2.0), (3.0, 3.0, 3.0)])
+def test_a_mask_keeps_its_volume_on_the_way_back_to_the_scans_grid(monkeypatch, spacing):
+    shares = []
+
+    def mapped(enhanced, mask, *arguments):
+        blocks = map_back(enhanced, mask, *arguments)
+        shares.extend([mask.values.mean(), blocks[1].values.mean()])
+        return blocks
+
+    monkeypatch.setattr("octa_rt.segment.cortex.map_back", mapped)
+    scan = simulate_scan(tuple(round(140 / step) for step in spacing), spacing, 5).scan
+    octa_rt.analyze(scan, spacing, axes="zyx", device="cpu", region=np.ones(scan.shape, bool))
+    assert shares[1] == pytest.approx(shares[0], rel=0.02)
