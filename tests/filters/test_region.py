@@ -177,6 +177,15 @@ def test_smoothed_tissue_without_tails_is_not_outside_a_window():
         assert region_of(scan, spacing=spacing).mean() > 0.9
 
 
+@pytest.mark.parametrize(("seed", "repeats", "blur"), [(0, 4, 0.6), (24, 1, 1), (2, 16, 0)])
+def test_tissue_without_tails_stays_beside_a_wide_vessel_that_runs_along_the_rows(seed, repeats, blur):
+    spacing, rng = (1.5, 1.5, 1.5), np.random.default_rng(seed)
+    vessels = draw_mask(grow_network((192, 192, 192), seed=seed), (96, 128, 128), spacing)
+    light = ndimage.gaussian_filter(vessels.astype(np.float32), 1) + 0.08
+    scan = ndimage.gaussian_filter(light * rng.gamma(repeats, 1 / repeats, light.shape), blur)
+    assert region_of(scan.astype(np.float32), spacing=spacing).mean() > 0.97
+
+
 def test_the_best_lit_layer_of_a_fading_scan_is_not_bright_air():
     scan = scene(shape=(80, 88, 96), attenuation_length_um=60, noise_floor=0.0005, repeats=30).scan
     assert not find_region(scan, SPACING, Job(2)).surface_found

@@ -14,6 +14,8 @@ _STREAK_CLIP = 1.2
 """In standard deviations. A faint vessel then counts as much as a bright one."""
 _SPOT = 3.5
 """In standard deviations. Noise strays this far in one block of two thousand."""
+_STRIPE_ROWS = 5
+"""A row of blocks is compared with so many on either side."""
 _GLASS_UM = 22.0
 """A reflection is thinner than this, even after the blur."""
 _GLASS_CONTRAST = 2.5
@@ -90,7 +92,7 @@ def read_cues(angiogram: Blocks, structure: Blocks | None) -> Cues:
     values, noise = (
         (structure.values, _pattern(structure.values)[1]) if structure else (angiogram.values, noise)
     )
-    level = values - np.maximum(_stripes(values, 1), _stripes(values, 2))
+    level = np.minimum(*(_without_stripes(values, axis, noise) for axis in (1, 2)))
     cues = Cues(level, noise, streaks, spots, np.zeros(0, bool), angiogram.pitch_um)
     ridge = values - windows.opened(values, cues.reach(_GLASS_UM)) > _GLASS_CONTRAST * noise
     near_ridge = windows.slide(np.maximum, ridge, (1, 0, 0))  # The glass may be tilted.
@@ -119,8 +121,13 @@ def _pattern(values: Array) -> tuple[Array, float]:
     return values, max(windows.quantile(sizes, 0.5) / (0.67 * 0.8), 0.02) if sizes.size else 1.0
 
 
-def _stripes(values: Array, axis: int) -> Array:
-    """How much brighter each row along `axis` is than the rows beside it, over a lasting range of depths."""
+def _without_stripes(values: Array, axis: int, noise: float) -> Array:
+    """Take from each row along `axis` how much brighter it is than those beside it, over a lasting range of depths."""
     rows = windows.middle(values, axis)
-    excess = windows.median(rows - windows.median(rows, (0, 5)), (3, 0))
-    return np.expand_dims(excess.clip(0), axis)
+    excess = windows.median(rows - windows.median(rows, (0, _STRIPE_ROWS)), (3, 0)).clip(0)
+    level: Array = values - np.expand_dims(excess, axis)
+    # A vessel may fill most of a row, whose rest must not then sink below the rows beside it.
+    depths, across = excess.max(1) > noise, (0, _STRIPE_ROWS * (axis == 2), _STRIPE_ROWS * (axis == 1))
+    if depths.any():
+        level[depths] = np.maximum(level[depths], windows.opened(values[depths], across))
+    return level

@@ -130,6 +130,7 @@ def _at_step(level: Array, air: float, tissue: float, cues: Cues, bed: Bed | Non
     if not (
         step > max(_LEAST_STEP * (1 if bed else 2), _SHARPNESS * abs(deeper - below))
         and roughness_um < roughest_um
+        and (air < _BLACK or average(between(cues.level, smooth - 3, smooth - 1, under_air) < _BLACK) < 0.5)
         and average(between(cues.streaks, 0, smooth - 2, under_air)) < _AIR_STREAKS
         and air - quantile(over, 0.1) < max(cues.noise, abs(tissue - air) / 2.5)  # Air is even.
     ):

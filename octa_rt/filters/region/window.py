@@ -17,6 +17,8 @@ _COMPARED_UM = 120.0
 """Columns are compared down to this depth, where the signal is strong."""
 _NOISE_STREAKS = 0.025
 """The most that the streaks of noise average over a patch of columns."""
+_NOISE_SPOTS = 0.006
+"""A greater share of blocks that stand out is no noise's. Capillaries without tails make spots, but few streaks."""
 _STEP_TO_AIR, _STEP, _CLEAR_STEP = 0.6, 1.2, 4.5
 """In standard deviations of a block: the least step from tissue to the air's level, to any other level, and to a
 level that is no stroke's even if it fades with depth or shows faint streaks."""
@@ -47,6 +49,7 @@ class _Columns:
         self.bed, self.air, self.noise = bed, air, cues.noise
         thickness = max(int(quantile((bed.stop - top)[bed.columns], 0.5)), 1) if bed else len(cues.level)
         self.streaks = _column_means(windows.flattened(cues.streaks, top, thickness))
+        self.spots = _column_means(windows.flattened(cues.spots, top, thickness))
         patches = windows.mean(self.streaks, (2, 2))
         self.clear = quantile(patches, 0.75)
         """The streaks where vessels are seen well."""
@@ -65,7 +68,9 @@ class _Columns:
         apart = sign * (self.upper - self.tissue) / self.noise
         candidates = candidates & (apart > 0.5)
         core, whole = self._like(candidates & (apart > quantile(apart[candidates], 0.7) - 0.5))
-        return whole & bool(shrunk(core, 1).any() and self._is_noise(core, whole, sign))
+        return whole & bool(
+            shrunk(core, 1).any() and self._is_noise(core, whole, sign) and not self._is_spotted(whole)
+        )
 
     def around_the_vessels(self, blind: Array) -> Array:
         """The rim of a field that has the tissue's level, but no vessel on any side."""
@@ -73,13 +78,18 @@ class _Columns:
         rim = _outside_hull(windows.opened(~(core | self.quiet | blind), (1, 1))) & (whole | self.quiet)
         surrounds = rim[self.corners].all() and _RIM_SHARES[0] < rim.mean() < _RIM_SHARES[1]
         empty = average(self.streaks[shrunk(rim, 1)]) < 0.1 * self.clear
-        return (windows.mean(rim, (1, 1)) > 0.3) & bool(surrounds and empty)
+        return (windows.mean(rim, (1, 1)) > 0.3) & bool(surrounds and empty and not self._is_spotted(rim))
+
+    def _is_spotted(self, columns: Array) -> bool:
+        return average(self.spots[_inside(columns)]) > max(_NOISE_SPOTS, average(self.spots[~columns]) / 4)
 
     def _is_noise(self, core: Array, whole: Array, sign: int) -> bool:
         own, away = quantile(self.upper[core], 0.5), ~grown(core, 2)
         beside = quantile(self.upper[grown(core, 5) & away], 0.3 if sign < 0 else 0.5)
         if sign < 0:  # Beside a large vessel, ordinary tissue would look dark.
-            beside = min(beside, quantile(self.upper[away], 0.2), self.tissue if self.bed else np.inf)
+            # Without a bed, that vessel may be all that lies away from them, and the tissue is what lies beneath it.
+            tissue = self.tissue if self.bed else quantile(self.smooth[:, away], 0.33)
+            beside = min(beside, quantile(self.upper[away], 0.2), tissue)
         step = sign * (own - beside) / self.noise
         at_air = self.air is not None and abs(own - self.air) < 0.4 * abs(beside - self.air)
         if sign < 0 and self.air is not None and own > self.air and not at_air:
