@@ -183,7 +183,8 @@ def candidate_tiles(name: str, shape: Sequence[int], network: Network) -> list[t
         edges = (100, 140, 176) if wide else (128, 170, 256)
     else:
         edges = (32, 48, 64) if wide else (64, 100, 120)
-    return list(dict.fromkeys(even_tile(shape, edge, network) for edge in edges))
+    tiles = dict.fromkeys(even_tile(shape, edge, network) for edge in edges)
+    return [tile for tile in tiles if math.prod(tile) <= 1.5 * max(edges) ** 3]
 
 
 def time_peer(name: str, network: Network, volume: Array, threads: int, limit_s: float) -> Timing:

@@ -19,10 +19,20 @@ from benchmarks import accuracy_metrics as metrics
 from benchmarks.accuracy import PAPER_SPACING, Bench, Row, print_table
 from benchmarks.accuracy_scans import SCANNERS, cases, vessel_shapes
 from octa_rt.core.arrays import Array
-from octa_rt.simulate import draw
+from octa_rt.core.words import times
+from octa_rt.simulate import draw, grow_network, simulate_scan
 from octa_rt.simulate.network import graph_measures
 
 _GRIDS = {"grown": ((160, 144, 144), PAPER_SPACING), "real": (diameters.SHAPE, diameters.SPACING)}
+_VOXELS_UM = [(n, n, n) for n in (1.0, 1.5, 2.0, 3.0, 4.0, 6.0)] + [
+    (n, 2.0, 2.0) for n in (3.0, 4.5, 6.0, 9.0)
+]
+_HEADLINES = {
+    "Length %": "total_length_um",
+    "Junctions %": "n_junctions",
+    "Diameter %": "mean_diameter_um",
+    "Volume fraction %": "vessel_volume_fraction",
+}
 
 
 def _plain(bench: Bench) -> diameters.Bench:
@@ -65,6 +75,19 @@ def clouding(bench: Bench) -> Iterator[Row]:
     return diameters.clouding(_plain(bench))
 
 
+def voxels(bench: Bench) -> Iterator[Row]:
+    """Three grown networks on the simulator's default scanner, by the voxel's size: errors in per cent."""
+    size_um = np.array([216.0, 252, 252])
+    networks = [grow_network(tuple(size_um), seed) for seed in (1, 2, 3)]
+    for spacing in _VOXELS_UM:
+        shape, errors = tuple(np.rint(size_um / spacing).astype(int)), []
+        for seed, network in enumerate(networks):
+            truth = simulate_scan(shape, spacing, seed, network=network)
+            found, true = bench.ours.run(truth.scan, spacing, axes="zyx").summary, truth.measures()
+            errors.append([100 * (found[key] / true[key] - 1) for key in _HEADLINES.values()])
+        yield {"Voxel µm": times(spacing)} | dict(zip(_HEADLINES, np.mean(errors, axis=0), strict=True))
+
+
 def near_misses(bench: Bench) -> Iterator[Row]:
     """Capillaries that pass within 2 to 4 voxels of each other. Target: under 8% merged."""
 
@@ -100,7 +123,7 @@ def real(bench: Bench) -> Iterator[Row]:
         }
 
 
-TABLES = {table.__name__: table for table in (scanners, blur, clouding, near_misses, masks, real)}
+TABLES = {table.__name__: table for table in (scanners, blur, clouding, voxels, near_misses, masks, real)}
 
 
 def main() -> None:

@@ -12,8 +12,8 @@ import numpy as np
 from octa_rt.core.arrays import Array, Box
 from octa_rt.core.jit import kernel
 from octa_rt.core.job import Job
-from octa_rt.filters.padding import between_runs, end_runs, padding_value
 from octa_rt.filters.scale import looks_logarithmic, spread_evenly
+from octa_rt.io.padding import between_runs, end_runs, padding_value
 
 _LINES = 768
 """The sampled A-lines, besides their mirror images. Every B-scan of a usual scan holds some."""

@@ -5,10 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from octa_rt.core.arrays import Array
+from octa_rt.core.arrays import Array, Box
 from octa_rt.core.jit import inline, kernel, vector_kernel
 from octa_rt.core.job import Job
 from octa_rt.io.layout import spread_rows
+from octa_rt.io.padding import unpadded_box
 
 _MOST_SHIFT = (4, 16)
 """Voxels along x and z by which a sample may move between two repeats, which are milliseconds apart."""
@@ -50,7 +51,8 @@ def angiogram(repeats: Array, job: Job, scale: str | None = None) -> Angiogram:
 
     Without a `scale`, the speckle tells whether they are logarithms.
     """
-    flow, structure = (np.empty(repeats.shape[:3], np.float32) for _ in range(2))
+    wholes, content = [np.zeros(repeats.shape[:3], np.float32) for _ in range(2)], _content(repeats)
+    repeats, flow, structure = (volume[content] for volume in (repeats, *wholes))
     dtype = np.complex64 if np.iscomplexobj(repeats) else np.float32
     shifted = np.zeros(repeats.shape[1], np.bool_)
     logarithm = None if dtype == np.complex64 or scale == "linear" else _logarithm(repeats, scale == "log")
@@ -74,7 +76,14 @@ def angiogram(repeats: Array, job: Job, scale: str | None = None) -> Angiogram:
     if dtype == np.float32:
         _to_decorrelation(flow, structure)
     count = int(np.count_nonzero(shifted | (jitter != 0)))
-    return Angiogram(flow, structure, count, "log" if logarithm else "linear")
+    return Angiogram(wholes[0], wholes[1], count, "log" if logarithm else "linear")
+
+
+def _content(repeats: Array) -> Box:
+    """The box within any planes of padding. Their edge stays still while the tissue moves, and would pass for flow."""
+    first = repeats[..., 0].real
+    is_finite = np.isfinite(first[np.ix_(*[(0, -1)] * 3)]).all()  # Each outer plane holds a corner.
+    return unpadded_box(first if is_finite else np.nan_to_num(first, posinf=0, neginf=0))
 
 
 def _logarithm(repeats: Array, is_known: bool) -> tuple[float, float] | None:

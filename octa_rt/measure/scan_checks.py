@@ -6,7 +6,7 @@ import numpy as np
 
 from octa_rt.core.arrays import Array, count_set
 from octa_rt.core.kind import Kind
-from octa_rt.core.words import counted
+from octa_rt.core.words import counted, times
 from octa_rt.io.volume import Volume
 from octa_rt.measure.catalogue import MEASURES
 from octa_rt.measure.checks import Caveat
@@ -19,6 +19,8 @@ _SATURATED, _TOO_SATURATED = 0.02, 0.05
 """Shares of the region. Past the first, restoring clipped voxels may leave widths 5% off, and past the second 15%."""
 _STRIPED, _STRONGLY_STRIPED, _DISPLACED = 0.1, 0.035, 0.025
 """Shares of the B-scans. Fewer, as breathing leaves in most scans, change no measure by 10%."""
+_COARSE_UM = (5.0, 4.0, 4.0)
+"""The bundled networks were trained on voxels up to this (z, y, x) size."""
 _NAMED_B_SCANS = 8
 _SMALL_MM3 = 0.0004
 """So little cortex holds about five capillary segments."""
@@ -46,6 +48,13 @@ def scan_caveats(
     if missing := volume.record["missing_voxels"]:
         text = f"Missing data: {counted(missing, 'voxel')} held no usable value, and counted as empty."
         yield Caveat("missing_data", f"{text} Check the step that made the file.")
+    if kind is Kind.CORTEX and volume.spacing_um and np.greater(volume.spacing_um, _COARSE_UM).any():
+        yield Caveat(
+            "coarse_voxels",
+            f"Coarse voxels: at {times(volume.spacing_um)} µm (z, y, x) a capillary is about one voxel wide, so some "
+            "are missed and the others read 10% to 35% too wide. Compare only scans of the same spacing, or scan "
+            "again with voxels of 3 µm or less.",
+        )
     if quality is None:
         return
     if (ratio := quality.signal_to_noise) < _LOW_SIGNAL:

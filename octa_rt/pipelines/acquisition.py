@@ -12,18 +12,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from octa_rt.core import boxes
-from octa_rt.core.arrays import Array
+from octa_rt.core.arrays import Array, Spacing
 from octa_rt.core.errors import Cancelled, InputError
 from octa_rt.core.job import Event, Job, Progress
 from octa_rt.core.paging import paging_out
 from octa_rt.core.settings import Settings
 from octa_rt.core.zone import Zone
 from octa_rt.filters.levels import canonical
-from octa_rt.filters.padding import unpadded_box
 from octa_rt.filters.region import find_region
 from octa_rt.io.layout import shape_text
 from octa_rt.io.options import flipped_axes
+from octa_rt.io.padding import unpadded_box
 from octa_rt.io.scan import load_scan, settings_for
+from octa_rt.io.volume import Volume
+from octa_rt.pipelines.regions import RegionChoice
 from octa_rt.results.result import Result
 from octa_rt.segment.cortex import working_shape
 from octa_rt.segment.head_start import HeadStart
@@ -90,7 +92,11 @@ class Acquisition:
         self._head_start, self._rounds = HeadStart(pipeline.models), list[Future[None]]()
         # Preparing a round is largely serial, so it is done beside the networks of the round before.
         self._pool = ThreadPoolExecutor(min(self._job.threads, 2), thread_name_prefix="octa_rt-acquisition")
-        self._due = self._checked_plan(blank)
+        shape, spacing = self._checked_grid(blank)
+        self._due, self._choice = (
+            self._plan(shape, spacing),
+            self._checked_choice(shape, flipped_axes(reading)),
+        )
         if "y" in flipped_axes(reading):  # The first B-scans are then the scan's last.
             self._due = []
 
@@ -152,6 +158,7 @@ class Acquisition:
         self._stop.closed = True
         self._pool.shutdown(cancel_futures=True)
         self._b_scans, self._head_start, self._rounds = None, HeadStart(self._pipeline.models), []
+        self._choice = RegionChoice()
 
     def _check_open(self) -> None:
         if self._stop.closed:
@@ -163,19 +170,29 @@ class Acquisition:
         assert b_scans is not None
         return b_scans
 
-    def _checked_plan(self, blank: Array) -> list[int]:
-        """After how many B-scans each round begins. What is wrong with the options is refused now, before the scan."""
-        rows: list[int] = []
+    def _checked_grid(self, blank: Array) -> tuple[tuple[int, ...], Spacing]:
+        """The scan's (z, y, x) shape and spacing. What is wrong with the options is refused now, before the scan."""
+        grids = []
 
-        def check(shape: tuple[int, ...], spacing: Any) -> None:
+        def check(shape: tuple[int, ...], spacing: Spacing) -> None:
             self._pipeline._check_memory(self._job, self._settings, shape, spacing, pushed=True)
-            rows.append(working_shape(shape, spacing, self._pipeline.models)[1])
+            grids.append((shape, spacing))
             raise Cancelled  # There are no voxels to read yet.
 
         with suppress(Cancelled):
             load_scan(blank, job=self._job, check_memory=check, **self._loading)
         self._job.check()
-        last, scale = int(_LAST_ROUND * len(blank)), rows[0] / len(blank)
+        return grids[0]
+
+    def _checked_choice(self, shape: Sequence[int], flip: str) -> RegionChoice:
+        axes = "".join(letter for letter in self._loading["axes"].lower() if letter in "zyx")
+        scan = Volume(np.empty(0), None, {"shape": shape, "axes": axes, "axes_given": True, "flip": flip})
+        return RegionChoice.load(self._options.get("region"), self._options.get("exclude"), scan, self._job)
+
+    def _plan(self, shape: Sequence[int], spacing: Spacing) -> list[int]:
+        """After how many B-scans each round begins."""
+        last = int(_LAST_ROUND * shape[1])
+        scale = working_shape(shape, spacing, self._pipeline.models)[1] / shape[1]
         step = max(math.ceil(_ROUND_B_SCANS / scale), last // _MOST_ROUNDS)
         counts = range(last, math.ceil(_LEAST_B_SCANS / scale) - 1, -step)
         # If y is resampled, a round must end where both grids have an edge.
@@ -193,7 +210,7 @@ class Acquisition:
             assert volume.spacing_um is not None
             spacing, content = volume.spacing_um, unpadded_box(volume.data)
             stored = canonical(volume.data[content], settings_for(volume, self._settings).scale, job)
-            bounds = find_region(stored, spacing, job).bounds
+            bounds = self._choice.bounds(find_region(stored, spacing, job).bounds, content)
             scan, _ = network_input(stored, spacing, models, job, bounds)
             depths, _, width = boxes.extent(content)
             rows = working_shape((depths, self._shape[0] - content[1].start, width), spacing, models)[1]

@@ -18,7 +18,6 @@ from octa_rt.core.zone import Zone
 from octa_rt.filters.contrast import contrast_by_slice
 from octa_rt.filters.levels import Canonical, canonical, pedestal
 from octa_rt.filters.normalise import median_log
-from octa_rt.filters.padding import unpadded_box
 from octa_rt.filters.preview import GreyScan
 from octa_rt.filters.region import Region, find_region
 from octa_rt.filters.region.mirror import mirror_outside
@@ -26,6 +25,7 @@ from octa_rt.filters.resample import resample
 from octa_rt.filters.scale import sample_rows
 from octa_rt.inference.blocks import Block, pack
 from octa_rt.inference.model_set import ModelSet
+from octa_rt.io.padding import unpadded_box
 from octa_rt.io.volume import Volume
 from octa_rt.segment.cortex import depth_seen, working_shape
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from octa_rt.core.job import Job
 from octa_rt.filters.levels import canonical
-from octa_rt.filters.padding import unpadded_box
+from octa_rt.io.padding import unpadded_box
 from octa_rt.simulate import simulate_scan
 from octa_rt.simulate.render import encode
 

@@ -91,6 +91,15 @@ def test_logarithms_give_the_angiogram_of_their_amplitudes(still, stored):
     assert not found.structure[65:].any()
 
 
+@pytest.mark.parametrize(("kind", "fill"), [(np.asarray, 0), (np.abs, 0), (np.abs, 7), (np.abs, np.nan)])
+def test_planes_of_padding_change_nothing(still, kind, fill):
+    repeats, padding = kind(moved(still, np.random.default_rng(1))), [(10, 40), (3, 0), (0, 5)]
+    expected = angiogram(repeats, Job(1))
+    found = angiogram(np.pad(repeats, [*padding, (0, 0)], constant_values=fill), Job(1))
+    assert_array_equal(found.flow, np.pad(expected.flow, padding))
+    assert_array_equal(found.structure, np.pad(expected.structure, padding))
+
+
 def test_the_scale_that_is_given_is_that_of_the_repeats(still):
     decibels = 20 * np.log10(np.abs(still[:32, :24]))
     told, given, overruled = (

@@ -33,6 +33,12 @@ def test_a_sound_scan_inside_the_tissue_has_figures_and_no_warning(pipeline, tru
         assert quality["measured_share"] == pytest.approx(truth.scan.size / scan.size, abs=0.05)
 
 
+@pytest.mark.parametrize(("spacing", "warns"), [((5, 3, 3), False), ((7, 2, 2), True), ((2, 2, 5), True)])
+def test_voxels_as_wide_as_a_capillary_are_warned_of(pipeline, spacing, warns):
+    scan = simulate_scan(tuple(150 // step for step in spacing), spacing, 0).scan
+    assert ("coarse_voxels" in codes(pipeline.run(scan, spacing, axes="zyx"))) == warns
+
+
 def test_vessels_along_x_are_no_stripes(pipeline):
     ends = np.array([[8.0 + 9 * k, 10 + 18 * k, x] for k in range(8) for x in (-20, 200)])
     along = VesselNetwork(ends, np.full(16, 3.5), np.arange(16).reshape(8, 2))

@@ -159,6 +159,8 @@ def test_mistakes_in_pushing_are_named(pipeline, scan):
         ({"spacing_um": (3, 15, 15)}, "too coarse"),
         ({"shape": (200, 88)}, "The shape must"),
         ({"shape": "large"}, "The shape must"),
+        ({"region": np.ones((5, 5), bool)}, "Give a mask of the whole scan"),
+        ({"exclude": "missing.tif"}, "missing.tif"),
     ]:
         with pytest.raises(octa_rt.InputError, match=message):
             pipeline.start(**{"shape": scan.shape, "spacing_um": SPACING, **options})

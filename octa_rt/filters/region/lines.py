@@ -3,9 +3,9 @@
 import numpy as np
 
 from octa_rt.core.arrays import Array, Spacing, Voxels
-from octa_rt.filters.padding import between_runs
 from octa_rt.filters.region import windows
 from octa_rt.filters.region.blocks import NoiseScale, sample_lines, spread
+from octa_rt.io.padding import between_runs
 
 _LINES, _DEPTHS = 48, 32
 """The samples along a row and along an A-line."""

@@ -130,8 +130,9 @@ def _registered(
             if (found := register(lines[scan], paths, voxel_um, job)) is None:
                 raise InputError(
                     f"{visit.name} does not show the same place as {listed(each.name for each in visits[:scan])}: "
-                    "no rotation or shift lays its vessels on theirs. Track each place by itself. If it is the same "
-                    "place, check that the spacings are right and that no scan is mirrored (--axes, --flip)."
+                    "no rotation or shift lays enough of its vessels on theirs. Track each place by itself. If it is "
+                    "the same place, check that the spacings are right, that no scan is mirrored (--axes, --flip), "
+                    "and that the scans share some 30 segments or more."
                 )
             moved = replace(lines[scan], points=found.transform.forward(lines[scan].points))
             paths = with_new_paths(paths, moved, scan, voxel_um)
