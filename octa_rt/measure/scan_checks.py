@@ -19,8 +19,8 @@ _SATURATED, _TOO_SATURATED = 0.02, 0.05
 """Shares of the region. Past the first, restoring clipped voxels may leave widths 5% off, and past the second 15%."""
 _STRIPED, _STRONGLY_STRIPED, _DISPLACED = 0.1, 0.035, 0.025
 """Shares of the B-scans. Fewer, as breathing leaves in most scans, change no measure by 10%."""
-_COARSE_UM = (5.0, 4.0, 4.0)
-"""The bundled networks were trained on voxels up to this (z, y, x) size."""
+_COARSE_UM = (6.0, 4.0, 4.0)
+"""Up to this (z, y, x) size of a voxel, lengths and diameters stay within about 6% of a fine grid's."""
 _NAMED_B_SCANS = 8
 _SMALL_MM3 = 0.0004
 """So little cortex holds about five capillary segments."""
@@ -52,7 +52,7 @@ def scan_caveats(
         yield Caveat(
             "coarse_voxels",
             f"Coarse voxels: at {times(volume.spacing_um)} µm (z, y, x) a capillary is about one voxel wide, so some "
-            "are missed and the others read 10% to 35% too wide. Compare only scans of the same spacing, or scan "
+            "are missed and the others read too wide. Compare only scans of the same spacing, or scan "
             "again with voxels of 3 µm or less.",
         )
     if quality is None:
