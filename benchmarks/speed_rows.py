@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from octa_rt.simulate import Framing, simulate_scan
 SPACING = (1.5, 1.5, 1.5)
 _B_SCAN_S = 3.6 / 512
 """The paper's scanner: two passes at 147,000 A-lines a second."""
+_TURNS = 3
 _DEEP, _TISSUE, _RIM = 1024, 200, 24
 """The depths of a deep scan, of its tissue, and of the noise on either side that is repeated to fill it."""
 
@@ -55,23 +56,16 @@ class Rows:
     repeats: int
 
     def exact(self) -> Iterator[Line]:
-        yield self._beside_release(
-            "Array to graph, `exact`",
-            self._exact_s,
-            lambda: self._graph_s(self._usual, "exact", self.release),
-        )
+        yield self._beside_release("Array to graph, `exact`", partial(self._graph_s, self._usual, "exact"))
 
     def fast(self) -> Iterator[Line]:
-        ours = self._graph_s(self._usual, "fast")
-        yield self._beside_release(
-            "Array to graph, `fast`", ours, lambda: self._graph_s(self._usual, "fast", self.release)
-        )
+        yield self._beside_release("Array to graph, `fast`", partial(self._graph_s, self._usual, "fast"))
 
     def command(self) -> Iterator[Line]:
         tifffile.imwrite(path := self.scratch / "scan.tif", self.scan)
-        ours, peak = self._command(path)
+        peak = self._command(path, repeats=1)[1]
         yield self._beside_release(
-            f"The whole command, in {peak:.2f} GiB", ours, lambda: self._command(path, self.release)[0]
+            f"The whole command, in {peak:.2f} GiB", lambda checkout: self._command(path, checkout)[0]
         )
 
     def deep(self) -> Iterator[Line]:
@@ -101,9 +95,10 @@ class Rows:
                 [self.scan[::2], self.scan[1::2, ::-1]]
             ),
         }
+        usual = self._graph_s(self._usual, "exact")
         for job, scan in scans.items():
             ours = self._graph_s(self._saved("coarse", scan), "exact", spacing=(3.0, 1.5, 1.5))
-            yield job, f"{ours:.1f} s", f"{ours / self._exact_s:.2f}× `exact`"
+            yield job, f"{ours:.1f} s", f"{ours / usual:.2f}× `exact` ({usual:.1f} s)"
 
     def large(self) -> Iterator[Line]:
         """Mirrored sideways and stacked in depth, to twice the width of the scan in every direction."""
@@ -157,21 +152,18 @@ class Rows:
     def _usual(self) -> Path:
         return self._saved("scan", self.scan)
 
-    @cached_property
-    def _exact_s(self) -> float:
-        return self._graph_s(self._usual, "exact")
-
     def _saved(self, name: str, scan: Array) -> Path:
         np.save(path := self.scratch / f"{name}.npy", scan)
         return path
 
-    def _beside_release(self, job: str, ours: float, time_release: Callable[[], float]) -> Line:
-        theirs = time_release() if self.release else None
-        return (
-            job,
-            f"{ours:.1f} s",
-            f"{theirs / ours:.2f}× as fast as the release ({theirs:.1f} s)" if theirs else "",
-        )
+    def _beside_release(self, job: str, seconds_in: Callable[[Path | None], float]) -> Line:
+        """The two take turns, since a computer's speed wanders."""
+        if not self.release:
+            return job, f"{seconds_in(None):.1f} s", ""
+        ours, theirs = np.transpose([(seconds_in(None), seconds_in(self.release)) for _ in range(_TURNS)])
+        low, middle, high = np.quantile(theirs / ours, (0, 0.5, 1))
+        beside = f"{middle:.2f}× ({low:.2f}–{high:.2f}) as fast as the release ({np.median(theirs):.1f} s)"
+        return job, f"{np.median(ours):.1f} s", beside
 
     def _graph_s(
         self, path: Path, precision: str, checkout: Path | None = None, spacing: Any = SPACING
