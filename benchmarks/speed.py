@@ -16,6 +16,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import tifffile
 
@@ -194,7 +195,7 @@ def _beside_peers(scan: Array, args: argparse.Namespace) -> None:
         ours = measure_ours(scan, Path(folder, "published"), Path(folder), args.repeats)
     print(ours, file=sys.stderr, flush=True)
     peers = measure_peers(np.clip(scan / scan.mean() * 0.22, 0, 1), source, args.peers)
-    computer = describe_computer()
+    computer = msgspec.to_builtins(describe_computer())
     print()
     print_tables(ours, peers)
     if args.json:
