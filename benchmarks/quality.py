@@ -146,11 +146,19 @@ def _under_glass(scan: Array, rng: Generator) -> Array:
     return np.asarray(framed + _lumen(scan) * (0.05 + 2 * glass) * _noise(framed, rng))
 
 
+def _mostly_empty(scan: Array, rng: Generator) -> Array:
+    """As an instrument saves it: the tissue fills a fifth of the depth, and a round window half of the field."""
+    y, x = (np.linspace(-1, 1, size) for size in scan.shape[1:])
+    framed = np.pad(scan * (np.hypot(y[:, None], x) < 0.8), ((len(scan), 3 * len(scan)), (0, 0), (0, 0)))
+    return np.asarray(framed + _lumen(scan) * rng.uniform(0.03, 0.15) * _noise(framed, rng), np.float32)
+
+
 def orientation(_: Pipeline, scanners: str, count: int) -> Iterator[tuple[object, ...]]:
     yield "Scans", "Upright, but refused", "Upside down, and refused", "Depth on another axis, and refused"
     kinds: dict[str, Change] = {
         "130 to 220 µm a side": lambda scan, _: scan,
         "With glass, air and empty depth": _under_glass,
+        "In a window, and in five times their depth": _mostly_empty,
         "48×64×64 voxels": lambda scan, _: scan[:48, :64, :64],
         "40×48×48 voxels": lambda scan, _: scan[:40, :48, :48],
     }

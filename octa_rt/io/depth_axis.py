@@ -5,6 +5,7 @@ skewed. Left and right look alike, and so do up and down in a scan without tails
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from octa_rt.core.arrays import Array
 
@@ -20,6 +21,10 @@ _BRIGHTEST_SHARE = 0.02
 """Voxels brighter than all but this share count alike, so that one bright vessel cannot decide."""
 _SHEET = 0.5
 """Where a column's mean step holds this share of its steps' power, it meets a sheet: glass, a surface or a stripe."""
+_PATTERN_LAG, _PATTERN_REACH = 2, 8
+"""In bins. Speckle lasts for less than the first. The second, either way, spans the gaps between vessels."""
+_FAINTEST_PATTERN = 0.25
+"""As a share of the clearest ones in the scan."""
 _LEAST_SCORE = 4.0
 """In standard errors. Axes without tails reached 3.9 in 1,500 simulated trials."""
 _LEAST_EVIDENCE = 1.0
@@ -67,8 +72,10 @@ def _tails(data: Array) -> tuple[float, float]:
         side = np.moveaxis(inside, axis, 0)
         side[1:] &= side[:-1]
         side[:-1] &= side[1:]
-    if not inside.any():
+    inside &= _has_pattern(bins)[..., None, None]
+    if not (depths := np.flatnonzero(inside.any((1, 2, 3)))).size:
         return 0.0, 0.0
+    bins, inside = (array[depths[0] : depths[-1] + 1] for array in (bins, inside))
     levels = -np.log(1 + _BRIGHTEST_SHARE - _ranks(bins, bins[inside]))
     steps, known = levels[_LAG:] - levels[:-_LAG], inside[_LAG:] & inside[:-_LAG]
     for _ in range(2):  # Neighbouring lines are summed to calm the speckle.
@@ -87,6 +94,21 @@ def _tails(data: Array) -> tuple[float, float]:
     if not cells.any():
         return 0.0, 0.0
     return float(cells.sum() / np.abs(cubes).sum()), float(cells.sum() / np.linalg.norm(cells))
+
+
+def _has_pattern(bins: Array) -> Array:
+    """(length, column): where the pattern across a column lasts along it, as that of vessels and tails does.
+
+    Most of a scan may be empty, and the steps of its noise would drown those of the tissue.
+    """
+    pattern = bins - bins.mean(2, keepdims=True)  # Glass and stripes are even along one side.
+    pattern -= pattern.mean(3, keepdims=True)
+    pattern /= np.abs(pattern).max((2, 3), keepdims=True).clip(np.finfo(np.float32).tiny)
+    pattern /= np.sqrt((pattern * pattern).sum((2, 3), keepdims=True)).clip(1)
+    likeness = (pattern[_PATTERN_LAG:] * pattern[:-_PATTERN_LAG]).sum((2, 3))
+    likeness = np.pad(likeness, ((_PATTERN_REACH + _PATTERN_LAG // 2,) * 2, (0, 0)), "symmetric")
+    likeness = sliding_window_view(likeness, 2 * _PATTERN_REACH + 1, 0).mean(-1)
+    return np.asarray(likeness > _FAINTEST_PATTERN * np.quantile(likeness, 0.97))
 
 
 def _binned_columns(data: Array) -> Array:

@@ -25,6 +25,14 @@ def test_axis_and_direction_are_found_under_glass_and_in_a_small_scan(cortex, ax
         assert depth_by_tails(np.moveaxis(scan[::step], 0, axis)) == (axis, step < 0)
 
 
+@pytest.mark.parametrize(("axis", "step"), [(0, 1), (0, -1), (1, 1), (2, -1)])
+def test_axis_and_direction_are_found_in_a_scan_that_is_mostly_empty(cortex, axis, step):
+    framed = np.pad(cortex, ((200, 500), (0, 64), (0, 0)))
+    framed += 0.1 * np.quantile(cortex, 0.975) * np.random.default_rng(0).rayleigh(0.8, framed.shape)
+    for scan in (framed, np.log(framed)):
+        assert depth_by_tails(np.moveaxis(scan[::step], 0, axis)) == (axis, step < 0)
+
+
 def test_tails_alone_tell_the_depth_axis():
     rng = np.random.default_rng(0)
     scan = ndimage.maximum_filter(rng.random((80, 80, 80)) > 0.9995, 4).astype(float)
