@@ -56,23 +56,24 @@ def with_mask_radii(lines: Centrelines) -> Centrelines:
 
 
 def fit_diameters(
-    lines: Centrelines, lumen: Lumen, scan: GreyScan, resolution_um: Sequence[float] | None
+    lines: Centrelines, lumen: Lumen, scan: GreyScan, resolution_um: Sequence[float] | None, striped: Array
 ) -> tuple[Centrelines, DiameterFit]:
     """The lines with `radius_um` and `radius_error_um` from their `mask_radius_um` and the scan.
 
     `resolution_um` is the blur's (z, y, x) full width at half maximum. None estimates it.
+    `striped` marks the B-scans that motion has made too bright or too dark.
     """
     taken = DiameterFit(scan.scale, scan.ceiling)
     if not len(lines):
         return lines, taken
     stretch, blur = stretches(lines), None if resolution_um is None else _stated_blur(resolution_um, lumen)
-    profiles, scale = level_profiles(lines, stretch, lumen, scan)
+    profiles, scale = level_profiles(lines, stretch, lumen, scan, striped)
     if not len(usable := _usable(profiles)):
         return _corrected(lines, lumen, 0.0, UNTRUSTED_SCATTER**2), taken
 
     fit = ScannerFit(profiles.rows(usable), scale, blur, lumen.job)
     if fit.height > _SPECKLE_FREE_HEIGHT:
-        profiles, scale = level_profiles(lines, stretch, lumen, scan, SpeckleScale.as_stored(scan))
+        profiles, scale = level_profiles(lines, stretch, lumen, scan, striped, SpeckleScale.as_stored(scan))
         fit = ScannerFit(profiles.rows(usable), scale, blur, lumen.job)
     correction, variance = fit.correction(profiles)
     own = own_radii(fit, profiles.radius_um[usable])

@@ -79,9 +79,17 @@ def stretches(lines: Centrelines) -> Array:
 
 
 def level_profiles(
-    lines: Centrelines, stretch: Array, lumen: Lumen, scan: GreyScan, scale: SpeckleScale | None = None
+    lines: Centrelines,
+    stretch: Array,
+    lumen: Lumen,
+    scan: GreyScan,
+    striped: Array,
+    scale: SpeckleScale | None = None,
 ) -> tuple[Profiles, SpeckleScale]:
-    """The scan's profiles at the measured points, and their scale, which by default is the speckle's."""
+    """The scan's profiles at the measured points, and their scale, which by default is the speckle's.
+
+    The (y,) `striped` B-scans are left out, since their steps would pass for speckle and for walls.
+    """
     count, measured = int(stretch[-1]) + 1, lines.values["measured"]
     at = np.flatnonzero(measured)
     starts = np.searchsorted(stretch[at], np.arange(count + 1))
@@ -95,7 +103,7 @@ def level_profiles(
 
     radius = np.maximum(mean(np.nan_to_num(lines.values["mask_radius_um"])), lumen.spacing.min() / 4)
     level, upright = section_axes(lines.tangents)
-    volumes = read_only(np.ascontiguousarray(scan.grey)), lumen.mask.padded, lumen.spacing
+    volumes = read_only(np.ascontiguousarray(scan.grey)), striped, lumen.mask.padded, lumen.spacing
 
     def sample(levels: Array, start: int, stop: int) -> tuple[Array, Array, Array]:
         rays = lines.points, level, upright, at, starts[start : stop + 1], radius[start:stop]
@@ -139,6 +147,7 @@ def _beyond(voxels: Array, clipped: Array) -> Array:
 @kernel
 def _sample(
     grey: Array,
+    striped: Array,
     mask: Array,
     spacing: Array,
     levels: Array,
@@ -151,9 +160,9 @@ def _sample(
 ) -> tuple[Array, Array, Array]:
     """Cast level rays from the points `at[starts[i] : starts[i + 1]]` of each stretch `i`, and bin their voxels.
 
-    `grey` is (z, y, x) uint8, and `mask` a `BitMask`'s `padded` bytes. `points` (µm), `level` and `upright` are
-    (points, 3), and `radii` (n,) is in µm. A voxel counts at the distance of its own centre, so no interpolation adds
-    to the blur.
+    `grey` is (z, y, x) uint8, `striped` (y,) bool, and `mask` a `BitMask`'s `padded` bytes. `points` (µm), `level` and
+    `upright` are (points, 3), and `radii` (n,) is in µm. A voxel counts at the distance of its own centre, so no
+    interpolation adds to the blur.
 
     With the (256,) `levels` of the greys it fills the first two results: the (n, 6, BINS) count, sums of distance,
     distance² and level, and counts at the first and the last level; and the (n,) sum of the squared heights above the
@@ -194,6 +203,8 @@ def _sample(
                     elif outside or distance > _MERGED_RADII * radius + step:
                         limit = distance - _CLEARANCE_UM if distance - _CLEARANCE_UM > radius + step else 0.0
                         break
+                    if striped[y]:
+                        continue
                     ray[found, 0] = distance
                     ray[found, 1] = ((z - pz) * uz + (y - py) * uy + (x - px) * ux - height) ** 2
                     voxels[found, 0], voxels[found, 1] = (z * ny + y) * nx + x, grey[z, y, x]

@@ -30,6 +30,8 @@ _NEIGHBOURS = 15
 """A B-scan is compared with this many on either side, so that stripes may come in bursts."""
 _FAINT_STRIPE, STRONG_STRIPE = 0.1, 0.4
 """As shares of the vessels' contrast. A stripe must lift or lower three quarters of a B-scan's parts by so much."""
+_SPOILING_STRIPE = 0.25
+"""A fainter stripe moves no diameter, and may be a wide vessel."""
 _FLICKER_DEVIATIONS = 3.0
 """A faint stripe must also stand out of the flicker that all B-scans have."""
 
@@ -84,6 +86,15 @@ class Quality:
         """For the summary."""
         found = {name: value for name, value in vars(self).items() if name != "stripes"}
         return {name: None if math.isnan(value) else round(float(value), 4) for name, value in found.items()}
+
+
+def spoilt_b_scans(
+    grey: Array, region: Array, mask: Array, skeleton: Array, spacing_um: Spacing, job: Job
+) -> Array:
+    """(y,) bool: those that are too striped to measure vessels' profiles in."""
+    contrast, _ = _contrast_and_noise(grey, region, mask, skeleton, spacing_um, job)
+    sample = lattice(grey.shape)
+    return _stripes(grey[sample], region[sample], contrast, job) > _SPOILING_STRIPE
 
 
 def _contrast_and_noise(

@@ -19,6 +19,7 @@ from octa_rt.graph.pruning import prune_short, prune_unseen, prune_wall
 from octa_rt.graph.voxels import draw_bridges, skeleton_of, trace_skeleton
 from octa_rt.measure.diameters import fit_diameters, with_mask_radii
 from octa_rt.measure.network import tabulate
+from octa_rt.measure.quality import spoilt_b_scans
 from octa_rt.measure.segments import measure_image, measure_sections
 from octa_rt.measure.tissue import Tissue
 from octa_rt.measure.vasculature import MaskStatistics, Vasculature
@@ -58,20 +59,19 @@ def build_graph(
         lines, specks, voxels = _measured_lines(voxels, outline, image, settings)
     del image, outline, vessels
     lines = with_mask_radii(replace(lines, points=mirror.points(lines.points, np.array(spacing_um))))
-    with job.meanwhile(partial(draw_voxels, mirror.points(voxels), mask.shape)) as draw_skeleton:
-        fit = None
-        if scan is not None:
-            with job.stage("diameters"):
-                lines, fit = fit_diameters(
-                    lines, Lumen(packed, spacing_um, job), scan, settings.resolution_um
-                )
-        with job.stage("measuring"):
-            specks = mirror.points(specks, np.array(spacing_um))
-            if cut_by_region:
-                lines = _with_ends_at_the_edge(lines, tissue)
-            graph = tabulate(lines, tissue, settings, specks=specks)
-            measured = Vasculature.of(graph, tissue, measure_mask(), settings.depth_bin_um, job)
-            return draw_skeleton(), replace(measured, diameter_fit=fit)
+    skeleton, fit = draw_voxels(mirror.points(voxels), mask.shape, job), None
+    if scan is not None:
+        with job.stage("diameters"):
+            striped = spoilt_b_scans(scan.grey, tissue.region, mask, skeleton, spacing_um, job)
+            lumen = Lumen(packed, spacing_um, job)
+            lines, fit = fit_diameters(lines, lumen, scan, settings.resolution_um, striped)
+    with job.stage("measuring"):
+        specks = mirror.points(specks, np.array(spacing_um))
+        if cut_by_region:
+            lines = _with_ends_at_the_edge(lines, tissue)
+        graph = tabulate(lines, tissue, settings, specks=specks)
+        measured = Vasculature.of(graph, tissue, measure_mask(), settings.depth_bin_um, job)
+        return skeleton, replace(measured, diameter_fit=fit)
 
 
 def _with_ends_at_the_edge(lines: Centrelines, tissue: Tissue) -> Centrelines:

@@ -20,6 +20,7 @@ from octa_rt.measure.scanner_fit import FWHM_PER_SIGMA
 from octa_rt.simulate import draw, grow_network
 
 SHAPE, SPACING = (80, 112, 112), (2.0, 2.0, 2.0)
+NO_STRIPES = np.zeros(SHAPE[1], bool)
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +71,7 @@ def result(pipeline, scan):
 
 def refitted(result, scan, scale="linear", threads=1, resolution=None):
     lumen, grey = Lumen(result.mask, SPACING, Job(threads)), GreyScan.of(scan, scale, Job(1))
-    lines, fit = fit_diameters(lines_of(result.graph), lumen, grey, resolution)
+    lines, fit = fit_diameters(lines_of(result.graph), lumen, grey, resolution, NO_STRIPES)
     return lines.values["radius_um"], fit
 
 
@@ -165,12 +166,23 @@ def test_a_clipped_scan_keeps_its_diameters_also_in_its_result_folder(pipeline, 
     assert again.summary["mean_diameter_um"] == pytest.approx(diameter, rel=1e-4)
 
 
+def test_bright_b_scans_do_not_move_the_diameters(pipeline, scan, result):
+    rng, striped = np.random.default_rng(0), scan.copy()
+    rows = rng.random(SHAPE[1]) < 0.15
+    striped[:, rows] += 0.4 * rng.rayleigh(0.8, striped[:, rows].shape)
+    found = pipeline.run(striped, SPACING, axes="zyx").summary
+    assert found["quality"]["striped_share"] > 0.1
+    assert found["mean_diameter_um"] == pytest.approx(result.summary["mean_diameter_um"], rel=0.04)
+
+
 def test_a_mirrored_scan_gives_the_same_radii(result, scan):
     grey, lines = GreyScan.of(scan, "linear", Job(1)), lines_of(result.graph)
-    plain = fit_diameters(lines, Lumen(result.mask, SPACING, Job(1)), grey, None)[0]
+    plain = fit_diameters(lines, Lumen(result.mask, SPACING, Job(1)), grey, None, NO_STRIPES)[0]
     points = lines.points * (1, 1, -1) + (0, 0, (SHAPE[2] - 1) * SPACING[2])
     lumen = Lumen(result.mask[..., ::-1].copy(), SPACING, Job(1))
-    mirrored = fit_diameters(replace(lines, points=points), lumen, grey.within(np.s_[:, :, ::-1]), None)[0]
+    mirrored = fit_diameters(
+        replace(lines, points=points), lumen, grey.within(np.s_[:, :, ::-1]), None, NO_STRIPES
+    )[0]
     assert mirrored.values["radius_um"] == pytest.approx(plain.values["radius_um"], rel=0.005)
 
 
